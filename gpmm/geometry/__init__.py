@@ -1,0 +1,1 @@
+"""Grids, volumes, surfaces and landmarks, in world LPS millimetres."""

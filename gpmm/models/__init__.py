@@ -1,0 +1,1 @@
+"""Kernels made finite: bases, models and posteriors."""

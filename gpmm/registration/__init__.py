@@ -1,0 +1,1 @@
+"""Alignment, observations, the solver and results."""
