@@ -1,0 +1,150 @@
+"""Bases whose functions are products of one function per axis: a few small matrix products on a lattice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import along_axes, cubic_bspline
+from gpmm.models.basis import Basis, Design, Places, as_points
+
+SPLINE_VARIANCE = 151 / 315
+"""The mean variance of a sum of cubic B-splines with unit coefficients, per axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class SeparableBasis(Basis):
+    """`weight * f[i](x0) * g[j](x1) * h[k](x2)`, once for each world axis. Coefficients are (d, *frame.shape)."""
+
+    frame: Grid
+    """Its axes and indices are the functions' coordinates, and its shape is their number per axis."""
+    factors: tuple[Callable[[np.ndarray], np.ndarray], ...]
+    """Per axis: n continuous indices to the (n, functions) values there."""
+    weight: float
+    detail: float
+
+    @property
+    def rank(self) -> int:
+        return self.frame.dimension * self.frame.count
+
+    @property
+    def scale(self) -> float:
+        return self.detail
+
+    def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
+        axes = places.axes_in(self.frame) if isinstance(places, Grid) else None
+        if axes is None:
+            return IsotropicDesign(self.rows(as_points(places)).astype(dtype), self.frame.dimension)
+        matrices = [factor(axis) for factor, axis in zip(self.factors, axes)]
+        matrices[0] = matrices[0] * self.weight
+        return LatticeDesign([matrix.astype(dtype) for matrix in matrices])
+
+    def rows(self, points: np.ndarray) -> Any:
+        """The scalar functions at points, (n, frame.count)."""
+        index = self.frame.to_index(points)
+        return self.weight * reduce(_row_products, [factor(x) for factor, x in zip(self.factors, index.T)])
+
+
+class SplineBasis(SeparableBasis):
+    """One level of cubic B-splines, centred on the points of `frame`. Few of them reach any one point."""
+
+    def rows(self, points: np.ndarray) -> Any:
+        from scipy import sparse
+
+        values, columns = np.full((len(points), 1), self.weight), np.zeros((len(points), 1), np.intp)
+        for x, count in zip(self.frame.to_index(points).T, self.frame.shape):
+            knots = np.floor(x).astype(np.intp)[:, None] + np.arange(-1, 3)
+            kept = np.clip(knots, 0, count - 1)
+            values = _row_products(values, cubic_bspline(x[:, None] - knots) * (kept == knots))
+            columns = _row_products(columns * count, kept, np.add)
+        starts = np.arange(len(points) + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(points), self.frame.count))
+
+
+def spline_basis(knots: Grid, sd: float) -> SplineBasis:
+    """Cubic B-splines on these knots, whose displacements have a root-mean-square of `sd` along each axis."""
+    factors = tuple(partial(_splines, count) for count in knots.shape)
+    return SplineBasis(knots, factors, sd / SPLINE_VARIANCE ** (knots.dimension / 2), float(knots.spacing.min()))
+
+
+def _splines(count: int, index: np.ndarray) -> np.ndarray:
+    return cubic_bspline(index[:, None] - np.arange(count))
+
+
+def _row_products(first: np.ndarray, second: np.ndarray, combine: np.ufunc = np.multiply) -> np.ndarray:
+    return combine(first[:, :, None], second[:, None, :]).reshape(len(first), first.shape[1] * second.shape[1])
+
+
+class LatticeDesign(Design):
+    """The Kronecker product of one matrix per axis, acting alike on every world axis."""
+
+    def __init__(self, matrices: Sequence[np.ndarray]) -> None:
+        self.dimension = len(matrices)
+        self.counts = tuple(matrix.shape[1] for matrix in matrices)
+        self.shape = tuple(len(matrix) for matrix in matrices)
+        self.full = matrices
+        # Splines that miss the lattice, as most do when it is a slab, cost nothing.
+        reached = [np.flatnonzero(matrix.any(0)) for matrix in matrices]
+        self.box = (slice(None), *(slice(r[0], r[-1] + 1) if len(r) else slice(0, 1) for r in reached))
+        self.matrices = [np.ascontiguousarray(matrix[:, own]) for matrix, own in zip(matrices, self.box[1:])]
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        reached = coefficients.reshape(self.dimension, *self.counts)[self.box]
+        return along_axes(reached, self.matrices).reshape(self.dimension, -1)
+
+    def adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        return self._gather(displacements, [matrix.T for matrix in self.matrices])
+
+    def covariance(self) -> np.ndarray:
+        variance = reduce(np.multiply.outer, [(matrix**2).sum(1) for matrix in self.matrices]).ravel()
+        return np.eye(self.dimension, dtype=variance.dtype)[..., None] * variance
+
+    def information(self, precision: np.ndarray) -> np.ndarray:
+        return self._gather(np.einsum("iip->ip", precision), [matrix.T**2 for matrix in self.matrices])
+
+    def matrix(self) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array(reduce(sparse.kron, map(sparse.csr_array, [np.eye(self.dimension), *self.full])))
+
+    def _gather(self, values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
+        reached = along_axes(values.reshape(self.dimension, *self.shape), matrices)
+        if reached.size == self.dimension * prod(self.counts):
+            return reached.ravel()
+        coefficients = np.zeros((self.dimension, *self.counts), reached.dtype)
+        coefficients[self.box] = reached
+        return coefficients.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class IsotropicDesign(Design):
+    """Scalar functions, a dense or sparse (n, m) matrix, acting alike on every world axis. Coefficients are (d, m)."""
+
+    rows: Any
+    dimension: int
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(coefficients.reshape(self.dimension, -1) @ self.rows.T)
+
+    def adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        return (displacements @ self.rows).ravel()
+
+    def covariance(self) -> np.ndarray:
+        return np.eye(self.dimension, dtype=self.rows.dtype)[..., None] * (self.rows * self.rows).sum(1)
+
+    def information(self, precision: np.ndarray) -> np.ndarray:
+        return (np.einsum("iip->ip", precision) @ (self.rows * self.rows)).ravel()
+
+    def matrix(self) -> Any:
+        if isinstance(self.rows, np.ndarray):
+            return np.kron(np.eye(self.dimension), self.rows)
+        from scipy import sparse
+
+        return sparse.csr_array(sparse.block_diag([self.rows] * self.dimension))
