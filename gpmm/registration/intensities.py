@@ -1,0 +1,59 @@
+"""The range of an image's intensities that holds anatomy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpmm.errors import InputError
+
+AIR = -1000.0
+PADDING_BELOW = -1100.0
+"""Nothing is darker than air, so such values are what scanners write outside the scan circle."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Maps the background to 0 and the top of the anatomy to 1, whatever the units."""
+
+    low: float
+    high: float
+    blank: float
+    """What stands in for padding and NaN."""
+
+    @classmethod
+    def of(cls, array: np.ndarray, name: str) -> Window:
+        step = max(1, round((array.size / 100_000) ** (1 / array.ndim)))
+        window = cls._of_sample(array[(slice(None, None, step),) * array.ndim]) or cls._of_sample(array)
+        if window is None:
+            raise InputError(f"{name} is constant, so it has nothing to match. Check that it is the intended image.")
+        return window
+
+    @classmethod
+    def _of_sample(cls, sample: np.ndarray) -> Window | None:
+        values = sample.astype(np.float32).ravel()
+        measured = (values >= PADDING_BELOW) & (values < np.inf)
+        if not measured.any():
+            return None
+        darkest = float(np.percentile(values[measured], 0.5))
+        blank = AIR if darkest < -200 else darkest
+        values[~measured] = blank
+        low = float(np.percentile(values, 0.5))
+        if low == values.max():
+            low = float(values.min())
+        values -= low
+        body = values[values > max(values.mean(), 0)]
+        if not len(body):
+            return None
+        body = body[body <= 8 * np.percentile(body, 80)]  # metal would otherwise set the range
+        return cls(low, low + float(np.percentile(body, 99)), blank)
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """A float32 copy, from 0 to 1."""
+        values = array.astype(np.float32)
+        if array.dtype.kind == "f" or self.blank > self.low:
+            values[~((values >= PADDING_BELOW) & (values < np.inf))] = self.blank
+        values -= np.float32(self.low)
+        values *= np.float32(1 / (self.high - self.low))
+        return np.clip(values, 0, 1, out=values)
