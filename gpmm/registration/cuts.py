@@ -36,7 +36,7 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
         normal = np.linalg.inv(grid.steps)[axis]  # a point's height is its index
         areas = body.sum(others, dtype=np.int32)
         for sign in (1, -1):
-            last = _last_before_drop(areas[::sign], reach=2)
+            last = _last_before_drop(areas[::sign], reach=1)
             if last is None:
                 continue
             last = last if sign == 1 else len(areas) - 1 - last
@@ -48,24 +48,22 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
 
 
 def _last_before_drop(areas: np.ndarray, reach: int) -> int | None:
-    """The last cross-section before the area collapses for good. Thin structures may stick out further."""
-    beyond = np.maximum.accumulate(areas[::-1])[::-1]
-    before, after = areas[:-reach], beyond[reach:]
-    drops = np.flatnonzero((after < 0.3 * before) & (before > 0.1 * areas.max()))
-    if not len(drops):
-        return None
-    last = int(drops[0])
-    while areas[last + 1] > 0.8 * areas[drops[0]]:
-        last += 1
-    # A rounded end also loses its area quickly, but has been losing it before.
-    return last if last >= 2 and areas[last] > 0.75 * areas[max(last - 2 * reach, 0)] else None
+    """The last cross-section before the area collapses within `reach` steps. Thin structures may stick out further."""
+    sizeable = 0.15 * areas.max()
+    for last in range(2, len(areas) - reach):
+        area, after = areas[last], areas[last + reach :]
+        # A rounded end also loses its area quickly, but has been losing it before.
+        steady = area > sizeable and area > 0.88 * areas[last - 2]
+        if steady and after.max() < 0.72 * area and after[:7].min() < 0.3 * area:
+            return last
+    return None
 
 
 def _is_cut_open(face: np.ndarray, beyond: np.ndarray) -> bool:
     """A natural flat surface is uniform and lies in noisy air; a cut shows inner structure, next to exact blank."""
     if not len(face):
         return False
-    typical, brightest = np.percentile(face, [40, 99])
+    typical, brightest = np.percentile(face, [30, 99.7])
     return bool(brightest > 1.1 * typical and np.mean(beyond == np.median(beyond)) > 0.6)
 
 
@@ -90,9 +88,9 @@ def _oblique_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
         heights = points @ direction
         layers = ((heights - heights.min()) / thickness).astype(int)
         areas = np.bincount(layers, minlength=layers.max() + 4)
-        last = _last_before_drop(areas, reach=3)
+        last = _last_before_drop(areas, reach=2)
         if last is not None:
-            cut = Cut(direction, heights.min() + (last + 0.5) * thickness)
+            cut = Cut(direction, heights.min() + (last + 1) * thickness)
             beyond = values[~np.broadcast_to(cut.keeps(grid), grid.shape)]
             if len(beyond) and _is_cut_open(inner[layers == last - 1], beyond):
                 cuts.append(cut)
