@@ -1,0 +1,35 @@
+"""Proposals that keep the orientation: the best of all shifts, by masked correlation in the Fourier domain."""
+
+import numpy as np
+
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import interpolate
+from gpmm.registration.alignment.poses import distinct, homogeneous, mapped
+from gpmm.registration.alignment.sketch import Sketch
+
+
+def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray, count: int) -> np.ndarray:
+    """The pose, shifted to each of the highest peaks of correlation."""
+    d = small.grid.dimension
+    grid = Grid.around(mapped(pose, small.grid.corners()), large.voxel, large.grid.direction)
+    index = small.grid.to_index(mapped(np.linalg.inv(pose), grid.points())).T.reshape(d, *grid.shape)
+    index = index.astype(np.float32)
+    values, valid = interpolate(small.values, index), small.nearest(small.valid, index)
+    shape = [-(-(m + n - 1) // 4) * 4 for m, n in zip(grid.shape, large.grid.shape)]
+    axes = range(-d, 0)
+
+    def spectra(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        return np.fft.rfftn(np.stack([valid, valid * values, valid * values**2]), shape, axes)
+
+    products = spectra(np.flip(values), np.flip(valid))[[0, 1, 2, 0, 0, 1]]
+    products *= spectra(large.values, large.valid)[[0, 0, 0, 1, 2, 1]]
+    overlap, s, ss, t, tt, st = np.fft.irfftn(products, shape, axes).reshape(6, -1)
+    overlap = np.maximum(overlap, 1)
+    small_variance, large_variance = np.maximum(ss - s * s / overlap, 0), np.maximum(tt - t * t / overlap, 0)
+    floor = 0.02 * small_variance.max() + 1e-9
+    score = (st - s * t / overlap) / np.sqrt((small_variance + floor) * (large_variance + floor))
+    score *= (small_variance / floor) ** 0.15
+    best = np.argpartition(-score, min(200, len(score) - 1))[:200]
+    offsets = np.transpose(np.unravel_index(best[np.argsort(-score[best])], shape)) - np.array(grid.shape) + 1
+    poses = homogeneous(np.eye(d), large.grid.to_world(offsets) - grid.origin) @ pose
+    return poses[distinct(poses, np.zeros((1, d)), 2.5 * large.voxel, count)]
