@@ -1,0 +1,51 @@
+"""The `gpmm` command. Command NAME is the module gpmm.cli.NAME, with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+import gpmm
+from gpmm.cli.console import say
+from gpmm.errors import GPMMError, GPMMWarning, RegistrationError
+
+COMMANDS = {
+    "register": "register a moving scan to a fixed one",
+    "warp": "apply a saved transform to an image, labels, a mesh or points",
+    "demo": "register two generated forearms; needs no data",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status: 2 for bad input, 3 for a failed fit, 130 after Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", GPMMWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"gpmm: warning: {message}")
+            return _run(list(sys.argv[1:] if argv is None else argv))
+    except GPMMError as error:
+        say(f"gpmm: error: {error}")
+        return 3 if isinstance(error, RegistrationError) else 2
+    except MemoryError:
+        say("gpmm: error: out of memory. Close other programs, or crop the scans to the anatomy of interest.")
+        return 1
+    except KeyboardInterrupt:
+        say("gpmm: interrupted")
+        return 130
+
+
+def _run(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="gpmm", description=gpmm.__doc__, epilog="See gpmm COMMAND --help for more.")
+    parser.add_argument("--version", action="version", version=f"gpmm {gpmm.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
+        if words[:1] == [name]:  # Only the chosen command pays for its imports.
+            module = import_module(f"gpmm.cli.{name.replace('-', '_')}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+            return module.run(command.parse_args(words[1:])) or 0
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return 2

@@ -1,0 +1,177 @@
+"""Output files that appear together and complete, or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gpmm.errors import InputError
+from gpmm.io.paths import PathLike, cause_of, suffix_of
+
+_STAGE = ".gpmm-partial-"
+_DATA_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}
+
+
+class Outputs:
+    """A job's output files: checked when this is made, before the work, and written in its `with` block.
+
+        outputs = Outputs((transform_path, TRANSFORM_SUFFIXES), (warped_path, IMAGE_SUFFIXES), inputs=[fixed, moving])
+        result = work()
+        with outputs:
+            write_transform(result.transform, outputs[transform_path])
+
+    A path of None is an output nobody asked for, no suffixes allow any name, and inputs that are no paths are ignored.
+    Files are staged beside their targets and renamed when the block ends well; otherwise nothing changes.
+    """
+
+    def __init__(self, *targets: tuple[PathLike | None, Sequence[str]], inputs: Iterable[object] = ()) -> None:
+        taken = {
+            _identity(file): f"the input {path}"
+            for path in inputs
+            if isinstance(path, str | os.PathLike)
+            for file in _input_files(Path(path).expanduser())
+        }
+        self._stages: dict[Path, Path | None] = {}
+        for path, suffixes in targets:
+            if path is None:
+                continue
+            target = Path(path).expanduser()
+            try:
+                _check(target, suffixes)
+            except OSError as error:
+                raise InputError(f"{path} cannot be written: {cause_of(error)}. Choose another folder.") from error
+            for file in [target, *map(target.with_suffix, _DATA_FILES.get(target.suffix.lower(), ()))]:
+                if _identity(file) in taken:
+                    raise InputError(f"{path} would overwrite {taken[_identity(file)]}. Choose another name.")
+                taken[_identity(file)] = f"the output {path}"
+            self._stages[target] = None
+
+    def __getitem__(self, path: PathLike) -> Path:
+        """Where to write the file that is to become `path`."""
+        target = self._current = Path(path).expanduser()
+        stage = self._stages[target] or Path(tempfile.mkdtemp(prefix=_STAGE, dir=target.parent))
+        self._stages[target] = stage
+        return stage / target.name
+
+    def __enter__(self) -> Outputs:
+        self._current = Path()
+        self._exit = ExitStack()
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            self._exit.enter_context(_handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._exit, _uninterrupted():
+            try:
+                if error is None:
+                    self._commit()
+            except OSError as failure:
+                error = failure
+            finally:
+                for stage in filter(None, self._stages.values()):
+                    shutil.rmtree(stage, ignore_errors=True)
+                self._stages = dict.fromkeys(self._stages)
+        if isinstance(error, OSError):
+            raise _failure(self._current, error) from error
+        if isinstance(error, InputError):
+            error.args = (re.sub(rf"{re.escape(_STAGE)}\w+[/\\]", "", str(error)),)
+
+    def _commit(self) -> None:
+        """Rename the staged files; if one fails, as for a file open in Windows, put the earlier ones back."""
+        files = [file for stage in filter(None, self._stages.values()) for file in sorted(stage.iterdir())]
+        for file in files:
+            with file.open("r+b") as stream:
+                os.fsync(stream.fileno())
+        with ExitStack() as undo:
+            for file in files:
+                target = self._current = file.parent.parent / file.name
+                backup, existed = file.with_name(f"{file.name}~"), target.exists()
+                if existed:
+                    with suppress(OSError):  # Not every file system has links or modes.
+                        shutil.copymode(target, file)
+                        os.link(target, backup)
+                file.replace(target)
+                if not existed:
+                    undo.callback(target.unlink)
+                elif backup.exists():
+                    undo.callback(backup.replace, target)
+            undo.pop_all()
+
+
+@contextmanager
+def writing(path: PathLike, suffixes: Sequence[str] = ()) -> Iterator[Path]:
+    """For a writer: the place to write one file, which becomes `path` only if the block ends well."""
+    with Outputs((path, suffixes)) as outputs:
+        try:
+            yield outputs[path]
+        except RuntimeError as error:  # SimpleITK's only exception
+            raise _failure(path, error) from error
+
+
+def _failure(path: PathLike, error: BaseException) -> InputError:
+    return InputError(f"{path} could not be written ({cause_of(error)}). Check the disk's free space and permissions.")
+
+
+def _check(target: Path, suffixes: Sequence[str]) -> None:
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file.")
+    if suffixes and not suffix_of(target, suffixes):
+        raise InputError(f"{target} has no known ending. End its name with one of {', '.join(suffixes)}.")
+    if not target.parent.is_dir():
+        raise InputError(f"{target} cannot be written: the folder {target.parent} does not exist. Create it first.")
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        raise InputError(f"{target} is read-only, or no ordinary file. Choose another name.")
+    # Only trying tells: access lists and read-only mounts do not show in a folder's mode.
+    tempfile.TemporaryFile(prefix=_STAGE, dir=target.parent).close()
+
+
+def _input_files(path: Path) -> list[Path]:
+    """An input, with the data file that it names if it is a detached header."""
+    if path.suffix.lower() in _DATA_FILES:
+        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as stream:
+            if found := re.search(r"^(?:ElementDataFile\s*=|data ?file:)(.+)$", stream.read(1 << 20), re.MULTILINE):
+                return [path, path.parent / found[1].strip()]
+    return [path]
+
+
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, also through links or on a disk that ignores letter case."""
+    with suppress(OSError):
+        status = path.stat()
+        if status.st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(path).casefold()
+
+
+@contextmanager
+def _handling(number: int, handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Handle a signal for a while, where Python can: on the main thread, unless a host application does."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(number) is None:
+        yield
+        return
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and termination until the block has ended."""
+    received: list[int] = []
+    with ExitStack() as handlers:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.enter_context(_handling(number, lambda number, _: received.append(number)))
+        yield
+    if received:
+        signal.raise_signal(received[0])

@@ -1,0 +1,63 @@
+"""What every reader and writer does with a path."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpmm.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def suffix_of(path: PathLike, known: Sequence[str]) -> str | None:
+    """The longest of the known endings that the file's name has, in any letter case."""
+    name = Path(path).name.lower()
+    return max((suffix for suffix in known if name.endswith(suffix)), key=len, default=None)
+
+
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[Path]:
+    """Give an existing path, and turn a library's failure to read it into one message that names the file."""
+    file = Path(path).expanduser()
+    try:
+        if not file.exists():
+            raise InputError(f"{path} does not exist. Check its name and folder.")
+        if not file.is_dir():
+            with file.open("rb") as stream:
+                if not stream.read(1):
+                    raise InputError(f"{path} is empty. Save or copy it again.")
+        yield file
+    except InputError:
+        raise
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}. Give a file that you may read.") from error
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+    ) as error:
+        raise InputError(
+            f"{path} cannot be read as {kind} ({cause_of(error)}). "
+            "It is damaged, incomplete or in another format: save or copy it again."
+        ) from error
+
+
+def cause_of(error: BaseException) -> str:
+    """The last line of a library's message, without ITK's source locations and object addresses."""
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    lines = [line for line in (getattr(error, "strerror", None) or str(error)).splitlines() if line.strip()]
+    last = lines[-1] if lines else type(error).__name__
+    return re.sub(r"^.*(ERROR:|\(0x\w+\):|\[nrrd\] \w+:)", "", last).strip(" .")[:200]
+
+
+def check_limit(path: PathLike, count: int, limit: int, things: str, cure: str) -> None:
+    if count > limit:
+        raise InputError(f"{path} has {count:,} {things}, above the limit of {limit:,}. {cure}")
