@@ -1,0 +1,23 @@
+"""SimpleITK transforms from fixed to moving points: building, applying, differentiating and inverting them."""
+
+from gpmm.transforms.chain import map_points
+from gpmm.transforms.inverse import Inverse, invert
+from gpmm.transforms.itk import from_itk, to_itk
+from gpmm.transforms.jacobian import JacobianRange, jacobian, jacobian_range
+from gpmm.transforms.spline import Spline
+from gpmm.transforms.warping import background, warp_image, warp_labels
+
+__all__ = [
+    "Inverse",
+    "JacobianRange",
+    "Spline",
+    "background",
+    "from_itk",
+    "invert",
+    "jacobian",
+    "jacobian_range",
+    "map_points",
+    "to_itk",
+    "warp_image",
+    "warp_labels",
+]

@@ -1,0 +1,190 @@
+"""Any SimpleITK transform, applied to many points at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike, DTypeLike
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.parallel import chunks, parallel_map
+from gpmm.transforms.itk import Step, decompose
+from gpmm.transforms.matrices import multiply, solve
+from gpmm.transforms.spline import Spline
+
+_DIFFERENCE = 1e-3
+"""The step of finite differences, in millimetres, where derivatives are not known."""
+
+
+def map_points(transform: sitk.Transform, points: ArrayLike, inverse: bool = False) -> np.ndarray:
+    """Fixed points (n, d) as moving points or, with `inverse`, the other way round. Rows of NaN stay NaN.
+
+    The inverse is solved for each point. If nothing maps to a point, as beside a tear, it is the nearest miss.
+    """
+    points = np.array(points, float)
+    flat = points.reshape(-1, points.shape[-1])
+    chain, placed = Chain.of(transform, flat.shape[1]), np.isfinite(flat).all(1)
+    flat[placed] = (chain.solve if inverse else chain.apply)(flat[placed].T).T
+    return flat.reshape(points.shape)
+
+
+def blocks(shape: Sequence[int], size: int = 2**17) -> list[tuple[slice, ...]]:
+    """Cut an array into boxes of at most about `size` entries, with whole rows and otherwise near square."""
+    rows = max(size // shape[-1], 1)
+    layers = min(shape[0], round(rows**0.5)) if len(shape) == 3 else rows
+    cuts = [chunks(n, most) for n, most in zip(shape[:-1], (layers, rows // layers))]
+    return list(product(*cuts))
+
+
+def lattice(grid: Grid, dtype: DTypeLike, plus: np.ndarray | None = None) -> np.ndarray:
+    """The grid's points as (d, count), added in place to `plus` if that is given."""
+    d = grid.dimension
+    rows = grid.crop(*[slice(None)] * (d - 1), slice(1)).points().T.astype(dtype)[:, :, None]
+    along = (grid.steps[:, -1:] * np.arange(grid.shape[-1])).astype(dtype)[:, None, :]
+    if plus is None:
+        return (rows + along).reshape(d, -1)
+    plus = plus.reshape(d, -1, grid.shape[-1])
+    plus += along
+    plus += rows
+    return plus.reshape(d, -1)
+
+
+def moved(grid: Grid, affine: np.ndarray) -> Grid:
+    """The grid's points under an affine."""
+    return Grid(grid.shape, affine[:-1, :-1] @ grid.origin + affine[:-1, -1], affine[:-1, :-1] @ grid.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Steps applied from first to last. Points are (d, n) and derivatives (d, d, n), which keeps numpy's loops long."""
+
+    steps: Sequence[Step]
+
+    @classmethod
+    def of(cls, transform: sitk.Transform, dimension: int) -> Chain:
+        """The chain of a transform that is about to be applied to data of the given dimension."""
+        if transform.GetDimension() != dimension:
+            raise InputError(
+                f"The transform is {transform.GetDimension()}D and the data are {dimension}D. "
+                "Use the transform that was made for these data."
+            )
+        steps = decompose(transform)
+        arrays = [step.coefficients if isinstance(step, Spline) else step for step in steps]
+        if not all(np.isfinite(array).all() for array in arrays if isinstance(array, np.ndarray)):
+            raise InputError("The transform holds values that are not numbers. Compute it again.")
+        return cls(steps)
+
+    def then(self, affine: np.ndarray) -> Chain:
+        """This chain followed by an affine."""
+        if isinstance(self.steps[-1], np.ndarray):
+            return Chain([*self.steps[:-1], affine @ self.steps[-1]])
+        return Chain([*self.steps, affine])
+
+    def apply(self, points: np.ndarray) -> np.ndarray:
+        for step in self.steps:
+            points = _apply(step, points)
+        return points
+
+    def linearise(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mapped points, and the derivatives there."""
+        points, slopes = _linearise(self.steps[0], points)
+        for step in self.steps[1:]:
+            points, outer = _linearise(step, points)
+            slopes = multiply(outer, slopes)
+        return points, np.broadcast_to(slopes, (len(points), *points.shape))
+
+    def on(self, grid: Grid, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """The mapped points of a grid. Up to the first deformation they form a lattice, which is fast."""
+        step, *rest = self.steps
+        if isinstance(step, np.ndarray):
+            return Chain(rest).on(moved(grid, step), dtype) if rest else lattice(moved(grid, step), dtype)
+        if not isinstance(step, Spline):
+            return Chain(rest).apply(lattice(grid, dtype, _itk_field(step, grid).astype(dtype)))
+        if grid.axes_in(step.knots) is None:
+            return self.apply(lattice(grid, dtype))
+        displacements = step.on(grid, dtype).reshape(grid.dimension, -1)
+        if rest and isinstance(rest[0], np.ndarray):
+            affine = rest.pop(0)
+            grid, displacements = moved(grid, affine), affine[:-1, :-1].astype(dtype) @ displacements
+        return Chain(rest).apply(lattice(grid, dtype, displacements))
+
+    def slopes_on(self, grid: Grid, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """The derivatives at the points of a grid."""
+        d = grid.dimension
+        match self.steps:
+            case [Spline() as spline]:
+                slopes = spline.gradient_on(grid, dtype).reshape(d, d, -1)
+                slopes[range(d), range(d)] += 1
+                return slopes
+        return self.linearise(lattice(grid, dtype))[1]
+
+    def solve(self, targets: np.ndarray, tolerance: float = 1e-9) -> np.ndarray:
+        """The points that map to the targets."""
+        for step in reversed(self.steps):
+            if isinstance(step, np.ndarray):
+                targets = _apply(inverted(step), targets)
+            elif targets.size:
+                parts = np.array_split(targets, len(chunks(targets.shape[1], 16384)), axis=1)
+                targets = np.hstack(parallel_map(partial(_newton, step, tolerance=tolerance), parts))
+        return targets
+
+
+def inverted(affine: np.ndarray) -> np.ndarray:
+    if np.linalg.cond(affine[:-1, :-1]) > 1e12:
+        raise InputError("The transform flattens space and has no inverse. Register the other way round instead.")
+    return np.linalg.inv(affine)
+
+
+def _apply(step: Step, points: np.ndarray) -> np.ndarray:
+    if isinstance(step, np.ndarray):
+        affine = step.astype(points.dtype)
+        return affine[:-1, :-1] @ points + affine[:-1, -1:]
+    if isinstance(step, Spline):
+        return points + step.sample(points)[:, 0]
+    return np.array([step.TransformPoint(p) for p in points.T.tolist()], points.dtype).reshape(points.shape[::-1]).T
+
+
+def _linearise(step: Step, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    identity = np.eye(len(points), dtype=points.dtype)[:, :, None]
+    if isinstance(step, Spline):
+        sample = step.sample(points, gradient=True)
+        return points + sample[:, 0], sample[:, 1:] + identity
+    mapped = _apply(step, points)
+    if isinstance(step, np.ndarray):
+        return mapped, step[:-1, :-1, None].astype(points.dtype)
+    return mapped, np.stack([_apply(step, points + _DIFFERENCE * axis) - mapped for axis in identity], 1) / _DIFFERENCE
+
+
+def _itk_field(transform: sitk.Transform, grid: Grid) -> np.ndarray:
+    reference = sitk.TransformToDisplacementFieldFilter()
+    reference.SetReferenceImage(grid.image(np.zeros(grid.shape, np.uint8)))
+    return sitk.GetArrayFromImage(reference.Execute(transform)).reshape(-1, grid.dimension).T.copy()
+
+
+def _newton(step: Step, targets: np.ndarray, tolerance: float) -> np.ndarray:
+    """Damped Newton: a move that does not bring a point nearer is halved and tried again."""
+    best = targets.copy()
+    mapped, slopes = _linearise(step, best)
+    miss = np.linalg.norm(targets - mapped, axis=0)
+    moves = solve(slopes, targets - mapped)
+    # The first move is kept short of the miss itself, since the slope at the target says little about the way there.
+    moves *= np.minimum(1, miss / np.maximum(np.linalg.norm(moves, axis=0), 1e-30))
+    active = np.flatnonzero(miss > tolerance)
+    for _ in range(100):
+        if not len(active):
+            break
+        trial = best[:, active] + moves[:, active]
+        mapped, slopes = _linearise(step, trial)
+        residual = targets[:, active] - mapped
+        distance = np.linalg.norm(residual, axis=0)
+        nearer = distance < miss[active]
+        best[:, active[nearer]], miss[active[nearer]] = trial[:, nearer], distance[nearer]
+        moves[:, active] = move = np.where(nearer, solve(slopes, residual), moves[:, active] / 2)
+        active = active[(miss[active] > tolerance) & (np.abs(move).max(0) > tolerance / 100)]
+    return best

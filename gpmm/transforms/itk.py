@@ -1,0 +1,78 @@
+"""Between SimpleITK transforms and the arrays that we compute with."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.transforms.spline import MARGIN, Spline
+
+Step: TypeAlias = np.ndarray | Spline | sitk.Transform
+"""An affine (d + 1, d + 1), the map `x + u(x)` of a spline, or a transform that only SimpleITK can apply."""
+
+
+def to_itk(pose: np.ndarray, spline: Spline | None = None) -> sitk.Transform:
+    """`T(x) = A(x + u(x))`, for the (d + 1, d + 1) matrix `A` and the spline `u`."""
+    return compose([pose] if spline is None else [spline, pose])
+
+
+def from_itk(transform: sitk.Transform) -> tuple[np.ndarray, Spline | None]:
+    """The pose and the spline of a transform of the form that `to_itk` gives."""
+    match decompose(transform):
+        case [np.ndarray() as pose]:
+            return pose, None
+        case [Spline() as spline]:
+            return np.eye(transform.GetDimension() + 1), spline
+        case [Spline() as spline, np.ndarray() as pose]:
+            return pose, spline
+    raise InputError("The transform is not a cubic B-spline followed by an affine. Use one saved by gpmm register.")
+
+
+def compose(steps: Sequence[Step]) -> sitk.Transform:
+    """The transform that applies the steps from first to last."""
+    parts = [_transform(step) for step in steps]
+    return parts[0] if len(parts) == 1 else sitk.CompositeTransform(parts[::-1])
+
+
+def decompose(transform: sitk.Transform) -> list[Step]:
+    """The steps of a transform, in the order in which they apply, with neighbouring affines merged."""
+    d = transform.GetDimension()
+    if transform.IsLinear():
+        offset = np.array(transform.TransformPoint([0.0] * d))
+        far = 1024.0  # Far probes lose no digits to a large offset.
+        columns = [(np.array(transform.TransformPoint(axis)) - offset) / far for axis in (far * np.eye(d)).tolist()]
+        return [np.vstack([np.column_stack([*columns, offset]), np.eye(d + 1)[d]])]
+    transform = transform.Downcast()
+    if isinstance(transform, sitk.BSplineTransform) and transform.GetOrder() == 3:
+        return [_spline(transform)]
+    if not isinstance(transform, sitk.CompositeTransform):
+        return [transform]
+    steps: list[Step] = []
+    for n in reversed(range(transform.GetNumberOfTransforms())):
+        for step in decompose(transform.GetNthTransform(n)):
+            merges = steps and isinstance(step, np.ndarray) and isinstance(steps[-1], np.ndarray)
+            steps.append(step @ steps.pop() if merges else step)
+    return steps
+
+
+def _transform(step: Step) -> sitk.Transform:
+    if isinstance(step, np.ndarray):
+        return sitk.AffineTransform(step[:-1, :-1].ravel().tolist(), step[:-1, -1].tolist())
+    if isinstance(step, Spline):
+        spline = step if step.clipped else step.trimmed().padded()
+        return sitk.BSplineTransform([spline.knots.image(part) for part in spline.coefficients.astype(float)], 3)
+    return step
+
+
+def _spline(transform: sitk.BSplineTransform) -> Spline:
+    """With a margin of zero knots, ITK's cut-off changes nothing and the spline is not marked as clipped."""
+    images = transform.GetCoefficientImages()
+    knots, coefficients = Grid.of(images[0]), np.stack([sitk.GetArrayViewFromImage(image) for image in images])
+    inner = [slice(MARGIN, -MARGIN)] * knots.dimension
+    spline = Spline(knots.crop(*inner), coefficients[:, *inner])
+    if spline.knots.count and np.count_nonzero(spline.coefficients) == np.count_nonzero(coefficients):
+        return spline
+    return Spline(knots, coefficients, clipped=True)

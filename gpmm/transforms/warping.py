@@ -1,0 +1,120 @@
+"""Resampling moving images on a fixed grid, block by block on all cores."""
+
+import ctypes
+from collections.abc import Callable
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import DTypeLike
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import interpolate
+from gpmm.parallel import chunks, parallel_map
+from gpmm.transforms.chain import Chain, blocks
+
+_AIR = -500
+"""Only CT has values below this, and they are air or padding."""
+
+
+def warp_image(image: sitk.Image, transform: sitk.Transform, grid: Grid, outside: float | None = None) -> sitk.Image:
+    """The moving image on the fixed grid, by linear interpolation and in its own pixel type.
+
+    Places outside the image, and voxels that are not numbers, take the value `outside`: by default its `background`.
+    """
+    source = sitk.GetArrayViewFromImage(image)
+    if source.dtype.kind == "c":
+        raise InputError("The image has complex values. Warp its real and imaginary parts separately.")
+    channels = [source] if source.ndim == image.GetDimension() else np.moveaxis(source, -1, 0)
+    fills = [background(channel) if outside is None else outside for channel in channels]
+    channels = [_finite(np.ascontiguousarray(channel), fill) for channel, fill in zip(channels, fills)]
+    # Single precision places a point to 0.0001 voxel, and holds 16-bit values exactly.
+    dtype = np.float32 if np.can_cast(source.dtype, np.float32) else np.float64
+
+    def read(index: np.ndarray, out: np.ndarray) -> None:
+        for k, channel in enumerate(channels):
+            values = interpolate(channel, index)
+            out[:, k] = values if source.dtype.kind == "f" else np.rint(values, out=values)
+
+    return _resample(image, transform, grid, read, np.array(fills), dtype)
+
+
+def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid) -> sitk.Image:
+    """The moving label map on the fixed grid, by nearest neighbour. Places outside it take the label 0."""
+    source = sitk.GetArrayViewFromImage(labels)
+    shape = source.shape[: labels.GetDimension()]
+    rows = source.reshape(np.prod(shape), -1)
+
+    def read(index: np.ndarray, out: np.ndarray) -> None:
+        nearest = np.ravel_multi_index(tuple((index + 0.5).astype(np.intp)), shape, mode="clip")
+        out[:] = rows.take(nearest, axis=0, mode="clip")
+
+    return _resample(labels, transform, grid, read, np.zeros(1), np.float64)
+
+
+def background(array: np.ndarray) -> float:
+    """The value that surrounds the subject: air in CT, else that of an even border, else the border's darkest."""
+    faces = [np.moveaxis(array, k, 0)[[0, -1]].ravel() for k in range(array.ndim)]
+    border = np.concatenate([face[:: 1 + face.size // 20_000] for face in faces]).astype(float)
+    border = np.sort(border[np.isfinite(border)])
+    inner = array[(slice(None, None, 1 + int((array.size / 30_000) ** (1 / array.ndim))),) * array.ndim]
+    inner = np.sort(inner[np.isfinite(inner)].astype(float))
+    for values in (border, inner):
+        air = np.searchsorted(values, _AIR)
+        if air > len(values) / 100:
+            return float(values[air // 2])
+    if not len(border):
+        return float(inner[0]) if len(inner) else 0.0
+    darkest, low, middle, high = border[(len(border) * np.array([0.01, 0.25, 0.5, 0.75])).astype(int)]
+    even = len(inner) and high - low <= 0.02 * np.ptp(inner)
+    return float(middle if even else darkest)
+
+
+def blank_image(grid: Grid, pixel: int, components: int = 1) -> tuple[sitk.Image, np.ndarray]:
+    """A new image and a writable view of it, valid while the image lives. Filling it in place saves a whole copy."""
+    image = sitk.Image(grid.shape[::-1], pixel, components)
+    geometry = grid.image(np.zeros((1,) * grid.dimension, np.uint8))
+    image.SetOrigin(geometry.GetOrigin())
+    image.SetSpacing(geometry.GetSpacing())
+    image.SetDirection(geometry.GetDirection())
+    view = sitk.GetArrayViewFromImage(image)
+    memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
+    return image, np.frombuffer(memory, view.dtype).reshape(view.shape)
+
+
+def _finite(array: np.ndarray, fill: float) -> np.ndarray:
+    if array.dtype.kind != "f" or np.isfinite([array.min(), array.max()]).all():
+        return array
+    return np.nan_to_num(array, nan=fill, posinf=fill, neginf=fill)
+
+
+def _resample(
+    image: sitk.Image,
+    transform: sitk.Transform,
+    grid: Grid,
+    read: Callable[[np.ndarray, np.ndarray], None],
+    fills: np.ndarray,
+    dtype: DTypeLike,
+) -> sitk.Image:
+    """Call `read(indices (d, n), out (n, components))` for the places inside the image, and fill the others."""
+    source, components = Grid.of(image), image.GetNumberOfComponentsPerPixel()
+    if source.dimension != grid.dimension:
+        raise InputError(f"The image is {source.dimension}D and the fixed grid {grid.dimension}D. Give two of a kind.")
+    to_index = np.eye(grid.dimension + 1)
+    to_index[:-1] = np.column_stack([np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension))])
+    chain = Chain.of(transform, grid.dimension).then(to_index)
+    result, array = blank_image(grid, image.GetPixelID(), components)
+    ends = (np.array(source.shape)[:, None] - 0.5).astype(dtype)
+
+    def fill(box: tuple[slice, ...]) -> None:
+        index = chain.on(grid.crop(*box), dtype)
+        inside = ((index >= -0.5) & (index < ends)).all(0)
+        values = np.empty((len(inside), components), array.dtype)
+        for part in chunks(len(inside), 2**16):
+            if inside[part].any():
+                read(index[:, part], values[part])
+        np.copyto(values, fills.astype(array.dtype), where=~inside[:, None])
+        array[box] = values.reshape(array[box].shape)
+
+    parallel_map(fill, blocks(grid.shape, 2**18))
+    return result
