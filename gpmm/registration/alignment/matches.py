@@ -15,8 +15,7 @@ SPINS = 12
 RADIUS = 8.0
 """Of a neighbourhood, in voxels."""
 PITCH = 2.6
-BLUR = 1.1
-FRAME = 2.0
+FRAME = 1.7
 NS, NL = 200, 4000
 KEEP = 4
 TOL = 3.0
@@ -52,7 +51,7 @@ def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.
 def _keypoints(sketch: Sketch, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Indices (n, d) where the image varies, and right-handed frames (n, d, d) whose first column is the gradient."""
     d = sketch.grid.dimension
-    smooth = sketch.blurred(FRAME, 2 if d == 3 else 1)
+    smooth = sketch.blurred(FRAME).thinned(d - 1)
     gradient = smooth.gradient().reshape(d, -1).T
     strength = np.linalg.norm(gradient, axis=1) * (smooth.valid.ravel() > 0.5)
     chosen = np.flatnonzero(strength > 0.2 * strength.max())
@@ -82,7 +81,7 @@ def _describe(sketch: Sketch, points: np.ndarray, frames: np.ndarray) -> np.ndar
     ball = (np.indices((10,) * d).reshape(d, -1) - 4.5) * PITCH
     ball = ball[:, np.linalg.norm(ball, axis=0) < RADIUS * (1 if d == 3 else 1.5)].astype(np.float32)
     index = frames.transpose(1, 0, 2) @ ball + points.T[..., None]
-    samples = sketch.nearest((sketch.blurred(BLUR).values + 1) * (sketch.valid > 0.5), index)
+    samples = sketch.nearest((sketch.values + 1) * (sketch.valid > 0.5), index)
     present = samples > 0
     samples -= samples.sum(1, keepdims=True) / np.maximum(present.sum(1, keepdims=True, dtype=np.float32), 1)
     samples *= present

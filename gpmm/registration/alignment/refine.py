@@ -1,5 +1,6 @@
 """Gauss-Newton refinement of many poses at once, on the correlation of small patches."""
 
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -11,12 +12,13 @@ from gpmm.registration.alignment.sketch import Sketch
 Kind = Literal["rigid", "similarity", "affine"]
 
 SIDE = 4
-NOISE = 0.015
+NOISE = 0.035
 SCALE_SD, SHEAR_SD = 0.1, 0.05
-DATA = 100.0
+DATA = 50.0
 ROB = 1.2
-OV = 0.5
+OV = 0.6
 SP = 2
+RELAX = 1.0
 
 
 class PatchFit:
@@ -47,7 +49,12 @@ class PatchFit:
         pattern = centred[chosen] / spread
         slopes = gradient[:, members] / spread
         slopes -= (self.share * slopes).sum(-1, keepdims=True)
-        slopes -= (self.share * slopes * pattern).sum(-1, keepdims=True) * pattern
+        slopes -= (
+            (self.share * slopes * pattern).sum(-1, keepdims=True)
+            * centred[chosen]
+            * spread
+            / (variance[chosen, None] + 1e-12)
+        )
         self.probes = (np.concatenate([[np.ones_like(pattern), pattern], slopes]) * self.share).transpose(1, 0, 2)
         precision = self.probes[:, 2:] @ slopes.transpose(1, 2, 0)
 
@@ -63,32 +70,39 @@ class PatchFit:
         self.places = small.grid.to_world(centres)
 
     def refine(self, poses: np.ndarray, kind: Kind, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The improved poses and their scores."""
-        d = self.small.grid.dimension
+        """The improved poses and their scores. A step that clearly lowers the score is halved."""
         to_large = index_to_world(self.large.grid)
         poses = np.linalg.inv(to_large) @ poses @ self.frame
-        basis = _generators(kind, d)
+        scores, changes = self._assess(poses, kind)
+        record = scores
         for _ in range(steps):
-            correlation, pull, seen = self._compare(poses)
-            weight = self.weight[:, None] * seen * np.maximum(correlation, 0) / (ROB - correlation)
-            weight *= DATA / len(weight)
-            hessian = ((weight * np.maximum(correlation, 0.3)).T @ self.hessians).reshape(len(poses), d * (d + 1), -1)
-            gradient = ((pull * weight[:, None]).transpose(2, 1, 0) @ self.centres).reshape(len(poses), -1, 1)
-            prior = _strain_precision(d)
-            linear = poses[:, :d, :d] * self.large.voxel / self.small.voxel
-            strain = homogeneous(orthogonal(linear).mT @ linear - np.eye(d), np.zeros((len(poses), d)))
-            gradient = gradient + prior @ strain[:, :d].reshape(len(poses), -1, 1)
-            damping = np.tile([10.0] * d + [0.1], d)
-            system = basis.T @ (hessian + prior + np.diag(damping)) @ basis
-            step = -(basis @ np.linalg.solve(system, basis.T @ gradient)).reshape(-1, d, d + 1)
-            linear = np.eye(d) + step[..., :d]
-            if kind != "affine":
-                linear = orthogonal(linear) * np.trace(linear, axis1=1, axis2=2)[:, None, None] / d
-            poses = poses @ homogeneous(linear, step[..., d])
-        correlation, _, seen = self._compare(poses)
-        share = self.weight / self.weight.sum()
-        scores = share @ (seen * np.maximum(correlation, 0) ** SP) / np.maximum(share @ seen, 1e-6) ** OV
+            trials = poses @ _exponential(changes, kind)
+            trial_scores, trial_changes = self._assess(trials, kind)
+            good = trial_scores >= 0.98 * record
+            scores, record = np.where(good, trial_scores, scores), np.maximum(record, trial_scores)
+            poses = np.where(good[:, None, None], trials, poses)
+            changes = np.where(good[:, None, None], trial_changes, changes / 2)
         return to_large @ poses @ np.linalg.inv(self.frame), scores
+
+    def _assess(self, poses: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+        """The score of each pose, and its (d, d + 1) Gauss-Newton step."""
+        count, d = len(poses), self.small.grid.dimension
+        correlation, pull, seen = self._compare(poses)
+        correlation = np.maximum(correlation, 0)
+        seen *= self.weight[:, None]
+        total = self.weight.sum()
+        scores = (seen * correlation**SP).sum(0) / total / np.maximum(seen.sum(0) / total, 1e-6) ** OV
+
+        weight = seen * correlation / (ROB - correlation) * (DATA / len(seen))
+        hessian = ((weight * np.maximum(correlation, 0.3)).T @ self.hessians).reshape(count, d * (d + 1), -1)
+        gradient = ((pull * weight[:, None]).transpose(2, 1, 0) @ self.centres).reshape(count, -1, 1)
+        linear = poses[:, :d, :d] * self.large.voxel / self.small.voxel
+        strain = np.zeros((count, d, d + 1))
+        strain[..., :d] = orthogonal(linear).mT @ linear - np.eye(d)
+        prior, basis = _strain_precision(d), _generators(kind, d)
+        system = basis.T @ (hessian + prior + np.diag(np.tile([10.0] * d + [0.1], d))) @ basis
+        step = np.linalg.solve(system, basis.T @ (gradient + prior @ strain.reshape(count, -1, 1)))
+        return scores, -RELAX * (basis @ step).reshape(count, d, d + 1)
 
     def _compare(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Per patch and pose: the correlation, its gradient in the patch's shift, and the share that overlaps."""
@@ -104,6 +118,16 @@ class PatchFit:
         return sums[:, 1] / spread, sums[:, 2:] / spread[:, None], interpolate(self.large.valid, index) * inside
 
 
+def _exponential(changes: np.ndarray, kind: Kind) -> np.ndarray:
+    """Small (d, d + 1) changes as poses of exactly the given kind."""
+    d = changes.shape[1]
+    linear = np.eye(d) + changes[..., :d]
+    if kind != "affine":
+        linear = orthogonal(linear) * np.trace(linear, axis1=1, axis2=2)[:, None, None] / d
+    return homogeneous(linear, changes[..., d])
+
+
+@cache
 def _generators(kind: Kind, d: int) -> np.ndarray:
     """Columns that span the small (d, d + 1) changes of a pose of this kind."""
     units = np.eye(d * (d + 1)).reshape(d, d + 1, -1)
@@ -113,6 +137,7 @@ def _generators(kind: Kind, d: int) -> np.ndarray:
     return np.transpose([*units[:, d], *turns, *([np.trace(units)] if kind == "similarity" else [])])
 
 
+@cache
 def _strain_precision(d: int) -> np.ndarray:
     """The prior on a (d, d + 1) change of pose. It leaves rotation and shift free."""
     units = np.eye(d * (d + 1)).reshape(d, d + 1, -1)[:, :d]

@@ -14,9 +14,13 @@ from gpmm.registration.alignment.shifts import shifted_poses
 from gpmm.registration.alignment.sketch import sketches
 from gpmm.registration.scan import Scan
 
-TURN_PENALTY = 0.08
+TURN_PENALTY = 0.12
 NM = 16
-C1, C2 = 2.4, 1.4
+C1 = 3
+BLUR = 1.1
+N1, N2, N3 = 100, 200, 300
+I1, I2, I3 = 4, 6, 6
+PRUNE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +45,28 @@ def align(
     with single_threaded_blas():
         small, large, swapped = sketches(fixed, moving, multimodal)
         d = fixed.grid.dimension
-        coarse = PatchFit(small.blurred(C1 / 2, C1), large.blurred(C1 / 2), 200)
-        fine = PatchFit(small.blurred(C2 * 0.45, C2), large.blurred(C2 * 0.45), 400)
+        soft_small, soft_large = small.blurred(BLUR), large.blurred(BLUR)
+        coarse = PatchFit(soft_small.thinned(C1), soft_large, N1)
+        middle = PatchFit(soft_small.thinned(2), soft_large, N2)
+        fine = PatchFit(small, large, N3)
         if start is None:
             stored = np.diag([-1.0 if mirror else 1.0] + [1.0] * d)
-            shifted = shifted_poses(small.blurred(1.2, 3), large.blurred(1.2, 3), stored, 3)
-            poses = np.concatenate([stored[None], shifted, matched_poses(small, large, NM, mirror)])
+            shifted = shifted_poses(soft_small.thinned(3), soft_large.thinned(3), stored, 3)
+            poses = np.concatenate([stored[None], shifted, matched_poses(soft_small, soft_large, NM, mirror)])
         else:
             stored = np.linalg.inv(start) if swapped else start
             poses = stored[None]
         stages: list[tuple[PatchFit, Kind, int, int]] = [
-            (coarse, "rigid", 4, 10),
-            (coarse, kind, 6, 4),
-            (fine, kind, 6, 4),
+            (coarse, "rigid", I1, 8),
+            (middle, kind, I2, 4),
+            (fine, kind, I3, 4),
         ]
         for fit, model, steps, count in stages:
             poses, scores = fit.refine(poses, model, steps)
             cosine = (np.einsum("nij,ij->n", orthogonal(poses[:, :d, :d]), orthogonal(stored[:d, :d])) - d + 2) / 2
-            order = np.argsort(-scores * (1 - TURN_PENALTY * np.sqrt(np.clip(1 - cosine, 0, 1))), kind="stable")
+            merit = scores * (1 - TURN_PENALTY * (1.1 - scores) * np.sqrt(np.clip(1 - cosine, 0, 1)))
+            order = np.argsort(-merit, kind="stable")
+            order = order[scores[order] >= PRUNE * scores[order[0]]]
             order = order[distinct(poses[order], coarse.places, 2 * small.voxel, count)]
             poses, scores = poses[order], scores[order]
     best, *others = map(Alignment, np.linalg.inv(poses) if swapped else poses, scores.tolist())

@@ -14,7 +14,10 @@ from gpmm.registration.scan import Scan
 ACROSS = 30
 """Voxels across the smaller anatomy."""
 MAX_VOXELS = 600_000
-POWER = 2.0
+POWER = 2.5
+MP = 0.5
+PCT = 95
+CAP = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +32,32 @@ class Sketch:
     def of(cls, scan: Scan, voxel: float, multimodal: bool) -> Sketch:
         """Squared intensities, which favour bone, or edge strength, which all modalities share."""
         scan = scan.at(voxel)
-        valid = np.ones_like(scan.values) if scan.valid is None else scan.valid
+        values, valid = scan.values, np.ones_like(scan.values) if scan.valid is None else scan.valid**2
         if multimodal:
-            values = np.sqrt(np.linalg.norm(cls(scan.values, valid, scan.grid).gradient(), axis=0))
-        else:
-            values = np.abs(scan.values) ** POWER
+            values = np.linalg.norm(cls(values, valid, scan.grid).gradient(), axis=0)
+        sample = values[valid >= 0.5 * valid.max()]
+        sample = sample[:: len(sample) // 20_000 + 1]
+        bright = np.percentile(sample[sample >= min(sample.mean(), sample.max())], PCT) + 1e-6
+        values = np.minimum(values / np.float32(bright), CAP) ** (MP if multimodal else POWER)
         return cls(values, valid, scan.grid)
 
     @property
     def voxel(self) -> float:
         return float(self.grid.spacing[0])
 
-    def blurred(self, sd: float, step: float = 1) -> Sketch:
-        """A Gaussian average of the valid voxels, sampled every `step` voxels."""
-        grid = Grid.around(self.grid.corners(), step * self.voxel, self.grid.direction)
-        blurs, picks = [], []
-        for positions, length in zip(grid.axes_in(self.grid) or [], self.grid.shape):
-            distance = np.abs(positions[:, None] - np.arange(length))
-            blurs.append((np.exp(-0.5 * np.minimum(distance / sd, 6) ** 2)).astype(np.float32))
-            picks.append((np.maximum(1 - distance / step, 0) / step).astype(np.float32))
+    def blurred(self, sd: float) -> Sketch:
+        """A Gaussian average of the valid voxels, with `sd` in voxels."""
+        distances = [
+            np.abs(np.arange(n, dtype=np.float32)[:, None] - np.arange(n, dtype=np.float32)) for n in self.grid.shape
+        ]
+        blurs = [np.exp(-0.5 * np.minimum(distance / sd, 6) ** 2) for distance in distances]
         values = along_axes(self.values * self.valid, blurs) / (along_axes(self.valid, blurs) + np.float32(1e-30))
-        return Sketch(values, along_axes(self.valid, picks), grid)
+        return Sketch(values, self.valid, self.grid)
+
+    def thinned(self, step: int) -> Sketch:
+        """Every `step`-th voxel along each axis."""
+        box = tuple(slice((n - 1) % step // 2, None, step) for n in self.grid.shape)
+        return Sketch(self.values[box].copy(), self.valid[box].copy(), self.grid.crop(*box))
 
     def gradient(self) -> np.ndarray:
         """The change per voxel along each array axis, (d, *shape)."""
