@@ -11,6 +11,8 @@ _HOMES = {
     "GPMMWarning": "gpmm.errors",
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
+    "Model": "gpmm.models.model",
+    "build": "gpmm.models.build",
 }
 _SUBPACKAGES = ("io", "kernels")
 

@@ -1,0 +1,35 @@
+"""Which deformations are plausible: an immutable expression tree. Lengths and standard deviations are millimetres."""
+
+from gpmm.kernels.base import Kernel
+from gpmm.kernels.bspline import BSpline, MultiScaleBSpline
+from gpmm.kernels.linear import Affine, Constant, Rigid
+from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, WeightMap
+from gpmm.kernels.rules import Named, Product, Scaled, Sum, Symmetric, Transformed, Warped, Weighted
+from gpmm.kernels.stationary import Custom, Gaussian, Matern, Wendland
+
+__all__ = [
+    "Affine",
+    "BSpline",
+    "Box",
+    "Constant",
+    "Custom",
+    "Gaussian",
+    "Kernel",
+    "Matern",
+    "MultiScaleBSpline",
+    "Named",
+    "Outside",
+    "Product",
+    "Region",
+    "Rigid",
+    "Scaled",
+    "Sphere",
+    "Sum",
+    "Symmetric",
+    "Transformed",
+    "Warped",
+    "WeightFunction",
+    "WeightMap",
+    "Weighted",
+    "Wendland",
+]

@@ -1,0 +1,115 @@
+"""What kernels and regions share: they are immutable trees that can be printed, searched, rewritten and saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import numpy as np
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+
+Class = TypeVar("Class")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node(cls: type[Class]) -> type[Class]:
+    """Make a class's annotations its immutable fields."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """Its fields are numbers, text, read-only arrays, grids, named functions, other nodes, or tuples of nodes."""
+
+    @property
+    def dimension(self) -> int | None:
+        """2 or 3 if this node holds coordinates of its own."""
+        return None
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it."""
+        yield self
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for child in value if isinstance(value, tuple) else (value,):
+                if isinstance(child, Node):
+                    yield from child.walk()
+
+    def rewritten(self, change: Callable[[Any], Any]) -> Self:
+        """The tree with `change` applied to every node, from the leaves up. Untouched branches are shared."""
+
+        def visit(value: Any) -> Any:
+            if isinstance(value, tuple):
+                items = tuple(map(visit, value))
+                return value if all(new is old for new, old in zip(items, value)) else items
+            return value.rewritten(change) if isinstance(value, Node) else value
+
+        visited = {field.name: visit(getattr(self, field.name)) for field in fields(self)}
+        changed = {name: value for name, value in visited.items() if value is not getattr(self, name)}
+        return change(replace(self, **changed) if changed else self)
+
+    def __repr__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        shown = ", ".join(f"{name}={_show(value)}" for name, value in values.items() if value is not None)
+        return f"{type(self).__name__}({shown})"
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _require(self, condition: Any, message: str) -> None:
+        if not condition:
+            raise InputError(f"{type(self).__name__}: {message}")
+
+    def _positive(self, *names: str, or_zero: bool = False) -> None:
+        for name in names:
+            value = getattr(self, name)
+            number = isinstance(value, Real) and not isinstance(value, bool)
+            valid = number and (1e-12 < float(value) < 1e12 or (or_zero and value == 0))
+            self._require(valid, f"{name} must be {'zero or ' * or_zero}a positive number, not {value!r}")
+            self._set(name, float(value))
+
+    def _freeze(self, name: str, shape: tuple[int, ...] | None = None, dtype: type = np.float64) -> np.ndarray:
+        """Replace a field by a read-only array of finite numbers."""
+        array = getattr(self, name)
+        if (
+            not (isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.owndata)
+            or array.flags.writeable
+        ):
+            try:
+                array = np.array(array, dtype, order="C")
+            except (TypeError, ValueError):
+                raise InputError(f"{type(self).__name__}: {name} must be an array of numbers") from None
+            self._require(np.isfinite(array).all(), f"{name} holds values that are not finite")
+            array.flags.writeable = False
+        self._require(shape in (None, array.shape), f"{name} must have the shape {shape}, not {array.shape}")
+        self._set(name, array)
+        return array
+
+    def _point(self, name: str) -> int:
+        """Freeze a point or a direction, and return its dimension."""
+        array = self._freeze(name)
+        self._require(array.shape in ((2,), (3,)), f"{name} must be 2 or 3 numbers")
+        return len(array)
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, np.ndarray):
+        return str((value.round(4) + 0).tolist()) if value.size <= 16 else f"<array {'x'.join(map(str, value.shape))}>"
+    if isinstance(value, Grid):
+        return f"<grid {'x'.join(map(str, value.shape[::-1]))}>"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_show, value))})"
+    if callable(value) and not isinstance(value, Node):
+        return function_name(value)
+    return repr(value)
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """The name under which a user's function is printed and saved."""
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,92 @@
+"""From a kernel to a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.kernels import Kernel
+from gpmm.models import growth
+from gpmm.models.cholesky import Newton, nystrom
+from gpmm.models.memory import MEMORY, TooLarge
+from gpmm.models.model import Model
+from gpmm.models.reference import Reference
+from gpmm.models.terms import Term, unique_names
+from gpmm.progress import Progress, part, silent
+
+METHODS = ("auto", "newton", "eigen", "nystrom")
+MAX_TERMS = 256
+
+
+def build(
+    prior: Kernel | str,
+    domain: Any,
+    tolerance: float | None = None,
+    rank: int | None = None,
+    method: str = "auto",
+    memory: float = MEMORY,
+    progress: Progress = silent,
+) -> Model:
+    """A model of a kernel, or of a preset by name, over an image, a segmentation, a grid, a surface or points.
+
+    It misses at most `tolerance` of the variance (by default 0.01), unless that takes more than `rank` coefficients.
+    "auto" gives each term the basis that suits its structure; the other methods factor the whole kernel at once.
+    A term that needs more than `memory` gigabytes is refused.
+    """
+    tolerance = growth.checked_target(tolerance, rank)
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}. Choose one of {', '.join(METHODS)}.")
+    if not memory > 0:
+        raise InputError(f"memory must be a positive number of gigabytes, not {memory!r}.")
+    reference = Reference.of(domain)
+    if isinstance(prior, str):
+        from gpmm.models.presets import preset
+
+        prior = preset(prior, domain)
+    kernel = placed(prior, reference.grid)
+    kernels = kernel.terms()
+    if len(kernels) > MAX_TERMS:
+        raise InputError(f"The kernel has {len(kernels):,} terms, above the limit of {MAX_TERMS}. Merge some regions.")
+
+    def factored(name: str, kernel: Kernel, progress: Progress) -> Term:
+        term = Term.factored(name, Newton.empty(kernel, reference.grid.dimension), reference)
+        if method != "nystrom":
+            return growth.factored_term(term, method, tolerance, rank, memory, progress)
+        count = growth.function_count(kernel, rank, reference.grid.dimension)
+        return Term.factored(name, nystrom(kernel, term.support, tolerance, count, memory), reference)
+
+    if method == "auto":
+        names = unique_names(kernels)
+        try:
+            found = [growth.structured_term(*named, reference, tolerance, memory) for named in zip(names, kernels)]
+        except TooLarge:
+            if rank is None:
+                raise
+            found = [None]
+        if rank is None or sum(term.basis.rank if term else rank + 1 for term in found) <= rank:
+            terms = [
+                term or factored(names[j], kernels[j], part(progress, j / len(found), (j + 1) / len(found)))
+                for j, term in enumerate(found)
+            ]
+            return Model(kernel, reference, tuple(terms), method, tolerance or growth.TOLERANCE)
+        method = "newton"
+    return Model(kernel, reference, (factored(whole_name(kernel), kernel, progress),), method, tolerance)
+
+
+def whole_name(kernel: Kernel) -> str:
+    """The name of a term that holds the whole kernel."""
+    first, *others = kernel.terms()
+    return "all terms" if others else first.label
+
+
+def placed(kernel: Kernel, domain: Grid) -> Kernel:
+    """The kernel with its open frames and centres taken from the domain, whose dimension it must share."""
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"A prior must be a kernel or the name of a preset, not a {type(kernel).__name__}.")
+    for node in kernel.walk():
+        if node.dimension not in (None, domain.dimension):
+            raise InputError(
+                f"The prior's {type(node).__name__} is {node.dimension}D, but the reference is {domain.dimension}D."
+            )
+    return kernel.rewritten(lambda node: node.placed(domain) if isinstance(node, Kernel) else node)

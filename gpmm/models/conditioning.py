@@ -1,0 +1,165 @@
+"""A prior conditioned on displacements seen at a few points."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpmm.errors import GPMMWarning
+from gpmm.geometry.grid import Grid
+from gpmm.kernels.base import Kernel
+from gpmm.models.basis import Basis, Design, Places
+from gpmm.models.memory import MEMORY, check_memory
+from gpmm.models.reference import thinned
+from gpmm.parallel import chunks, parallel_map
+
+DENSE_POINTS = 400
+"""With more observations, means and samples are found without their dense covariance."""
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioning:
+    """`seen = G a + noise`, where G is the basis at the points. Displacements are (d, n), as in a design."""
+
+    basis: Basis
+    covariance: Kernel
+    """That of the basis, which gives `G G'` without the matrix G."""
+    points: np.ndarray
+    seen: np.ndarray
+    noise: np.ndarray
+    """The covariance of each observation, (n, d, d)."""
+
+    @cached_property
+    def design(self) -> Design:
+        return self.basis.at(self.points)
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """The inverse of the Cholesky factor of `G G' + noise`."""
+        n = len(self.points)
+        check_memory(4.0 * self.points.size**2, MEMORY, f"The covariance of {n:,} landmarks", "Use fewer of them.")
+        return np.linalg.inv(
+            np.linalg.cholesky(with_noise(self.covariance.matrix(self.points, self.points), self.noise))
+        )
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """The posterior mean of the coefficients."""
+        mean = self.explain(self.seen)
+        mean.flags.writeable = False
+        return mean
+
+    def explain(self, displacements: np.ndarray) -> np.ndarray:
+        """`G' inverse(G G' + noise) displacements`: the most probable coefficients, had these been seen."""
+        if len(self.points) <= DENSE_POINTS:
+            weights = self.whitening.T @ (self.whitening @ displacements.ravel())
+            return self.design.adjoint(weights.reshape(displacements.shape))
+
+        def system(weights: np.ndarray) -> np.ndarray:
+            return self.design.apply(self.design.adjoint(weights)) + _times(self.noise, weights)
+
+        weights, settled = conjugate_gradients(system, displacements, self._preconditioner, 1e-8, 2000)
+        if not settled:
+            message = "The posterior is approximate: the landmarks are too many and too tight. Raise their uncertainty."
+            warnings.warn(message, GPMMWarning, stacklevel=2)
+        return self.design.adjoint(weights)
+
+    def draw(self, prior: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Turn a draw from the prior into one from the posterior, by Matheron's rule."""
+        noise = _times(np.linalg.cholesky(self.noise), rng.standard_normal(self.seen.shape))
+        return prior + self.explain(self.seen - self.design.apply(prior) - noise)
+
+    def shrink(self, coefficients: np.ndarray) -> np.ndarray:
+        """The posterior covariance of the coefficients, times a vector."""
+        return coefficients - self.explain(self.design.apply(coefficients))
+
+    def explained(self, places: Places, design: Design) -> np.ndarray:
+        """By how much the covariance at each place falls, (n, d, d)."""
+        d = len(self.seen)
+        if isinstance(places, Grid):
+            total = np.zeros((d, d, places.count))
+            for row in self.whitening:
+                field = design.apply(self.design.adjoint(row.reshape(d, -1)))
+                total += field[:, None] * field
+            return total.transpose(2, 0, 1)
+        whitening, points = self.whitening, places
+
+        def part(own: slice) -> np.ndarray:
+            fields = (self.covariance.matrix(points[own], self.points) @ whitening.T).reshape(d, -1, len(whitening))
+            return np.einsum("ipk,jpk->pij", fields, fields)
+
+        return np.concatenate(parallel_map(part, chunks(len(points), max(2**16 // len(self.points), 64))))
+
+    def log_likelihood(self, coefficients: np.ndarray) -> float:
+        """The log density of what was seen, given the coefficients."""
+        miss = self.seen - self.design.apply(coefficients)
+        distance = np.vdot(miss, _times(np.linalg.inv(self.noise), miss))
+        return float(log_normal(distance, np.linalg.slogdet(self.noise)[1].sum(), miss.size))
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log density of what was seen, over all coefficients."""
+        white = self.whitening @ self.seen.ravel()
+        return float(log_normal(white @ white, -2 * np.log(np.diag(self.whitening)).sum(), len(white)))
+
+    @cached_property
+    def _preconditioner(self) -> Operator:
+        """The inverse of a low-rank part, through a subset of the points, plus the rest's variance at each point."""
+        subset = thinned(self.points, DENSE_POINTS // 2)
+        variances, vectors = np.linalg.eigh(self.covariance.matrix(subset, subset))
+        kept = variances > 1e-10 * variances[-1]
+        low = self.covariance.matrix(self.points, subset) @ (vectors[:, kept] / np.sqrt(variances[kept]))
+        parts = low.reshape(*self.seen.shape, -1)
+        rest = self.covariance.diagonal(self.points) - np.einsum("ipk,jpk->pij", parts, parts)
+        inverse = np.linalg.inv(positive_part(rest) + self.noise)
+        scaled = (inverse @ parts.swapaxes(0, 1)).swapaxes(0, 1).reshape(low.shape)
+        core = np.linalg.inv(np.linalg.cholesky(np.eye(low.shape[1]) + low.T @ scaled)) @ scaled.T
+        return lambda miss: _times(inverse, miss) - (core @ miss.ravel() @ core).reshape(miss.shape)
+
+
+def conjugate_gradients(
+    system: Operator, target: np.ndarray, preconditioner: Operator, tolerance: float, steps: int
+) -> tuple[np.ndarray, bool]:
+    """The solution of a positive definite system, and whether the relative tolerance was reached."""
+    solution, miss = np.zeros_like(target), target.copy()
+    direction = preconditioner(miss)
+    size = first = np.vdot(miss, direction)
+    for _ in range(steps):
+        if size <= tolerance**2 * first:
+            return solution, True
+        change = system(direction)
+        length = size / np.vdot(direction, change)
+        solution += length * direction
+        miss -= length * change
+        guess = preconditioner(miss)
+        size, previous = np.vdot(miss, guess), size
+        direction = guess + size / previous * direction
+    return solution, False
+
+
+def with_noise(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Add blocks (n, d, d) to a covariance laid out as by `Kernel.matrix`, in place."""
+    n, d = noise.shape[:2]
+    covariance.reshape(d, n, d, n)[:, range(n), :, range(n)] += noise
+    covariance.flat[:: n * d + 1] *= 1 + 1e-13  # So that rounding cannot make it indefinite.
+    return covariance
+
+
+def positive_part(blocks: np.ndarray) -> np.ndarray:
+    """Symmetric matrices (n, d, d) without their negative eigenvalues."""
+    values, vectors = np.linalg.eigh(blocks)
+    return vectors * np.maximum(values, 0)[:, None] @ vectors.swapaxes(1, 2)
+
+
+def log_normal(squared_distance: float, log_determinant: float, size: int) -> float:
+    return -0.5 * (squared_distance + log_determinant + size * np.log(2 * np.pi))
+
+
+def _times(blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("pij,jp->ip", blocks, vectors)

@@ -1,0 +1,117 @@
+"""The Gaussian kernel is a product over axes, so low-rank factors along each axis make a basis for a whole box."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import along_axes, cubic_bspline
+from gpmm.kernels.stationary import Gaussian
+from gpmm.models.basis import Design, Places, as_points
+from gpmm.models.features import prefilter
+from gpmm.models.memory import MEMORY, check_memory
+from gpmm.models.separable import SPLINE_VARIANCE, SeparableBasis, spline_basis
+from gpmm.parallel import chunks
+
+_MARGIN = 3
+"""Samples beyond each end of the box, over which the error of the spline's end condition dies away."""
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianBasis(SeparableBasis):
+    """Along each axis, the kernel's leading eigenfunctions as cubic splines. The frame's indices are their knots'."""
+
+    coefficients: tuple[np.ndarray, ...]
+    """Per axis, (knots, functions)."""
+
+    @property
+    def knots(self) -> Grid:
+        return Grid(tuple(map(len, self.coefficients)), self.frame.origin, self.frame.steps)
+
+    def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
+        if isinstance(places, Grid) and places.axes_in(self.frame) is not None:
+            return super().at(places, dtype)
+        points = as_points(places)
+        # A table of all functions costs its size. The way through splines costs about 20 steps a knot and 200 a point.
+        table = len(points) * self.frame.count
+        if table <= 20 * self.knots.count + 200 * len(points):
+            check_memory(table, 2 * MEMORY, "The model's values", "Use fewer points, or a larger tolerance.")
+            return super().at(points, dtype)
+        return _ThroughSplines(self, points, np.dtype(dtype))
+
+
+def gaussian_rank(kernel: Gaussian, domain: Grid, tolerance: float) -> float:
+    """An estimate of the basis's rank, from the frequencies that the kernel holds above the tolerance."""
+    bandwidth = 2 * np.sqrt(np.log(1 / tolerance) + 1) / kernel.sigma
+    return domain.dimension * float(np.prod(domain.extent * bandwidth / np.pi + 1))
+
+
+def gaussian_basis(kernel: Gaussian, domain: Grid, tolerance: float, gain: float) -> GaussianBasis:
+    """A basis whose variance is within the tolerance of the kernel's at every point of the box."""
+    # A third of the tolerance goes to the splines, whose error is 0.1 (step / sigma)**4, and the rest to the cut.
+    step = kernel.sigma * min(0.5, (tolerance / 0.4) ** 0.25)
+    coefficients = []
+    for extent in domain.extent:
+        x = (np.arange(int(np.ceil(extent / step)) + 1 + 2 * _MARGIN) - _MARGIN) * step / kernel.sigma
+        covariance = np.exp(-np.minimum((x[:, None] - x[_MARGIN:-_MARGIN]) ** 2, 100))
+        variances, vectors = np.linalg.eigh(covariance[_MARGIN:-_MARGIN])
+        kept = np.flatnonzero(variances > 1e-13 * variances[-1])[::-1]
+        functions = covariance @ vectors[:, kept] / np.sqrt(variances[kept])
+        missing = 1 - np.cumsum(functions[_MARGIN:-_MARGIN] ** 2, axis=1).min(0)
+        functions = functions[:, : 1 + np.count_nonzero(missing > 2 / 3 * tolerance / domain.dimension)]
+        signs = np.where(functions[_MARGIN] < 0, -1, 1)  # Eigenvectors' signs differ between machines.
+        coefficients.append(prefilter(len(x)) @ (functions * signs))
+    steps = domain.direction * step
+    frame = Grid(tuple(c.shape[1] for c in coefficients), domain.origin - (_MARGIN + 1) * steps.sum(1), steps)
+    factors = tuple(partial(_functions, own) for own in coefficients)
+    return GaussianBasis(frame, factors, gain * kernel.sd, kernel.scale, tuple(coefficients))
+
+
+def _functions(coefficients: np.ndarray, index: np.ndarray) -> np.ndarray:
+    knots = np.floor(index).astype(np.intp) + np.arange(-1, 3)[:, None]
+    kept = np.clip(knots, 0, len(coefficients) - 1)
+    values = np.einsum("kn,knm->nm", cubic_bspline(index - knots) * (kept == knots), coefficients[kept])
+    return np.where(np.abs(values) > 1e-10, values, 0)  # Products of tiny values would be subnormal in float32.
+
+
+class _ThroughSplines(Design):
+    """At scattered points: from the coefficients to the knots axis by axis, and on by a sparse matrix."""
+
+    def __init__(self, basis: GaussianBasis, points: np.ndarray, dtype: np.dtype) -> None:
+        self.basis, self.points, self.dimension = basis, points, points.shape[1]
+        self.splines = spline_basis(basis.knots, basis.weight * SPLINE_VARIANCE ** (self.dimension / 2)).at(
+            points, dtype
+        )
+        self.matrices = [own.astype(dtype) for own in basis.coefficients]
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        return self.splines.apply(along_axes(coefficients.reshape(-1, *self.basis.frame.shape), self.matrices).ravel())
+
+    def adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        knots = self.splines.adjoint(displacements).reshape(-1, *self.basis.knots.shape)
+        return along_axes(knots, [matrix.T for matrix in self.matrices]).ravel()
+
+    def covariance(self) -> np.ndarray:
+        variance = self.basis.weight**2 * prod(squares.sum(1) for squares in self._squares(slice(None)))
+        return np.multiply.outer(np.eye(self.dimension), variance).astype(self.matrices[0].dtype)
+
+    def information(self, precision: np.ndarray) -> np.ndarray:
+        weights, total = np.einsum("iip->pi", precision), np.zeros(self.basis.rank, self.matrices[0].dtype)
+        for own in chunks(len(self.points), 4096):
+            *leading, last = self._squares(own)
+            rows = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), leading, weights[own])
+            total += (rows.T @ last).ravel()
+        return self.basis.weight**2 * total
+
+    def matrix(self) -> Any:
+        return np.kron(np.eye(self.dimension), self.basis.rows(self.points))
+
+    def _squares(self, own: slice) -> list[np.ndarray]:
+        index = self.basis.frame.to_index(self.points[own])
+        return [(factor(x) ** 2).astype(self.matrices[0].dtype) for factor, x in zip(self.basis.factors, index.T)]

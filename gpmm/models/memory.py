@@ -1,0 +1,19 @@
+"""Stopping before memory runs out."""
+
+from gpmm.errors import InputError
+
+MEMORY = 2.0
+"""The gigabytes that one term of a model may take, unless the user allows more."""
+
+
+class TooLarge(InputError):
+    """A request that would not fit in memory."""
+
+
+def check_memory(numbers: float, limit: float, what: str, cure: str) -> None:
+    """Refuse to hold this many 8-byte numbers if they take more than `limit` gigabytes."""
+    needed = 8e-9 * numbers
+    if needed > limit:
+        raise TooLarge(
+            f"{what} would need about {needed:,.{1 if needed > 1 else 3}f} GB of memory, above the limit of {limit:g} GB. {cure}"
+        )

@@ -1,0 +1,287 @@
+"""A kernel made finite: `u(x) = mean(x) + B(x) a` with `a ~ N(0, I)`, and the map `T(x) = pose(x + u(x))`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.procrustes import apply_pose
+from gpmm.geometry.surface import Surface
+from gpmm.kernels import Kernel, Sum
+from gpmm.models import growth, observations
+from gpmm.models.basis import Places, SumBasis, SumDesign, as_points
+from gpmm.models.conditioning import Conditioning, log_normal, positive_part
+from gpmm.models.memory import MEMORY
+from gpmm.models.reference import Reference, checked_points
+from gpmm.models.spectrum import Modes, principal_modes, projection
+from gpmm.models.terms import Accuracy, Term, accuracy
+from gpmm.parallel import chunks
+from gpmm.progress import Progress, silent
+
+Seed = int | np.random.Generator
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Made by `gpmm.build`. A posterior keeps the prior's basis and coefficients, and adds landmarks and a pose.
+
+    `places` are points (n, d), a surface, a grid or an image; by default they are the reference's `points`.
+    """
+
+    kernel: Kernel
+    reference: Reference
+    terms: tuple[Term, ...]
+    method: str
+    tolerance: float
+    pairs: LandmarkPairs | None = None
+    """The landmarks as they were given, each with its covariance."""
+    pose: np.ndarray | None = None
+
+    @property
+    def domain(self) -> Grid:
+        """The box over which the model is defined."""
+        return self.reference.grid
+
+    @property
+    def surface(self) -> Surface | None:
+        return self.reference.surface
+
+    @property
+    def points(self) -> np.ndarray:
+        """The reference's vertices, or a lattice of about 20,000 points over its image."""
+        return self.reference.points
+
+    @cached_property
+    def basis(self) -> SumBasis:
+        return SumBasis(tuple(term.basis for term in self.terms))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each term of the basis."""
+        return tuple(term.name for term in self.terms)
+
+    @property
+    def rank(self) -> int:
+        return self.basis.rank
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        """The share of the prior's variance that the basis misses, overall and for each term. It prints as a table."""
+        return accuracy(self.terms)
+
+    def error_curve(self) -> np.ndarray:
+        """Entry m is the error with m coefficients: the first of a single Newton basis, otherwise the largest."""
+        shares = []
+        for term in self.terms:
+            d, n = self.domain.dimension, len(self.points)
+            own = term.design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
+            own = own.reshape(d, -1).T.ravel() if term.newton and term.newton.scalar else own
+            shares.append(own * np.subtract(*term.traces[:, 0].sum(0)) / (own.sum() or 1))
+        held = shares[0] if len(shares) == 1 and self.terms[0].newton else -np.sort(-np.concatenate(shares))
+        return np.maximum(1 - np.append(0, np.cumsum(held)) / sum(term.traces[:, 0, 0].sum() for term in self.terms), 0)
+
+    def __repr__(self) -> str:
+        landmarks = "" if self.pairs is None else f", given {len(self.pairs.fixed)} landmarks"
+        return f"<Model of rank {self.rank:,}{landmarks}: {self.kernel!r}>"
+
+    # Fields
+
+    def prior_mean(self, places: Any = None) -> np.ndarray | None:
+        """The displacements (n, d) when all coefficients are zero, or None if those are zero everywhere."""
+        if self.kernel.mean(self.domain.origin[None]) is None:
+            return None
+        return self.kernel.mean(as_points(self._places(places)))
+
+    def displacement(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
+        """`u` for these coefficients, (n, d). The pose is not part of it."""
+        coefficients, places = self._checked(coefficients), self._places(places)
+        if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > 2**16:
+            return np.vstack([self.displacement(coefficients, places[own]) for own in chunks(len(places), 2**16)])
+        field, mean = self._design(places).apply(coefficients).T, self.prior_mean(places)
+        return field if mean is None else field + mean
+
+    def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
+        """Where these coefficients and the pose take the places, (n, d)."""
+        places = self._places(places)
+        moved = as_points(places) + self.displacement(coefficients, places)
+        return moved if self.pose is None else apply_pose(self.pose, moved)
+
+    def mean(self, places: Any = None) -> np.ndarray:
+        """The mean displacement, (n, d), given the landmarks if there are any."""
+        return self.displacement(self.mean_coefficients, places)
+
+    def sample(self, seed: Seed = 0, places: Any = None) -> np.ndarray:
+        """A random displacement field, (n, d)."""
+        return self.displacement(self.draw(seed), places)
+
+    def parts(self, coefficients: ArrayLike, places: Any = None) -> dict[str, np.ndarray]:
+        """The displacements (n, d) that each term explains. With the prior mean they add up to `displacement`."""
+        coefficients, places = self._checked(coefficients), self._places(places)
+        return {
+            share.name: (share.design if places is self.reference.places else share.basis.at(places))
+            .apply(coefficients[own])
+            .T
+            for term, own in zip(self.terms, self.basis.slices)
+            for share in term.shares
+        }
+
+    def covariance(self, places: Any = None) -> np.ndarray:
+        """The marginal covariance of `u` at each place, (n, d, d)."""
+        places = self._places(places)
+        design = self._design(places)
+        prior = design.covariance().transpose(2, 0, 1)
+        return prior if self._given is None else prior - self._given.explained(places, design)
+
+    def variance(self, places: Any = None) -> np.ndarray:
+        """The expected squared length of `u` about its mean, (n,)."""
+        return np.maximum(np.einsum("pii->p", self.covariance(places)), 0)
+
+    # Coefficients
+
+    @property
+    def mean_coefficients(self) -> np.ndarray:
+        return np.zeros(self.rank) if self._given is None else self._given.mean
+
+    def draw(self, seed: Seed = 0) -> np.ndarray:
+        """Random coefficients. A number always gives the same ones; a generator gives new ones each time."""
+        rng = np.random.default_rng(seed)
+        prior = rng.standard_normal(self.rank)
+        return prior if self._given is None else self._given.draw(prior, rng)
+
+    def modes(self, count: int = 10, places: Any = None) -> Modes:
+        """The principal components over the places: `count` of them, or fewer if no variance is left."""
+        if count < 1:
+            raise InputError(f"Ask for at least one mode, not {count}.")
+        places = self._places(places)
+        shrink = np.asarray if self._given is None else self._given.shrink
+        return principal_modes(self._design(places), shrink, as_points(places).shape[::-1], self.rank, count)
+
+    def project(self, displacements: ArrayLike, places: Any = None, sd: float = 0.01) -> np.ndarray:
+        """The prior's most probable coefficients for displacements (n, d) that are known to `sd` millimetres."""
+        places = self._places(places)
+        field = self._field(displacements, places)
+        mean = self.prior_mean(places)
+        return projection(
+            self._design(places), (field if mean is None else field - mean).T, max(sd, observations.EXACT)
+        )
+
+    def log_probability(self, coefficients: ArrayLike) -> float:
+        """The log density of these coefficients, given the landmarks if there are any."""
+        coefficients = self._checked(coefficients)
+        prior = float(log_normal(coefficients @ coefficients, 0, self.rank))
+        return prior + self._given.log_likelihood(coefficients) - self._given.log_evidence if self._given else prior
+
+    # Landmarks
+
+    def posterior(
+        self, fixed: Any, moving: Any = None, sd: Any = None, covariance: Any = None, pose: Any = "auto"
+    ) -> Model:
+        """The model given that `T` takes fixed points to moving ones, or given a `LandmarkPairs`.
+
+        `sd` or `covariance` is the uncertainty of all pairs or of each. `pose` is a matrix, None, or "rigid",
+        "similarity" or "affine" to fit one; "auto" keeps the model's, or fits a rigid one if the pairs determine it.
+        Earlier landmarks stay.
+        """
+        pairs = observations.observed(fixed, moving, sd, covariance, self.domain)
+        pairs = pairs if self.pairs is None else observations.joined(self.pairs, pairs)
+        keep = isinstance(pose, str) and pose == "auto" and self.pose is not None
+        return replace(self, pairs=pairs).with_pose(self.pose if keep else pose)
+
+    def with_pose(self, pose: Any) -> Model:
+        """The same prior and landmarks under another pose."""
+        return replace(self, pose=observations.chosen_pose(pose, self.pairs, self.domain.dimension))
+
+    @property
+    def prior(self) -> Model:
+        """The model without landmarks or pose."""
+        return replace(self, pairs=None, pose=None)
+
+    @cached_property
+    def landmarks(self) -> LandmarkPairs | None:
+        """The pairs as a fit must use them: their covariances include the variance that the basis misses there."""
+        if self.pairs is None:
+            return None
+        missing = self.kernel.diagonal(self.pairs.fixed) - self._held.diagonal(self.pairs.fixed)
+        return replace(self.pairs, covariances=positive_part(missing) + self.pairs.covariances)
+
+    def log_marginal_likelihood(self) -> float:
+        """The log density of a posterior's landmarks under its prior: higher for a kernel that suits them better."""
+        if self._given is None:
+            raise InputError("A marginal likelihood needs landmarks. Call posterior first.")
+        return self._given.log_evidence
+
+    # Growth
+
+    def refine(
+        self,
+        tolerance: float | None = None,
+        rank: int | None = None,
+        memory: float = MEMORY,
+        progress: Progress = silent,
+    ) -> Model:
+        """A more accurate model. A Newton basis keeps its functions and gains more."""
+        tolerance = growth.checked_target(tolerance, rank)
+        terms = growth.refined(self.terms, self.method, tolerance, rank, memory, progress)
+        return replace(self, terms=terms, tolerance=min(tolerance, self.tolerance))
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether some term has a Newton basis, which `grow` needs."""
+        return any(term.newton for term in self.terms)
+
+    def grow(self, places: Any, residuals: ArrayLike, count: int) -> Model:
+        """The model with up to `count` more coefficients, where the residuals (n, d) are largest (Algorithm 3)."""
+        points = as_points(self._places(places))
+        return replace(self, terms=growth.grown(self.terms, points, self._field(residuals, points), count))
+
+    def adopt(self, earlier: Model, coefficients: ArrayLike) -> np.ndarray:
+        """The coefficients of a model from which this one grew, as this one's: the displacement stays the same."""
+        return growth.adopted(earlier.terms, self.terms, earlier._checked(coefficients))
+
+    @cached_property
+    def _held(self) -> Kernel:
+        return Sum(tuple(term.covariance for term in self.terms))
+
+    @cached_property
+    def _given(self) -> Conditioning | None:
+        pairs = self.landmarks
+        if pairs is None:
+            return None
+        seen, mean = observations.displacements(pairs, self.pose), self.prior_mean(pairs.fixed)
+        seen = seen if mean is None else seen - mean
+        return Conditioning(self.basis, self._held, pairs.fixed, seen.T, np.asarray(pairs.covariances))
+
+    def _design(self, places: Places) -> SumDesign:
+        own = places is self.reference.places
+        return SumDesign([term.design if own else term.basis.at(places) for term in self.terms], self.basis.slices)
+
+    def _places(self, places: Any) -> Places:
+        if places is None or places is self.reference.places:
+            return self.reference.places
+        places = Grid.of(places) if isinstance(places, sitk.Image) else places
+        if not isinstance(places, Grid):
+            return checked_points(getattr(places, "points", places), "The places", self.domain.dimension)
+        if places.dimension != self.domain.dimension:
+            raise InputError(f"The model is {self.domain.dimension}D, and the image is {places.dimension}D.")
+        return places
+
+    def _field(self, displacements: ArrayLike, places: Places) -> np.ndarray:
+        field = checked_points(displacements, "The displacements", self.domain.dimension)
+        count = places.count if isinstance(places, Grid) else len(places)
+        if len(field) != count:
+            raise InputError(f"There are {len(field):,} displacements for {count:,} places. Give one for each.")
+        return field
+
+    def _checked(self, coefficients: ArrayLike) -> np.ndarray:
+        array = np.asarray(coefficients, float)
+        if array.shape != (self.rank,) or not np.isfinite(array).all():
+            raise InputError(f"The model takes {self.rank:,} finite coefficients, not an array of shape {array.shape}.")
+        return array

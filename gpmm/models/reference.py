@@ -1,0 +1,104 @@
+"""What a model is built on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.geometry.surface import Surface
+from gpmm.models.basis import Places, as_points
+
+LATTICE_POINTS = 20_000
+"""An image stands for a lattice of about this many points, unless other places are asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A box, and in it either every point or the vertices of a surface. A point cloud has no triangles."""
+
+    grid: Grid
+    surface: Surface | None = None
+
+    @classmethod
+    def of(cls, domain: Any) -> Reference:
+        """From an image, a segmentation, a grid, a surface or points (n, d). Only the geometry is kept."""
+        if isinstance(domain, sitk.Image):
+            if domain.GetDimension() not in (2, 3):
+                raise InputError(f"The reference is a {domain.GetDimension()}D image. Give one 2D or 3D volume.")
+            return cls(Grid.of(domain))
+        if isinstance(domain, Segmentation | Grid):
+            return cls(domain if isinstance(domain, Grid) else domain.grid)
+        meshed = isinstance(domain, Surface)
+        points = checked_points(domain.points if meshed else domain, "The reference").copy()
+        size = np.ptp(points, axis=0).max() if len(points) else 0
+        if not size:
+            raise InputError("The reference needs at least two different points.")
+        triangles = np.array(domain.triangles, np.int64) if meshed else np.zeros((0, 3), np.int64)
+        points.flags.writeable = triangles.flags.writeable = False
+        return cls(Grid.around(points, size / 64).pad(2), Surface(points, triangles))
+
+    @cached_property
+    def places(self) -> Places:
+        """The vertices, or a lattice that spans the box."""
+        return self.lattice(LATTICE_POINTS) if self.surface is None else self.surface.points
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return as_points(self.places)
+
+    def lattice(self, count: int) -> Grid:
+        """About `count` evenly spaced points from corner to corner of the box, or all of the grid's if it has fewer."""
+        grid = self.grid
+        if grid.count <= count:
+            return grid
+        extent = grid.extent[grid.extent > 0]
+        spacing = (extent.prod() / count) ** (1 / len(extent))
+        intervals = np.minimum(np.maximum(np.round(grid.extent / spacing) - 1, 1), np.array(grid.shape) - 1)
+        steps = grid.direction * np.where(intervals, grid.extent / np.maximum(intervals, 1), grid.spacing)
+        return Grid(tuple(int(n) + 1 for n in intervals), grid.origin, steps)
+
+    def support(self, scale: float) -> np.ndarray:
+        """The points at which to factor a kernel with detail of this size."""
+        if self.surface is not None:
+            return self.surface.points
+        needed = np.prod(1.5 * self.grid.extent / scale + 1)
+        return self.lattice(int(np.clip(needed, LATTICE_POINTS / 4, LATTICE_POINTS * 5))).points()
+
+    @cached_property
+    def other_points(self) -> np.ndarray:
+        """Points that are never factored: anywhere in an image, or between the vertices of a surface."""
+        rng, count = np.random.default_rng(0), 3000
+        if self.surface is None:
+            return self.grid.to_world(rng.random((count, self.grid.dimension)) * (np.array(self.grid.shape) - 1))
+        points, triangles = self.surface.points, self.surface.triangles
+        if len(triangles):
+            return points[thinned(triangles, count)].mean(1)
+        from scipy.spatial import KDTree
+
+        distinct = np.unique(points, axis=0)
+        return distinct[KDTree(distinct).query(thinned(distinct, count), 2)[1]].mean(1)
+
+
+def thinned(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` rows, picked at random but the same on every run."""
+    return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).choice(len(rows), count, False))]
+
+
+def checked_points(points: Any, name: str, dimension: int | None = None) -> np.ndarray:
+    """Finite points as (n, d)."""
+    try:
+        array = np.asarray(points, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} cannot be a {type(points).__name__}. Give an image, a surface or points.") from None
+    if array.ndim != 2 or array.shape[1] not in ((2, 3) if dimension is None else (dimension,)):
+        raise InputError(f"{name} must have the shape (n, {dimension or '2 or 3'}), not {array.shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} has coordinates that are not finite. Leave those points out.")
+    return array

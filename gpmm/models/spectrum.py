@@ -1,0 +1,74 @@
+"""A model's principal modes, and fields projected into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpmm.models.basis import Design, SumDesign
+from gpmm.models.conditioning import conjugate_gradients
+from gpmm.models.features import FeatureDesign
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """Largest first. Mode i at t standard deviations is `mean_coefficients + t * coefficients[i]`."""
+
+    variances: np.ndarray
+    """The eigenvalues of the covariance of the stacked displacements at the places, in square millimetres."""
+    coefficients: np.ndarray
+    """(count, rank)."""
+
+
+def principal_modes(
+    design: Design, shrink: Callable[[np.ndarray], np.ndarray], shape: tuple[int, int], rank: int, count: int
+) -> Modes:
+    """The leading eigenvectors of `B C B'`, where `shrink` multiplies by C, from a block Krylov space.
+
+    Blocks, unlike single vectors, find all copies of an eigenvalue, and `k * I` has d of each.
+    """
+    size = shape[0] * shape[1]
+
+    def backward(field: np.ndarray) -> np.ndarray:
+        return shrink(design.adjoint(field.reshape(shape)))
+
+    def times(fields: np.ndarray) -> np.ndarray:
+        return np.array([design.apply(backward(field)).ravel() for field in fields]).reshape(-1, size)
+
+    block = times(np.random.default_rng(0).standard_normal((min(count + 3, rank, size), size)))
+    space, images, variances = np.zeros((0, size)), np.zeros((0, size)), np.zeros(0)
+    floor = 1e-12 * np.linalg.norm(block)
+    for _ in range(12):
+        for _ in range(2):  # Once is not enough to stay orthogonal.
+            block = block - block @ space.T @ space
+        _, lengths, block = np.linalg.svd(block, full_matrices=False)
+        block = block[lengths > floor]
+        space, block = np.vstack([space, block]), times(block)
+        images = np.vstack([images, block])
+        values, vectors = (np.flip(part, -1) for part in np.linalg.eigh(space @ images.T))
+        settled = len(variances) == count and np.allclose(values[:count], variances, rtol=1e-5, atol=0)
+        variances = values[:count]
+        if settled or not len(block):
+            break
+    variances = variances[variances > 1e-12 * variances.max(initial=0)]
+    fields = vectors[:, : len(variances)].T @ space
+    fields *= np.sign(np.take_along_axis(fields, np.abs(fields).argmax(1, keepdims=True), 1))
+    coefficients = [backward(field) / np.sqrt(variance) for field, variance in zip(fields, variances)]
+    return Modes(variances, np.reshape(coefficients, (len(variances), rank)))
+
+
+def projection(design: SumDesign, displacements: np.ndarray, sd: float) -> np.ndarray:
+    """The coefficients that minimise `|B a - displacements|^2 / sd^2 + |a|^2`, for displacements (d, n)."""
+    target, (first, *others) = design.adjoint(displacements), design.terms
+    if isinstance(first, FeatureDesign) and not others:
+        normal = first.table @ first.table.T + sd**2 * np.eye(len(first.table))
+        return np.linalg.solve(normal, target.reshape(-1, len(normal)).T).T.ravel()
+    d, n = displacements.shape
+    diagonal = design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n))) + sd**2
+
+    def system(coefficients: np.ndarray) -> np.ndarray:
+        return design.adjoint(design.apply(coefficients)) + sd**2 * coefficients
+
+    return conjugate_gradients(system, target, lambda miss: miss / diagonal, 1e-6, 300)[0]

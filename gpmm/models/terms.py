@@ -1,0 +1,150 @@
+"""One term of a model: its kernel, its basis, and how closely the two agree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpmm.kernels.base import Kernel
+from gpmm.models.basis import Basis, Design
+from gpmm.models.cholesky import Factor, Newton, columns, gram
+from gpmm.models.features import FeatureBasis, FeatureDesign
+from gpmm.models.reference import Reference, thinned
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How much of a kernel's variance a basis misses, as a share of the trace."""
+
+    name: str
+    rank: int
+    """The number of coefficients. Terms that were factored together share theirs."""
+    sd: float
+    """The root-mean-square displacement along an axis that the kernel asks for, in millimetres."""
+    error: float
+    """On the reference's points."""
+    error_elsewhere: float
+    """At points that were not factored: between the vertices, or anywhere in an image."""
+    terms: tuple[Accuracy, ...] = ()
+
+    def __str__(self) -> str:
+        width = max(len(row.name) for row in (*self.terms, self))
+        lines = [
+            f"{row.name:<{width}}  {row.rank:>10,}  {row.sd:>8.3g}  {row.error:>8.3%}  {row.error_elsewhere:>9.3%}"
+            for row in (*self.terms, self)
+        ]
+        return "\n".join([f"{'term':<{width}}  {'rank':>10}  {'sd (mm)':>8}  {'error':>8}  {'elsewhere':>9}", *lines])
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A prior and all its posteriors share their terms, and with them what has been computed."""
+
+    name: str
+    kernel: Kernel
+    basis: Basis
+    covariance: Kernel
+    """`B(x) B(y)'`: the kernel as far as the basis holds it."""
+    reference: Reference
+    table: np.ndarray | None = field(default=None, repr=False)
+    """For a Newton basis, its values at the points that were factored, if they are still at hand."""
+
+    @classmethod
+    def factored(cls, name: str, newton: Newton, reference: Reference, table: np.ndarray | None = None) -> Term:
+        return cls(name, newton.kernel, FeatureBasis(newton, reference.grid), newton, reference, table)
+
+    @property
+    def newton(self) -> Newton | None:
+        """The Newton functions, if the basis was found by factoring and can therefore grow."""
+        return self.covariance if isinstance(self.covariance, Newton) else None
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """The points that are factored."""
+        return self.reference.support(self.kernel.scale)
+
+    def factor(self, newton: Newton) -> Factor:
+        return Factor(newton, newton.table(self.support) if self.table is None else self.table)
+
+    @cached_property
+    def design(self) -> Design:
+        """The basis at the reference's places."""
+        if self.table is not None and self.reference.surface is not None and isinstance(self.basis, FeatureBasis):
+            return FeatureDesign(self.basis, self.support, self.table.dtype, self.table)
+        return self.basis.at(self.reference.places)
+
+    @cached_property
+    def shares(self) -> tuple[Term, ...]:
+        """A Newton basis for a sum, split into each summand's part of every function. Other terms are whole."""
+        kernels = self.kernel.terms()
+        if self.newton is None or len(kernels) == 1:
+            return (self,)
+        # The summands of a matrix-valued kernel must be matrix-valued too, to match its pivots.
+        identity = np.eye(self.reference.grid.dimension)
+        kernels = tuple(k.transformed(identity) if k.scalar and not self.kernel.scalar else k for k in kernels)
+        newtons = [replace(self.newton, kernel=kernel) for kernel in kernels]
+        return tuple(
+            Term.factored(name, newton, self.reference) for name, newton in zip(unique_names(kernels), newtons)
+        )
+
+    @cached_property
+    def traces(self) -> np.ndarray:
+        """For each share, on the reference and elsewhere, the mean variance wanted and missed: (shares, 2, 2)."""
+        if self.newton is None:
+            places = (thinned(self.reference.points, 4000), self.reference.other_points)
+            wanted, held = ([_trace(kernel, points) for points in places] for kernel in (self.kernel, self.covariance))
+            return np.array([[(want.mean(), np.abs(want - have).mean()) for want, have in zip(wanted, held)]])
+        other = self.reference.other_points
+        own = self._newton_traces(self.newton, self.support, self.factor(self.newton).table)
+        return np.stack([own, self._newton_traces(self.newton, other, self.newton.table(other))], axis=1)
+
+    def _newton_traces(self, newton: Newton, points: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """The model reproduces a field from its values at the pivots. A summand's error is that of its own fields."""
+        wanted = np.array([_trace(share.kernel, points).mean() for share in self.shares])
+        copies = (points.shape[1] if newton.scalar else 1) / len(points)
+        if len(wanted) == 1:
+            return np.array([[wanted[0], max(wanted[0] - copies * np.vdot(table, table), 0)]])
+        overlap, missed = table @ table.T, wanted.copy()
+        table = table.reshape(len(table), -1, len(points))
+        for j, share in enumerate(self.shares):
+            own = newton.weights.T @ gram(share.kernel, newton.pivots, newton.axes) @ newton.weights
+            missed[j] += copies * np.vdot(own, overlap)
+            for start in range(0, len(points), 1024):
+                values = columns(share.kernel, points[start : start + 1024], newton.pivots, newton.axes)
+                rows = table[..., start : start + 1024].reshape(len(table), -1)
+                missed[j] -= 2 * copies * np.vdot(values.reshape(rows.shape[1], -1), (newton.weights @ rows).T)
+        return np.column_stack([wanted, np.maximum(missed, 0)])
+
+
+def accuracy(terms: Sequence[Term]) -> Accuracy:
+    """The errors of a whole model, and of each term of its kernel."""
+
+    def row(name: str, rank: int, traces: np.ndarray) -> Accuracy:
+        error, elsewhere = (round(float(missed / wanted), 12) if wanted else 0.0 for wanted, missed in traces)
+        return Accuracy(name, rank, float(np.sqrt(traces[0, 0] / terms[0].reference.grid.dimension)), error, elsewhere)
+
+    rows = [row(share.name, term.basis.rank, own) for term in terms for share, own in zip(term.shares, term.traces)]
+    whole = row("all", sum(term.basis.rank for term in terms), np.concatenate([term.traces for term in terms]).sum(0))
+    return replace(whole, terms=tuple(rows))
+
+
+def unique_names(kernels: Sequence[Kernel]) -> list[str]:
+    """The kernels' labels, with repeats numbered."""
+    names: list[str] = []
+    seen: Counter[str] = Counter()
+    for kernel in kernels:
+        name = label = kernel.label
+        while name in seen:
+            seen[label] += 1
+            name = f"{label} ({seen[label]})"
+        seen[name] += 1
+        names.append(name)
+    return names
+
+
+def _trace(kernel: Kernel, points: np.ndarray) -> np.ndarray:
+    return np.einsum("pii->p", kernel.diagonal(points))
