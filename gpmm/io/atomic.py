@@ -89,8 +89,8 @@ class Outputs:
         """Rename the staged files; if one fails, as for a file open in Windows, put the earlier ones back."""
         files = [file for stage in filter(None, self._stages.values()) for file in sorted(stage.iterdir())]
         for file in files:
-            with file.open("r+b") as stream:
-                os.fsync(stream.fileno())
+            self._current = file.parent.parent / file.name
+            check_room(file)
         with ExitStack() as undo:
             for file in files:
                 target = self._current = file.parent.parent / file.name
@@ -115,6 +115,14 @@ def writing(path: PathLike, suffixes: Sequence[str] = ()) -> Iterator[Path]:
             yield outputs[path]
         except RuntimeError as error:  # SimpleITK's only exception
             raise _failure(path, error) from error
+
+
+def check_room(file: Path) -> None:
+    """Fail if a file cannot grow. Some of ITK's and VTK's writers stop without a word when the disk is full."""
+    with file.open("ab") as stream:
+        size = stream.tell()
+        stream.write(bytes(4096))
+        stream.truncate(size)
 
 
 def _failure(path: PathLike, error: BaseException) -> InputError:

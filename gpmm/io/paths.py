@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,18 @@ from pathlib import Path
 from gpmm.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_MALFORMED = (
+    OSError,
+    EOFError,
+    zlib.error,
+    RuntimeError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+)
 
 
 def suffix_of(path: PathLike, known: Sequence[str]) -> str | None:
@@ -33,16 +46,7 @@ def reading(path: PathLike, kind: str) -> Iterator[Path]:
         raise
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Give a file that you may read.") from error
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-    ) as error:
+    except _MALFORMED as error:
         raise InputError(
             f"{path} cannot be read as {kind} ({cause_of(error)}). "
             "It is damaged, incomplete or in another format: save or copy it again."

@@ -1,0 +1,151 @@
+"""Image files. What is read holds voxels and geometry alone, so no patient's details can reach an output."""
+
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.io.atomic import check_room, writing
+from gpmm.io.metaimage import read_metaimage
+from gpmm.io.nifti import gzip_file, read_nifti
+from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.voxels import check_voxels, unsheared
+from gpmm.parallel import parallel_map
+
+_VOLUMES = {".nrrd": "Nrrd", ".nhdr": "Nrrd", ".nii": "Nifti", ".nii.gz": "Nifti", ".mha": "Meta", ".mhd": "Meta"}
+_PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
+_FORMATS = _VOLUMES | _PICTURES
+VOLUME_SUFFIXES = tuple(_VOLUMES)
+IMAGE_SUFFIXES = tuple(_FORMATS)
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def read_image(path: PathLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
+    """Read a 2D or 3D image from a file or a DICOM folder.
+
+    `series` picks among several DICOM series, by number, description or UID. Colour becomes grey unless `channels`.
+    """
+    image = read_with_fields(path, series)[0]
+    return image if channels else _scalar(image, str(path))
+
+
+def read_with_fields(path: PathLike, series: str | int | None = None) -> tuple[sitk.Image, dict[str, str]]:
+    """An image with all its channels, and apart from it the fields of its header."""
+    with reading(path, "an image") as file:
+        suffix = None if file.is_dir() else suffix_of(file, IMAGE_SUFFIXES)
+        if suffix is None:
+            from gpmm.io.dicom import read_dicom
+
+            image = read_dicom(file, series)
+        else:
+            image = read_nifti(file) if _FORMATS[suffix] == "Nifti" else _read_with_itk(file, _FORMATS[suffix])
+        keys = image.GetMetaDataKeys()
+        fields = {key: image.GetMetaData(key) for key in keys}
+        for key in keys:
+            image.EraseMetaData(key)
+        return unsheared(_spatial(image, str(path)), file), fields
+
+
+def as_image(image: sitk.Image | PathLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
+    """An image as it is, or from a file or a DICOM folder."""
+    if isinstance(image, str | os.PathLike):
+        return read_image(image, series, channels)
+    if not isinstance(image, sitk.Image):
+        raise InputError(f"Expected a SimpleITK image or a path, not {type(image).__name__}.")
+    image = _spatial(image, "The image")
+    return image if channels else _scalar(image, "The image")
+
+
+def as_images(*images: sitk.Image | PathLike, series: Sequence[str | int | None] = ()) -> list[sitk.Image]:
+    """Several images, read at the same time. `series` has one choice for each."""
+    return parallel_map(lambda item: as_image(*item), zip(images, [*series, *[None] * len(images)]))
+
+
+def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | None = None) -> None:
+    """Write voxels and geometry, and of other header fields only those given.
+
+    NRRD and MetaImage are compressed when that shrinks them several times, as it does labels. On CT it would take
+    ten times as long to save a third.
+    """
+    if keys := image.GetMetaDataKeys() or fields:
+        image = sitk.Image(image)
+        for key in keys:
+            image.EraseMetaData(key)
+        for key, value in (fields or {}).items():
+            image.SetMetaData(key, value)
+    with writing(path, IMAGE_SUFFIXES) as file:
+        suffix = suffix_of(file, IMAGE_SUFFIXES) or ""
+        # ITK knows endings in lower case only.
+        plain = file.with_name(file.name[: -len(suffix)] + suffix.removesuffix(".gz"))
+        if suffix in _PICTURES:
+            sitk.WriteImage(_picture(image, path, _PICTURES[suffix]), str(plain))
+        else:
+            sitk.WriteImage(image, str(plain), _FORMATS[suffix] != "Nifti" and _compressible(image), 1)
+        if suffix == ".nii.gz":
+            check_room(plain)
+            gzip_file(plain, file)
+            plain.unlink()
+        else:
+            plain.replace(file)
+
+
+def _read_with_itk(path: Path, kind: str) -> sitk.Image:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(f"{kind}ImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    check_voxels(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
+    if kind == "Meta":
+        return read_metaimage(path, reader)
+    if kind in ("JPEG", "BMP"):  # ITK pads a cut-off picture; pillow refuses it.
+        from PIL import Image
+
+        with Image.open(path) as picture:
+            picture.load()
+    return reader.Execute()
+
+
+def _spatial(image: sitk.Image, name: str) -> sitk.Image:
+    if image.GetDimension() > 3:
+        if max(image.GetSize()[3:]) > 1:
+            raise InputError(f"{name} is a series of volumes, of size {image.GetSize()}. Save one volume a file.")
+        image = image[(slice(None),) * 3 + (0,) * (image.GetDimension() - 3)]
+    grid = Grid.of(image)
+    if not grid.count or not np.isfinite(grid.corners()).all() or not np.linalg.det(grid.steps):
+        raise InputError(f"{name} has no voxels, or no valid origin and spacing. Correct its geometry.")
+    return image
+
+
+def _scalar(image: sitk.Image, name: str) -> sitk.Image:
+    array, count = sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
+    if array.dtype.kind == "c" or (count > 1 and (count > 4 or array.dtype not in (np.uint8, np.uint16))):
+        raise InputError(f"{name} has several values a voxel. Save the one that you need as an image of its own.")
+    if "vector" not in image.GetPixelIDTypeAsString():
+        return image
+    if count < 3:  # Grey, perhaps with transparency
+        return sitk.VectorIndexSelectionCast(image, 0)
+    return Grid.of(image).image(np.rint(array[..., :3] @ _LUMINANCE).astype(array.dtype))
+
+
+def _picture(image: sitk.Image, path: PathLike, kind: str) -> sitk.Image:
+    array = sitk.GetArrayViewFromImage(image)
+    if kind == "TIFF" and image.GetDimension() == 2 and array.dtype in (np.uint8, np.uint16, np.int16, np.float32):
+        return image
+    if image.GetDimension() == 2 and array.dtype in (np.uint8, np.uint16 if kind == "PNG" else np.uint8):
+        return image
+    raise InputError(
+        f"{path}: a {kind} picture cannot hold a {image.GetDimension()}D image of {array.dtype} with its geometry. "
+        "End the name with .nrrd or .nii.gz."
+    )
+
+
+def _compressible(image: sitk.Image) -> bool:
+    array = sitk.GetArrayViewFromImage(image)
+    rows = array.reshape(-1, image.GetWidth())
+    sample = rows[:: rows.nbytes // 50_000 | 1].tobytes()
+    return len(zlib.compress(sample, 1)) < len(sample) / 5

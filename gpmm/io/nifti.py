@@ -1,0 +1,96 @@
+"""NIfTI-1 voxels. ITK's reader turns NaN into 0, which is water in CT, accepts cut-off files, and ignores shear."""
+
+import gzip
+import struct
+import zlib
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.geometry.grid import Grid
+from gpmm.io.space import lps_signs
+from gpmm.io.voxels import BLOCK, check_voxels, fill, new_image, place, rectangular
+from gpmm.parallel import cores, parallel_map
+
+_HEADER = np.dtype(
+    {
+        "names": ["size", "dim", "datatype", "offset", "slope", "intercept", "units", "sform_code", "sform"],
+        "formats": ["<i4", "(8,)<i2", "<i2", "<f4", "<f4", "<f4", "u1", "<i2", "(3,4)<f4"],
+        "offsets": [0, 40, 70, 108, 112, 116, 123, 254, 280],
+        "itemsize": 348,
+    }
+)
+_SCALARS = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+
+
+def read_nifti(path: Path) -> sitk.Image:
+    """The image, placed as ITK and Slicer place it unless its sform is sheared."""
+    stream: BufferedIOBase
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        header, swapped = _header(stream.read(_HEADER.itemsize))
+        size = [int(length) for length in header["dim"][1 : header["dim"][0] + 1]]
+        check_voxels(path, size)
+        if header["datatype"] not in _SCALARS or max(size[3:], default=1) > 1:  # Colours, vectors or a time series
+            if (
+                stream.seek(0, 2)
+                < header["offset"] + np.prod(size) * np.dtype(_SCALARS.get(header["datatype"], "V3")).itemsize
+            ):
+                raise EOFError("the voxels end early")
+            return sitk.ReadImage(str(path), imageIO="NiftiImageIO")
+        image, voxels = new_image(size[:3], np.dtype(_SCALARS[header["datatype"]]))
+        stream.seek(max(int(header["offset"]), _HEADER.itemsize))
+        fill(voxels, stream)
+        stream.read(1)  # At its end, gzip verifies the checksum.
+    if swapped:
+        voxels.byteswap(inplace=True)
+    slope, intercept = np.nan_to_num([header["slope"], header["intercept"]], posinf=0, neginf=0).tolist()
+    if slope != 0 and (slope, intercept) != (1, 0):
+        scaled, values = new_image(size[:3], np.dtype(np.float32))
+        np.multiply(voxels, slope, out=values, dtype=np.float32)
+        values += intercept
+        image = scaled
+    return place(image, _grid(path, header, image))
+
+
+def gzip_file(source: Path, target: Path) -> None:
+    """Compress on all cores. Blocks deflated apart and flushed to whole bytes join into one ordinary gzip stream."""
+
+    def deflate(block: bytes) -> bytes:
+        compressor = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+        return compressor.compress(block) + compressor.flush(zlib.Z_SYNC_FLUSH)
+
+    checksum, size = 0, BLOCK // 4
+    with source.open("rb") as plain, target.open("wb") as packed:
+        packed.write(gzip.compress(b"", mtime=0)[:10])
+        while batch := plain.read(size * 16 * cores()):
+            checksum = zlib.crc32(batch, checksum)
+            packed.writelines(parallel_map(deflate, [batch[at : at + size] for at in range(0, len(batch), size)]))
+        packed.write(zlib.compress(b"", wbits=-zlib.MAX_WBITS) + struct.pack("<II", checksum, plain.tell() % 2**32))
+
+
+def _header(raw: bytes) -> tuple[np.void, bool]:
+    """The header's fields, and whether the file is big-endian."""
+    for swapped, layout in ((False, _HEADER), (True, _HEADER.newbyteorder())):
+        if len(raw) == layout.itemsize and (header := np.frombuffer(raw, layout)[0])["size"] == layout.itemsize:
+            if not 2 <= header["dim"][0] <= 7 or header["dim"][1 : header["dim"][0] + 1].min() < 1:
+                raise ValueError("its header gives no valid size")
+            return header, swapped
+    raise ValueError("it has no NIfTI-1 header")
+
+
+def _grid(path: Path, header: np.void, image: sitk.Image) -> Grid:
+    shape, dimension = image.GetSize()[::-1], image.GetDimension()
+    sform = header["sform"] * lps_signs("RAS", None)[:, None] * _MILLIMETRES.get(header["units"] & 7, 1.0)
+    if header["sform_code"] > 0 and dimension == 3 and np.isfinite(sform).all() and np.linalg.det(sform[:, :3]):
+        stated = Grid(shape, sform[:, 3], sform[:, 2::-1])
+        if not np.allclose(rectangular(stated).direction, stated.direction, atol=5e-5):
+            return stated
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NiftiImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    steps = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
+    return Grid(shape, np.array(reader.GetOrigin()[:dimension]), steps[:dimension, :dimension][:, ::-1])

@@ -1,0 +1,30 @@
+"""Text and JSON files, in UTF-8."""
+
+import json
+from pathlib import Path
+
+from gpmm.errors import InputError
+from gpmm.io.atomic import writing
+from gpmm.io.paths import PathLike, check_limit
+
+MAX_TEXT_BYTES = 100_000_000
+
+
+def read_text(path: Path) -> str:
+    """A file's text, with its line ends as they are."""
+    check_limit(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes of text", "Check that this is the right file.")
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8").') from error
+
+
+def write_text(text: str, path: PathLike) -> None:
+    with writing(path) as file:
+        file.write_bytes(text.encode("utf-8", "replace"))
+
+
+def write_json(content: object, path: PathLike) -> None:
+    """Write strict JSON. Arrays become lists, and numbers that are not finite become null."""
+    plain = json.dumps(content, default=lambda item: str(item) if isinstance(item, Path) else item.tolist())
+    write_text(json.dumps(json.loads(plain, parse_constant=lambda _: None), indent=2) + "\n", path)
