@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -18,6 +19,7 @@ from gpmm.io.voxels import check_voxels, new_image, place
 from gpmm.parallel import parallel_map
 
 MAX_FILES = 50_000
+_COMPRESSED = 0xFFFFFFFF
 _PHASES = ("TemporalPositionIdentifier", "AcquisitionNumber", "EchoNumbers", "TriggerTime")
 _TAGS = [
     *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "Modality", "NumberOfFrames"),
@@ -65,12 +67,8 @@ def _scan(paths: Iterable[Path]) -> list[_File]:
         try:
             tags = pydicom.dcmread(path, defer_size=1024, force=True, specific_tags=_TAGS)
             if "PixelData" in tags:
-                pixels = tags._dict[pydicom.tag.Tag("PixelData")]
-                if (
-                    pixels.is_raw
-                    and pixels.length != 0xFFFFFFFF
-                    and pixels.value_tell + pixels.length > path.stat().st_size
-                ):  # type: ignore[union-attr]
+                pixels: Any = dict(tags.items())[pydicom.tag.Tag("PixelData")]  # As found, without reading it
+                if pixels.length != _COMPRESSED and pixels.value_tell + pixels.length > path.stat().st_size:
                     raise EOFError("its pixels end early")
                 key = [str(tags.get(name)) for name in ("SeriesInstanceUID", "ImagePositionPatient")]
                 files.setdefault((tags.get("SOPInstanceUID") or path, *key), _File(path, tags))
@@ -113,7 +111,7 @@ def _choose(stacks: list[list[_File]], series: str | int | None, folder: Path) -
     """The stack asked for; by default the only one that is a volume, which passes over scouts and dose reports."""
     if not stacks:
         raise InputError(f"{folder} is a folder without DICOM images. Give a DICOM folder, or an image file.")
-    named = {}
+    named: dict[str, list[_File]] = {}
     for number in sorted({int(stack[0].tags.get("SeriesNumber") or 0) for stack in stacks}):
         own = [stack for stack in stacks if int(stack[0].tags.get("SeriesNumber") or 0) == number]
         named |= {f"{number}.{part}" if len(own) > 1 else str(number): stack for part, stack in enumerate(own, 1)}

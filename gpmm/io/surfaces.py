@@ -122,7 +122,7 @@ def _run(algorithm: Any) -> None:
 def _read(path: Path, suffix: str) -> Any:
     reader = _vtk(suffix, "Reader", path)
     if suffix == ".ply":
-        reader.DuplicatePointsForFaceTextureOff()
+        reader.SetDuplicatePointsForFaceTexture(False)
     elif suffix == ".vtk":
         for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
             getattr(reader, f"ReadAll{kind}On")()
