@@ -5,7 +5,7 @@ from gpmm.transforms.inverse import Inverse, invert
 from gpmm.transforms.itk import from_itk, to_itk
 from gpmm.transforms.jacobian import JacobianRange, jacobian, jacobian_range
 from gpmm.transforms.spline import Spline
-from gpmm.transforms.warping import background, warp_image, warp_labels
+from gpmm.transforms.warping import background, probe, warp_image, warp_labels
 
 __all__ = [
     "Inverse",
@@ -17,6 +17,7 @@ __all__ = [
     "jacobian",
     "jacobian_range",
     "map_points",
+    "probe",
     "to_itk",
     "warp_image",
     "warp_labels",

@@ -110,7 +110,7 @@ class Chain:
             return self.apply(lattice(grid, dtype))
         displacements = step.on(grid, dtype).reshape(grid.dimension, -1)
         if rest and isinstance(rest[0], np.ndarray):
-            affine = rest.pop(0)
+            affine, rest = rest[0], rest[1:]
             grid, displacements = moved(grid, affine), affine[:-1, :-1].astype(dtype) @ displacements
         return Chain(rest).apply(lattice(grid, dtype, displacements))
 

@@ -53,8 +53,10 @@ def decompose(transform: sitk.Transform) -> list[Step]:
     steps: list[Step] = []
     for n in reversed(range(transform.GetNumberOfTransforms())):
         for step in decompose(transform.GetNthTransform(n)):
-            merges = steps and isinstance(step, np.ndarray) and isinstance(steps[-1], np.ndarray)
-            steps.append(step @ steps.pop() if merges else step)
+            if steps and isinstance(step, np.ndarray) and isinstance(steps[-1], np.ndarray):
+                steps[-1] = step @ steps[-1]
+            else:
+                steps.append(step)
     return steps
 
 

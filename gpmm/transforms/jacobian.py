@@ -55,7 +55,9 @@ def _determinants(transform: sitk.Transform, grid: Grid) -> Callable[[tuple[slic
     """The function that gives the determinants in a box of the grid."""
     steps = list(Chain.of(transform, grid.dimension).steps)
     mirrors = sum(np.linalg.det(step) < 0 for step in steps if isinstance(step, np.ndarray))
-    scale = (-1.0) ** mirrors * (np.linalg.det(steps.pop()) if isinstance(steps[-1], np.ndarray) else 1)
+    scale = (-1.0) ** mirrors
+    if isinstance(steps[-1], np.ndarray):
+        scale, steps = scale * np.linalg.det(steps[-1]), steps[:-1]
     chain = Chain(steps)
 
     def determinants(box: tuple[slice, ...]) -> np.ndarray:

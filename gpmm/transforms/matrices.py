@@ -1,5 +1,7 @@
 """Many 2x2 or 3x3 matrices at once, held as (d, d, n). numpy's own batches are some twenty times slower."""
 
+from functools import reduce
+
 import numpy as np
 
 
@@ -10,7 +12,7 @@ def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def determinant(matrices: np.ndarray) -> np.ndarray:
-    return sum(matrices[0, j] * _cofactor(matrices, 0, j) for j in range(len(matrices)))
+    return reduce(np.add, (matrices[0, j] * _cofactor(matrices, 0, j) for j in range(len(matrices))))
 
 
 def solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ class Spline:
         """The same field without its outer layers of zero knots."""
         if self.clipped:
             return self
-        used = self.coefficients.any(0)
+        used = np.asarray(self.coefficients.any(0))
         axes = set(range(used.ndim))
         ends = [np.flatnonzero(used.any(tuple(axes - {axis}))) for axis in sorted(axes)]
         box = [slice(int(end[0]), int(end[-1]) + 1) if len(end) else slice(1) for end in ends]
@@ -162,8 +162,8 @@ class Spline:
         weights, slopes = _weights(index - below, False), _weights(index - below, True) if gradient else None
         shape = [length + 2 * MARGIN for length in self.knots.shape]
         first = np.ravel_multi_index(tuple(below.astype(np.intp) - 1 + MARGIN), shape)
-        offsets = np.ravel_multi_index(np.indices((4,) * (d - 1) + (1,)).reshape(d, -1), shape)
-        sums = [table.take(offsets[:, None] + first, axis=0, mode="clip")]
+        offsets = np.ravel_multi_index(tuple(np.indices((4,) * (d - 1) + (1,))), shape)
+        sums = [table.take(np.reshape(offsets, (-1, 1)) + first, axis=0, mode="clip")]
         for k in range(d):
             # Weights repeated to the rows' length keep numpy's inner loops long.
             last = k == d - 1

@@ -27,7 +27,7 @@ def warp_image(image: sitk.Image, transform: sitk.Transform, grid: Grid, outside
         raise InputError("The image has complex values. Warp its real and imaginary parts separately.")
     channels = [source] if source.ndim == image.GetDimension() else np.moveaxis(source, -1, 0)
     fills = [background(channel) if outside is None else outside for channel in channels]
-    channels = [_finite(np.ascontiguousarray(channel), fill) for channel, fill in zip(channels, fills)]
+    channels = [finite(np.ascontiguousarray(channel), fill) for channel, fill in zip(channels, fills)]
     # Single precision places a point to 0.0001 voxel, and holds 16-bit values exactly.
     dtype = np.float32 if np.can_cast(source.dtype, np.float32) else np.float64
 
@@ -50,6 +50,14 @@ def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid) -> si
         out[:] = rows.take(nearest, axis=0, mode="clip")
 
     return _resample(labels, transform, grid, read, np.zeros(1), np.float64)
+
+
+def probe(image: sitk.Image, transform: sitk.Transform, grid: Grid) -> np.ndarray:
+    """A scalar moving image at the points of a small fixed grid, unrounded, with NaN outside it."""
+    source, array = Grid.of(image), sitk.GetArrayViewFromImage(image)
+    index = _to_index(transform, source, grid).on(grid)
+    values = np.hstack([interpolate(array, index[:, part]) for part in chunks(grid.count, 2**15)])
+    return np.where(_inside(index, source), values, np.nan).reshape(grid.shape)
 
 
 def background(array: np.ndarray) -> float:
@@ -82,10 +90,26 @@ def blank_image(grid: Grid, pixel: int, components: int = 1) -> tuple[sitk.Image
     return image, np.frombuffer(memory, view.dtype).reshape(view.shape)
 
 
-def _finite(array: np.ndarray, fill: float) -> np.ndarray:
+def finite(array: np.ndarray, fill: float) -> np.ndarray:
+    """The array itself, or a copy with `fill` in place of NaN and infinities."""
     if array.dtype.kind != "f" or np.isfinite([array.min(), array.max()]).all():
         return array
     return np.nan_to_num(array, nan=fill, posinf=fill, neginf=fill)
+
+
+def _to_index(transform: sitk.Transform, source: Grid, grid: Grid) -> Chain:
+    """The chain from fixed points to continuous indices of the source."""
+    if source.dimension != grid.dimension:
+        raise InputError(f"The image is {source.dimension}D and the fixed grid {grid.dimension}D. Give two of a kind.")
+    to_index = np.eye(grid.dimension + 1)
+    to_index[:-1] = np.column_stack([np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension))])
+    return Chain.of(transform, grid.dimension).then(to_index)
+
+
+def _inside(index: np.ndarray, source: Grid) -> np.ndarray:
+    """As in ITK, an image reaches half a voxel past its outermost centres."""
+    ends = (np.array(source.shape)[:, None] - 0.5).astype(index.dtype)
+    return np.all((index >= -0.5) & (index < ends), axis=0)
 
 
 def _resample(
@@ -98,17 +122,12 @@ def _resample(
 ) -> sitk.Image:
     """Call `read(indices (d, n), out (n, components))` for the places inside the image, and fill the others."""
     source, components = Grid.of(image), image.GetNumberOfComponentsPerPixel()
-    if source.dimension != grid.dimension:
-        raise InputError(f"The image is {source.dimension}D and the fixed grid {grid.dimension}D. Give two of a kind.")
-    to_index = np.eye(grid.dimension + 1)
-    to_index[:-1] = np.column_stack([np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension))])
-    chain = Chain.of(transform, grid.dimension).then(to_index)
+    chain = _to_index(transform, source, grid)
     result, array = blank_image(grid, image.GetPixelID(), components)
-    ends = (np.array(source.shape)[:, None] - 0.5).astype(dtype)
 
     def fill(box: tuple[slice, ...]) -> None:
         index = chain.on(grid.crop(*box), dtype)
-        inside = ((index >= -0.5) & (index < ends)).all(0)
+        inside = _inside(index, source)
         values = np.empty((len(inside), components), array.dtype)
         for part in chunks(len(inside), 2**16):
             if inside[part].any():

@@ -1,0 +1,146 @@
+"""The scores of one or more methods on one case, and what may be concluded from them."""
+
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy
+import SimpleITK as sitk
+from scipy.special import stdtrit
+
+import gpmm
+from gpmm.evaluation.quality import Case, Quality
+from gpmm.geometry.grid import Grid
+from gpmm.parallel import cores
+
+_LEVEL_DICE = 0.01
+"""Mean Dice scores closer than this are called level."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """One method's result."""
+
+    name: str
+    transform: sitk.Transform
+    quality: Quality
+    seconds: float | None = None
+    parameters: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What is needed to repeat it, ready for JSON and free of paths."""
+    uncertainty: Callable[[Grid], np.ndarray] | None = None
+    """Gives the standard deviation, in millimetres, on a grid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    case: Case
+    before: Quality
+    """The scores of the images as they are stored."""
+    methods: tuple[Method, ...]
+
+    @property
+    def after(self) -> Quality:
+        """The scores of the first method."""
+        return self.methods[0].quality
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The headline numbers, one row for each method."""
+        before = {"landmark_error_before_mm": self.before.landmark_error, "dice_before": self.before.dice}
+        return [
+            {"method": method.name, "seconds": method.seconds, "parameters": method.parameters}
+            | method.quality.figures()
+            | before
+            | {"start": method.settings.get("start")}
+            for method in self.methods
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the pictures, ready for JSON."""
+        methods = [
+            row | method.quality.summary() | {"settings": dict(method.settings)}
+            for row, method in zip(self.rows(), self.methods)
+        ]
+        return {
+            "conclusions": self.conclusions(),
+            "warnings": self.warnings(),
+            "before": self.before.summary(),
+            "methods": methods,
+            "versions": versions(),
+        }
+
+    def conclusions(self) -> list[str]:
+        """What the data that the fit did not see say about accuracy."""
+        found = [sentence for sentence in (self._on_landmarks(), self._on_segments()) if sentence]
+        if found:
+            return found
+        fitted = self.after.landmarks or self.after.segments
+        cause = "all landmarks and segments were used in the fit" if fitted else "there are no landmarks or segments"
+        return [f"Accuracy is unknown: {cause}{'' if fitted else ' to check'}. Similar intensities do not prove it."]
+
+    def warnings(self) -> list[str]:
+        found = []
+        for method in self.methods:
+            name, quality = method.name, method.quality
+            if folds := quality.jacobian.folds:
+                found.append(f"{name} folds space at {folds:,} voxels. The mapping is not anatomical there.")
+            if not quality.similarity.overlap:
+                found.append(f"{name} leaves the images without any overlap.")
+            if (
+                quality.landmark_error is not None
+                and quality.landmark_error > 1.05 * self.before.errors().mean() + 0.01
+            ):
+                found.append(f"{name} leaves the landmarks further apart than they were before.")
+            pairs = zip(quality.segments, self.before.segments)
+            if worse := [after.name for after, before in pairs if after.dice < before.dice - 0.05 or not after.dice]:
+                found.append(f"{name} misses these segments, or overlaps them less than before: {', '.join(worse)}.")
+        return found
+
+    def _on_landmarks(self) -> str | None:
+        before, errors = self.before.errors(), [method.quality.errors() for method in self.methods]
+        if not len(before):
+            return None
+        text = self._scores(f"Mean error on {_count(len(before), 'landmark')}", "{:.2f} mm", [before, *errors])
+        if len(errors) != 2:
+            return text
+        gaps = errors[0] - errors[1]
+        # A paired t-test at the 5% level.
+        if len(gaps) < 3 or abs(gaps.mean()) <= stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / len(gaps) ** 0.5:
+            return f"{text} These landmarks cannot tell the methods apart."
+        return f"{text} {self.methods[int(gaps.mean() > 0)].name} is more accurate at these landmarks."
+
+    def _on_segments(self) -> str | None:
+        qualities = [self.before, *(method.quality for method in self.methods)]
+        dice = [np.array([s.dice for s in quality.segments if not s.used_in_fit]) for quality in qualities]
+        if not len(dice[0]):
+            return None
+        text = self._scores(f"Mean Dice on {_count(len(dice[0]), 'segment')}", "{:.3f}", dice)
+        if len(self.methods) != 2:
+            return text
+        gap = dice[1].mean() - dice[2].mean()
+        if abs(gap) < _LEVEL_DICE:
+            return f"{text} The methods are level on these segments."
+        return f"{text} {self.methods[int(gap < 0)].name} overlaps these segments better."
+
+    def _scores(self, what: str, form: str, values: list[np.ndarray]) -> str:
+        before, *after = (form.format(value.mean()) for value in values)
+        names = [f"with {method.name}" for method in self.methods] if len(after) > 1 else ["after"]
+        listed = ", ".join(f"{value} {name}" for value, name in zip(after, names))
+        return f"{what} not used in the fit: {before} before, {listed}."
+
+
+def versions() -> dict[str, str]:
+    return {
+        "gpmm": gpmm.__version__,
+        "Python": platform.python_version(),
+        "numpy": np.__version__,
+        "scipy": scipy.__version__,
+        "SimpleITK": sitk.Version.VersionString(),
+        "system": f"{platform.system()} {platform.machine()}, {_count(cores(), 'core')}",
+    }
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

@@ -1,0 +1,130 @@
+"""Measures of a transform that need no segments."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.registration.intensities import PADDING_BELOW
+from gpmm.transforms import map_points, probe, warp_labels
+
+_BINS = 32
+
+
+@dataclass(frozen=True)
+class LandmarkScore:
+    label: str
+    used_in_fit: bool
+    error_mm: float
+    """The distance from the mapped fixed point to the moving point."""
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """How alike the intensities are where both images hold data. A measure is None where it is not defined."""
+
+    overlap: float
+    """The share of the fixed image's data, within its mask, that meets data of the moving image."""
+    correlation: float | None = None
+    rms_difference: float | None = None
+    mutual_information: float | None = None
+    """Normalised: 1 for unrelated images, 2 if each determines the other."""
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    """How far fixed points land from where they began, after the transform and then the inverse."""
+
+    mean_mm: float
+    maximum_mm: float
+    inverse: str
+    """Whether the inverse was "given", or "solved" for each point, which fails only where space is folded."""
+
+
+def landmark_scores(
+    transform: sitk.Transform, check: LandmarkPairs | None, fitted: LandmarkPairs | None
+) -> list[LandmarkScore]:
+    """Scores for both lists. A pair to check that shares a point with the fit counts once, as used in the fit."""
+    scores: list[LandmarkScore] = []
+    shared = np.zeros([len(pairs.fixed) if pairs else 0 for pairs in (check, fitted)], bool)
+    if check and fitted:
+        for own, other in ((check.fixed, fitted.fixed), (check.moving, fitted.moving)):
+            # Saving in another format rounds coordinates.
+            shared |= np.all([np.abs(a[:, None] - b) < 0.006 for a, b in zip(own.T, other.T)], axis=0)
+    if check:
+        scores += map(LandmarkScore, _anonymous(check.labels), list(map(any, shared)), _errors(transform, check))
+    if fitted:
+        rows = zip(_anonymous(fitted.labels), _errors(transform, fitted), map(any, shared.T))
+        scores += [LandmarkScore(label, True, error) for label, error, listed in rows if not listed]
+    return scores
+
+
+def similarity(
+    fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, mask: sitk.Image | None = None
+) -> Similarity:
+    """Similarity over the fixed voxels, of which a large image gives an even sample of half a million."""
+    grid = Grid.of(fixed)
+    box = thinning(grid, 500_000)
+    first, second = sitk.GetArrayViewFromImage(fixed)[box].astype(float), probe(moving, transform, grid.crop(*box))
+    known = (first >= PADDING_BELOW) & np.isfinite(first)
+    if mask is not None:
+        identity = sitk.Transform(grid.dimension, sitk.sitkIdentity)
+        known &= sitk.GetArrayFromImage(warp_labels(mask, identity, grid.crop(*box))) != 0
+    both = known & (second >= PADDING_BELOW) & np.isfinite(second)
+    first, second, overlap = first[both], second[both], float(both.sum() / max(known.sum(), 1))
+    if not len(first):
+        return Similarity(overlap)
+    difference = float(np.sqrt(np.mean((first - second) ** 2)))
+    if not np.ptp(first) or not np.ptp(second):
+        return Similarity(overlap, rms_difference=difference)
+    joint = np.bincount(_binned(first) * _BINS + _binned(second), minlength=_BINS**2).reshape(_BINS, _BINS)
+    information = (_entropy(joint.sum(0)) + _entropy(joint.sum(1))) / _entropy(joint)
+    return Similarity(overlap, float(np.corrcoef(first, second)[0, 1]), difference, information)
+
+
+def round_trip(
+    transform: sitk.Transform, inverse: sitk.Transform | None, fixed: Grid, moving: Grid
+) -> RoundTrip | None:
+    """The round trip of an even sample of the fixed voxels that land in the moving image; None if none does."""
+    points = fixed.crop(*thinning(fixed, 20_000 if inverse is None else 200_000)).points()
+    mapped = map_points(transform, points)
+    inside = moving.contains(mapped)
+    if not inside.any():
+        return None
+    back = map_points(transform if inverse is None else inverse, mapped[inside], inverse=inverse is None)
+    misses = np.linalg.norm(back - points[inside], axis=1)
+    return RoundTrip(float(misses.mean()), float(misses.max()), "solved" if inverse is None else "given")
+
+
+def thinning(grid: Grid, most: int) -> tuple[slice, ...]:
+    """The slices that take every k-th voxel along each axis, and at most `most` in all."""
+    step = 1
+    while np.prod([-(-n // step) for n in grid.shape]) > most:
+        step += 1
+    return tuple(slice((n - 1) % step // 2, None, step) for n in grid.shape)
+
+
+def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:
+    return np.linalg.norm(map_points(transform, pairs.fixed) - pairs.moving, axis=1).tolist()
+
+
+def _anonymous(labels: tuple[str, ...]) -> list[str]:
+    """Slicer labels points "NODE-1", "NODE-2", and a node may be named after its patient. Initials such as F- stay."""
+    found = [re.fullmatch(r"(.{4,})-(\d+)", label) for label in labels]
+    automatic = len({match[1] for match in found if match}) == 1
+    return [f"point {match[2]}" if match and automatic else label for label, match in zip(labels, found)]
+
+
+def _binned(values: np.ndarray) -> np.ndarray:
+    """Equal bins over the range, which a few voxels of metal do not stretch."""
+    low, high = np.percentile(values, [0.5, 99.5])
+    low, high = (low, high) if high > low else (values.min(), values.max())
+    return np.clip((values - low) * (_BINS / (high - low)), 0, _BINS - 1).astype(np.intp)
+
+
+def _entropy(counts: np.ndarray) -> float:
+    shares = counts[counts > 0] / counts.sum()
+    return float(-shares @ np.log(shares))
