@@ -14,8 +14,9 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.volumes import new_image, place
 from gpmm.io.paths import cause_of, check_limit, reading
-from gpmm.io.voxels import check_voxels, new_image, place
+from gpmm.io.voxels import check_voxels
 from gpmm.parallel import parallel_map
 
 MAX_FILES = 50_000

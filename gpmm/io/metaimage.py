@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.io.voxels import BLOCK, fill, new_image
+from gpmm.geometry.volumes import new_image
+from gpmm.io.voxels import BLOCK, fill
 
 _TYPES = {"CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4", "FLOAT": "f4"}
 _TYPES |= {"DOUBLE": "f8", "LONG_LONG": "i8", "ULONG_LONG": "u8"}

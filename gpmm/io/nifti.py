@@ -10,8 +10,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.volumes import new_image, place
 from gpmm.io.space import lps_signs
-from gpmm.io.voxels import BLOCK, check_voxels, fill, new_image, place, rectangular
+from gpmm.io.voxels import BLOCK, check_voxels, fill, rectangular
 from gpmm.parallel import cores, parallel_map
 
 _HEADER = np.dtype(

@@ -1,6 +1,5 @@
 """What the image formats share: the size limit, voxels read in place, and grids made rectangular."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from io import BufferedIOBase
@@ -11,6 +10,7 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import is_label_map
+from gpmm.geometry.volumes import place
 from gpmm.io.paths import check_limit
 
 MAX_VOXELS = 2_000_000_000
@@ -22,15 +22,6 @@ def check_voxels(path: Path, size: Sequence[int]) -> None:
     check_limit(path, math.prod(map(int, size)), MAX_VOXELS, "voxels", "Crop it, or resample it more coarsely.")
 
 
-def new_image(size: Sequence[int], dtype: np.dtype, components: int = 1) -> tuple[sitk.Image, np.ndarray]:
-    """An image, and a writable view of its voxels that lasts as long as it does. Filling that saves a copy."""
-    pixel = sitk.GetImageFromArray(np.zeros((1, 1, 1), dtype), isVector=components > 1).GetPixelID()
-    image = sitk.Image([int(length) for length in size], pixel, components)
-    view = sitk.GetArrayViewFromImage(image)
-    memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
-    return image, np.frombuffer(memory, dtype).reshape(view.shape)
-
-
 def fill(array: np.ndarray, stream: BufferedIOBase) -> None:
     """Read all of an array's bytes from a stream."""
     memory = array.reshape(-1).view(np.uint8)
@@ -38,14 +29,6 @@ def fill(array: np.ndarray, stream: BufferedIOBase) -> None:
         block = memory[start : start + BLOCK]
         if stream.readinto(block.data) < len(block):
             raise EOFError("the voxels end early")
-
-
-def place(image: sitk.Image, grid: Grid) -> sitk.Image:
-    """Give an image the geometry of a grid of its shape."""
-    image.SetOrigin(grid.origin.tolist())
-    image.SetSpacing(grid.spacing[::-1].tolist())
-    image.SetDirection(grid.direction[:, ::-1].ravel().tolist())
-    return image
 
 
 def rectangular(grid: Grid) -> Grid:

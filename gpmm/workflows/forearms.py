@@ -19,11 +19,10 @@ _BOX = np.array([116.0, 116.0, 310.0])
 # The anatomy is laid out in millimetres of an average arm: u towards the ulna, v towards the palm, and w from the
 # tip of the elbow to the wrist. Tubes list w, u, v and their radius.
 _LENGTH = 250.0
-_SKIN = np.array([(-40, 0, 6, 36), (15, 0, 4, 39), (70, 0, 4, 42), (150, 0, 2, 35), (225, -1, 0, 27), (290, -1, 0, 31)])
-_SHAFTS = (
-    np.array([(0, 12, -10, 9), (24, 12, -8, 11.5), (55, 12, -7, 8), (120, 12, -4, 6.4), (210, 13, -2, 5), (241, 13, -1, 7.5)]),
-    np.array([(29, -13, 2, 10.5), (50, -10, 2, 6.3), (80, -11, 1, 6.5), (140, -15, 0, 7), (210, -11, 0, 8.5), (246, -9, 0, 13)]),
-)  # fmt: skip
+_SKIN = [(-90, 0, 8, 37), (15, 0, 4, 39), (70, 0, 4, 42), (150, 0, 2, 35), (225, -1, 0, 27), (340, -1, 0, 35)]
+_ULNA = [(0, 12, -10, 9), (24, 12, -8, 11), (55, 12, -7, 8), (120, 12, -4, 6.4), (210, 13, -2, 5), (241, 13, -1, 7.5)]
+_RADIUS = [(29, -13, 2, 10), (50, -10, 2, 6), (80, -11, 1, 6.5), (140, -15, 0, 7), (210, -11, 0, 8.5), (246, -9, 0, 13)]
+_LEVELS = np.array([-150, 0, 60, 130, 200, _LENGTH, 400])
 # Each process is an ellipsoid with a landmark at its tip: bone, centre (u, v, w), semi-axes and the tip's direction.
 _PROCESSES = {
     "olecranon": (0, (12, -10, 5), (9, 9, 9), (0, 0, -1)),
@@ -41,7 +40,7 @@ _PROCESSES = {
 _NEIGHBOURS = (
     ((11, 7, 15), (12, 10, 10)),
     ((-12, 6, 15), (12, 11, 11)),
-    ((0, 14, -16), (14, 10, 32)),
+    ((0, 14, -40), (14, 10, 56)),
     ((-9, 1, 257), (6, 7, 8)),
     ((3, 1, 255), (5.5, 7, 6.5)),
     ((13, 3, 257), (5, 6, 6)),
@@ -88,17 +87,18 @@ def forearm(voxel: float = 1.0, seed: int = 0) -> Forearm:
 
 
 class _Person:
-    """One draw of size, bowing, pronation, processes, muscle and fat, and of the arm's place in the scanner."""
+    """One draw of proportions, bowing, pronation, processes, muscle and fat, and of the arm's place in the scanner."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self.centre = random.uniform(-12, 12, 3)
-        self.stretch, self.girth = random.uniform(0.93, 1.07), random.uniform(0.92, 1.08)
+        self.depths = (_LEVELS - _LENGTH / 2) * random.uniform(0.95, 1.05) + random.uniform(-4, 4, len(_LEVELS))
+        self.girth = random.uniform(0.92, 1.08)
         self.turn, self.pronation = np.radians(random.uniform(-12, 12, 2))
         self.lean = random.uniform(-0.04, 0.04, 2)
         self.fat = random.uniform(3.5, 6.5)
-        self.skin = _SKIN + random.uniform(-2, 2, _SKIN.shape) * [0, 1, 1, 1]
-        self.bows = random.uniform(-3, 3, (2, 2))
-        self.shafts = [shaft * [1, 1, 1, random.uniform(0.92, 1.08)] for shaft in _SHAFTS]
+        self.skin = _SKIN + random.uniform(-2, 2, np.shape(_SKIN)) * [0, 1, 1, 1]
+        self.bows = random.uniform(-4, 4, (2, 2))
+        self.shafts = [np.multiply(shaft, [1, 1, 1, random.uniform(0.92, 1.08)]) for shaft in (_ULNA, _RADIUS)]
         self.processes = [
             (
                 bone,
@@ -111,14 +111,14 @@ class _Person:
 
     def to_anatomy(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Offsets from the middle of the scan as (u, v, w). The hand points to the feet."""
-        w = _LENGTH / 2 - z / self.stretch
+        w = np.interp(-z, self.depths, _LEVELS).astype(np.float32)
         x, y = (x - float(self.lean[0]) * z) / self.girth, (y - float(self.lean[1]) * z) / self.girth
         angle = float(self.turn) + float(self.pronation) * w / _LENGTH
         return np.cos(angle) * x - np.sin(angle) * y, -np.sin(angle) * x - np.cos(angle) * y, w
 
     def to_scanner(self, u: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The inverse of `to_anatomy`, as (n, 3)."""
-        z, angle = (_LENGTH / 2 - w) * self.stretch, self.turn + self.pronation * w / _LENGTH
+        z, angle = -np.interp(w, _LEVELS, self.depths), self.turn + self.pronation * w / _LENGTH
         across = np.column_stack([np.cos(angle) * u - np.sin(angle) * v, -np.sin(angle) * u - np.cos(angle) * v])
         return np.column_stack([across * self.girth + np.outer(z, self.lean), z])
 

@@ -1,0 +1,26 @@
+"""Images filled in place, which saves a copy of the whole volume."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.geometry.grid import Grid
+
+
+def new_image(size: Sequence[int], dtype: np.dtype, components: int = 1) -> tuple[sitk.Image, np.ndarray]:
+    """An image, and a writable view of its voxels that lasts as long as it does."""
+    pixel = sitk.GetImageFromArray(np.zeros((1, 1, 1), dtype), isVector=components > 1).GetPixelID()
+    image = sitk.Image([int(length) for length in size], pixel, components)
+    view = sitk.GetArrayViewFromImage(image)
+    memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
+    return image, np.frombuffer(memory, dtype).reshape(view.shape)
+
+
+def place(image: sitk.Image, grid: Grid) -> sitk.Image:
+    """Give an image the geometry of a grid of its shape."""
+    image.SetOrigin(grid.origin.tolist())
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.SetDirection(grid.direction[:, ::-1].ravel().tolist())
+    return image
