@@ -9,23 +9,26 @@ import numpy as np
 
 from gpmm.parallel import chunks, parallel_map
 from gpmm.registration.alignment.poses import homogeneous, index_to_world
-from gpmm.registration.alignment.sketch import Sketch
+from gpmm.registration.alignment.sketch import Sketch, gradient
 
+KEYPOINTS = (200, 4000)
+"""At most so many in the small sketch and in the large one."""
 SPINS = 12
-RADIUS = 8.0
-"""Of a neighbourhood, in voxels."""
+RADIUS = {2: 12.0, 3: 8.0}
+"""Of a neighbourhood, in voxels, by dimension."""
 PITCH = 2.6
-FRAME = 1.7
-NS, NL = 200, 4000
-KEEP = 4
-TOL = 3.0
-COS = 0.82
+"""Voxels between a neighbourhood's samples."""
+FRAME_BLUR = 1.7
+CHOICES = 4
+"""Matches kept for each keypoint."""
+AGREE_ANGLE, AGREE_VOXELS, AGREE_STRAIN = np.radians(35), 3.0, 0.2
+"""Matches agree if they turn alike, and each predicts the other to some voxels plus a share of their distance."""
 
 
 def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.ndarray:
     """Rigid poses from the small sketch to the large one, the best supported first."""
     d = small.grid.dimension
-    (sources, source_frames), (targets, target_frames) = _keypoints(small, NS), _keypoints(large, NL)
+    (sources, source_frames), (targets, target_frames) = map(_keypoints, (small, large), KEYPOINTS)
     if not len(sources) or not len(targets):
         return np.empty((0, d + 1, d + 1))
     spins = _spins(d)
@@ -42,7 +45,7 @@ def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.
 
     partner = np.concatenate(parallel_map(best_of, chunks(len(wanted), 200)))
     likeness = np.einsum("np,np->n", wanted, offered[partner]).reshape(-1, len(spins))
-    kept = (np.argsort(-likeness, axis=1)[:, :KEEP] + len(spins) * np.arange(len(likeness))[:, None]).T
+    kept = (np.argsort(-likeness, axis=1)[:, :CHOICES] + len(spins) * np.arange(len(likeness))[:, None]).T
     partner = partner[kept]
     poses = _consensus(sources[kept], targets[partner], target_frames[partner] @ source_frames[kept].mT, count)
     return index_to_world(large.grid) @ poses @ np.linalg.inv(index_to_world(small.grid))
@@ -51,12 +54,12 @@ def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.
 def _keypoints(sketch: Sketch, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Indices (n, d) where the image varies, and right-handed frames (n, d, d) whose first column is the gradient."""
     d = sketch.grid.dimension
-    smooth = sketch.blurred(FRAME).thinned(d - 1)
-    gradient = smooth.gradient().reshape(d, -1).T
-    strength = np.linalg.norm(gradient, axis=1) * (smooth.valid.ravel() > 0.5)
+    smooth = sketch.blurred(FRAME_BLUR).thinned(d - 1)
+    slopes = gradient(smooth.values).reshape(d, -1).T
+    strength = np.linalg.norm(slopes, axis=1) * (smooth.valid.ravel() > 0.5)
     chosen = np.flatnonzero(strength > 0.2 * strength.max())
     chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:count])
-    normal = gradient[chosen] / strength[chosen, None]
+    normal = slopes[chosen] / strength[chosen, None]
     if d == 2:
         frames = np.stack([normal, normal[:, ::-1] * [-1, 1]], axis=-1)
     else:
@@ -79,7 +82,7 @@ def _describe(sketch: Sketch, points: np.ndarray, frames: np.ndarray) -> np.ndar
     """A ball of samples around each point, in its frame, with zero mean and unit length. Missing samples are 0."""
     d = sketch.grid.dimension
     ball = (np.indices((10,) * d).reshape(d, -1) - 4.5) * PITCH
-    ball = ball[:, np.linalg.norm(ball, axis=0) < RADIUS * (1 if d == 3 else 1.5)].astype(np.float32)
+    ball = ball[:, np.linalg.norm(ball, axis=0) < RADIUS[d]].astype(np.float32)
     index = frames.transpose(1, 0, 2) @ ball + points.T[..., None]
     samples = sketch.nearest((sketch.values + 1) * (sketch.valid > 0.5), index)
     present = samples > 0
@@ -93,10 +96,10 @@ def _consensus(sources: np.ndarray, targets: np.ndarray, rotations: np.ndarray, 
     choices, keypoints, d = sources.shape
     sources, targets, rotations = sources.reshape(-1, d), targets.reshape(-1, d), rotations.reshape(-1, d, d)
     flat = rotations.reshape(-1, d * d)
-    one, other = np.nonzero(flat @ flat.T > d - 2 + 2 * COS)
+    one, other = np.nonzero(flat @ flat.T > d - 2 + 2 * np.cos(AGREE_ANGLE))
     reach = sources[other] - sources[one]
     miss = np.einsum("nij,nj->ni", rotations[one] + rotations[other], reach) / 2 - targets[other] + targets[one]
-    near = np.linalg.norm(miss, axis=1) < TOL + 0.2 * np.linalg.norm(reach, axis=1)
+    near = np.linalg.norm(miss, axis=1) < AGREE_VOXELS + AGREE_STRAIN * np.linalg.norm(reach, axis=1)
     agree = np.zeros((len(flat), len(flat)), bool)
     agree[one[near], other[near]] = True
     support = agree.reshape(-1, choices, keypoints).any(1).sum(1)
@@ -105,7 +108,7 @@ def _consensus(sources: np.ndarray, targets: np.ndarray, rotations: np.ndarray, 
         group = agree[support.argmax()]
         support[group] = 0
         source, target = sources[group].mean(0), targets[group].mean(0)
-        scatter = (targets[group] - target).T @ (sources[group] - source) + RADIUS**2 * rotations[group].sum(0)
+        scatter = (targets[group] - target).T @ (sources[group] - source) + RADIUS[d] ** 2 * rotations[group].sum(0)
         left, _, right = np.linalg.svd(scatter)
         poses.append(homogeneous(left @ right, target - left @ right @ source))
     return np.array(poses)

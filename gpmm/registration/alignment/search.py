@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpmm.parallel import single_threaded_blas
+from gpmm.parallel import parallel_map, single_threaded_blas
+from gpmm.registration.alignment.axes import principal_poses, reflections
 from gpmm.registration.alignment.matches import matched_poses
+from gpmm.registration.alignment.patches import Patches
 from gpmm.registration.alignment.poses import distinct, orthogonal
-from gpmm.registration.alignment.refine import Kind, PatchFit
+from gpmm.registration.alignment.refine import Kind, refine
 from gpmm.registration.alignment.shifts import shifted_poses
 from gpmm.registration.alignment.sketch import sketches
 from gpmm.registration.scan import Scan
 
-TURN_PENALTY = 0.12
-NM = 16
-C1 = 3
+STAGES = ((3, 100, 4, 8), (2, 200, 6, 4), (1, 300, 6, 4))
+"""Coarse to fine: voxels between samples, patches, Gauss-Newton steps, and poses that may go on."""
+POLISH = (2.5, 3000, 10)
+"""The extra stage of a precise pose: how many times finer its voxels are, patches, and steps."""
 BLUR = 1.1
-N1, N2, N3 = 100, 200, 300
-I1, I2, I3 = 4, 6, 6
+"""Of all but the finest stage, in voxels."""
 PRUNE = 0.6
+"""A pose drops out below this share of the best score."""
+TURN_PENALTY = 0.12
+"""The handicap of a pose turned away from the stored one: 7% of a score of 0.5, and 2% of a score of 0.95."""
+MIRROR_GAIN = 1.18
+"""How many times higher a reflection must score to be named. Between different heads it gains up to 1.11."""
+SMALL_MASK = 0.25
+"""A mask that keeps less than this share of the anatomy is not searched with."""
+TINY_MASK = 12
+"""One with fewer voxels across than this is not refined with either."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +41,9 @@ class Alignment:
     pose: np.ndarray
     score: float
     runners_up: tuple[Alignment, ...] = ()
-    """Clearly different poses, the best first."""
+    """Other poses that came close, the best first. There are none when the winner is clear."""
+    mirrored: bool = False
+    """Whether the opposite handedness fits clearly better, as for a left bone against a right one."""
 
 
 def align(
@@ -40,34 +53,96 @@ def align(
     start: np.ndarray | None = None,
     multimodal: bool = False,
     mirror: bool = False,
+    precise: bool = False,
 ) -> Alignment:
-    """Find the pose of the moving scan. With a `start`, only refine that."""
+    """Find the pose that takes fixed points to moving ones.
+
+    With a `start`, nothing is searched and that pose is refined. With `mirror`, the pose includes a reflection.
+    `precise` adds a finer stage, for a pose that is the result itself and not the start of a deformable fit.
+    """
     with single_threaded_blas():
-        small, large, swapped = sketches(fixed, moving, multimodal)
-        d = fixed.grid.dimension
-        soft_small, soft_large = small.blurred(BLUR), large.blurred(BLUR)
-        coarse = PatchFit(soft_small.thinned(C1), soft_large, N1)
-        middle = PatchFit(soft_small.thinned(2), soft_large, N2)
-        fine = PatchFit(small, large, N3)
-        if start is None:
-            stored = np.diag([-1.0 if mirror else 1.0] + [1.0] * d)
-            shifted = shifted_poses(soft_small.thinned(3), soft_large.thinned(3), stored, 3)
-            poses = np.concatenate([stored[None], shifted, matched_poses(soft_small, soft_large, NM, mirror)])
-        else:
-            stored = np.linalg.inv(start) if swapped else start
-            poses = stored[None]
-        stages: list[tuple[PatchFit, Kind, int, int]] = [
-            (coarse, "rigid", I1, 8),
-            (middle, kind, I2, 4),
-            (fine, kind, I3, 4),
+        whole = [replace(scan, valid=None) if _has_small_mask(scan) else scan for scan in (fixed, moving)]
+        search = _Search(whole[0], whole[1], kind, multimodal)
+        found = search.everywhere(mirror) if start is None else search.near(start)
+        regions = [scan if _across(scan) >= TINY_MASK else other for scan, other in zip((fixed, moving), whole)]
+        if regions != whole:
+            found = replace(found, pose=_Search(regions[0], regions[1], kind, multimodal).near(found.pose).pose)
+        if precise:
+            found = replace(found, pose=_polished(regions[0], regions[1], found.pose, kind, multimodal))
+        return found
+
+
+def _polished(fixed: Scan, moving: Scan, pose: np.ndarray, kind: Kind, multimodal: bool) -> np.ndarray:
+    zoom, count, steps = POLISH
+    small, large, swapped = sketches(fixed, moving, multimodal, zoom)
+    poses, _ = refine(Patches(small, large, count), _turned_round(pose[None], swapped), kind, steps)
+    return _turned_round(poses[0], swapped)
+
+
+def _has_small_mask(scan: Scan) -> bool:
+    return scan.valid is not None and bool(np.vdot(scan.values, scan.valid) < SMALL_MASK * scan.values.sum())
+
+
+def _across(scan: Scan) -> float:
+    """The side of a cube of as many voxels as are valid."""
+    return float(scan.grid.count if scan.valid is None else scan.valid.sum()) ** (1 / scan.grid.dimension)
+
+
+class _Search:
+    """Looks for the smaller anatomy within the larger. Its poses go that way, whichever of them is fixed."""
+
+    def __init__(self, fixed: Scan, moving: Scan, kind: Kind, multimodal: bool) -> None:
+        self.kind, self.dimension = kind, fixed.grid.dimension
+        small, large, self.swapped = sketches(fixed, moving, multimodal)
+        self.small, self.large = parallel_map(lambda sketch: sketch.blurred(BLUR), (small, large))
+        self.patches = [
+            Patches(self.small.thinned(step), self.large, count) if step > 1 else Patches(small, large, count)
+            for step, count, _, _ in STAGES
         ]
-        for fit, model, steps, count in stages:
-            poses, scores = fit.refine(poses, model, steps)
-            cosine = (np.einsum("nij,ij->n", orthogonal(poses[:, :d, :d]), orthogonal(stored[:d, :d])) - d + 2) / 2
-            merit = scores * (1 - TURN_PENALTY * (1.1 - scores) * np.sqrt(np.clip(1 - cosine, 0, 1)))
-            order = np.argsort(-merit, kind="stable")
+
+    def near(self, start: np.ndarray) -> Alignment:
+        start = _turned_round(start, self.swapped)
+        return self._result(*self._contest(start[None], start))
+
+    def everywhere(self, mirror: bool) -> Alignment:
+        stored = np.diag([-1.0 if mirror else 1.0] + [1.0] * self.dimension)
+        small, large = self.small.thinned(3), self.large.thinned(3)
+        proposals = [
+            stored[None],
+            shifted_poses(small, large, stored, 3),
+            principal_poses(small, large, self.kind != "rigid", mirror),
+            matched_poses(self.small, self.large, 16, mirror),
+        ]
+        poses, scores = self._contest(np.concatenate(proposals), stored)
+        result, needed = self._result(poses, scores), MIRROR_GAIN * scores[0]
+        if needed > 0.95:
+            return result
+        proposals = [poses[0] @ reflections(small), principal_poses(small, large, self.kind != "rigid", not mirror)]
+        _, scores = self._contest(np.concatenate(proposals), None)
+        return replace(result, mirrored=bool(scores[0] > needed))
+
+    def _contest(self, poses: np.ndarray, stored: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Refine the poses stage by stage. Return the survivors and their scores, the best first."""
+        for stage, (patches, (_, _, steps, survivors)) in enumerate(zip(self.patches, STAGES)):
+            poses, scores = refine(patches, poses, self.kind if stage else "rigid", steps)
+            merits = scores if stored is None else _handicapped(scores, poses, stored)
+            order = np.argsort(-merits, kind="stable")
             order = order[scores[order] >= PRUNE * scores[order[0]]]
-            order = order[distinct(poses[order], coarse.places, 2 * small.voxel, count)]
+            order = order[distinct(poses[order], self.patches[0].places, 2 * self.small.voxel, survivors)]
             poses, scores = poses[order], scores[order]
-    best, *others = map(Alignment, np.linalg.inv(poses) if swapped else poses, scores.tolist())
-    return Alignment(best.pose, best.score, tuple(others))
+        return poses, scores
+
+    def _result(self, poses: np.ndarray, scores: np.ndarray) -> Alignment:
+        best, *others = map(Alignment, _turned_round(poses, self.swapped), scores.tolist())
+        return replace(best, runners_up=tuple(others))
+
+
+def _turned_round(poses: np.ndarray, swapped: bool) -> np.ndarray:
+    """Poses from fixed to moving as poses from the small sketch to the large one, and the reverse."""
+    return np.linalg.inv(poses) if swapped else poses
+
+
+def _handicapped(scores: np.ndarray, poses: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Scores lowered by the turn away from the stored orientation, in full from 90 degrees, so that it wins ties."""
+    turn = np.linalg.norm(orthogonal(poses[:, :-1, :-1]) - orthogonal(stored[:-1, :-1]), axis=(1, 2)) / 2
+    return scores * (1 - TURN_PENALTY * (1.1 - scores) * np.minimum(turn, 1))
