@@ -9,7 +9,6 @@ from scipy import ndimage
 
 from gpmm.evaluation import slices
 from gpmm.evaluation.findings import Findings
-from gpmm.evaluation.measures import thinning
 from gpmm.evaluation.plots import round_up
 from gpmm.evaluation.quality import Case
 from gpmm.evaluation.slices import View
@@ -18,6 +17,7 @@ from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.segmentation import Segment
 from gpmm.registration.intensities import Window
 from gpmm.transforms import jacobian, map_points, warp_labels
+from gpmm.transforms.chain import thinning
 
 _DIVERGING = ("#2166ac", "#92c5de", "#f7f7f7", "#f4a582", "#b2182b")
 _SEQUENTIAL = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")

@@ -10,6 +10,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.registration.intensities import PADDING_BELOW
 from gpmm.transforms import map_points, probe, warp_labels
+from gpmm.transforms.chain import thinning
 
 _BINS = 32
 
@@ -97,14 +98,6 @@ def round_trip(
     back = map_points(transform if inverse is None else inverse, mapped[inside], inverse=inverse is None)
     misses = np.linalg.norm(back - points[inside], axis=1)
     return RoundTrip(float(misses.mean()), float(misses.max()), "solved" if inverse is None else "given")
-
-
-def thinning(grid: Grid, most: int) -> tuple[slice, ...]:
-    """The slices that take every k-th voxel along each axis, and at most `most` in all."""
-    step = 1
-    while np.prod([-(-n // step) for n in grid.shape]) > most:
-        step += 1
-    return tuple(slice((n - 1) % step // 2, None, step) for n in grid.shape)
 
 
 def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:

@@ -1,6 +1,7 @@
 """SimpleITK transforms from fixed to moving points: building, applying, differentiating and inverting them."""
 
 from gpmm.transforms.chain import map_points
+from gpmm.transforms.data import warp
 from gpmm.transforms.inverse import Inverse, invert
 from gpmm.transforms.itk import from_itk, to_itk
 from gpmm.transforms.jacobian import JacobianRange, jacobian, jacobian_range
@@ -19,6 +20,7 @@ __all__ = [
     "map_points",
     "probe",
     "to_itk",
+    "warp",
     "warp_image",
     "warp_labels",
 ]

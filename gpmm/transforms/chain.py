@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.parallel import chunks, parallel_map
 from gpmm.transforms.itk import Step, decompose
-from gpmm.transforms.matrices import multiply, solve
+from gpmm.transforms.matrices import lengths, multiply, solve
 from gpmm.transforms.spline import Spline
 
 _DIFFERENCE = 1e-3
@@ -40,6 +40,14 @@ def blocks(shape: Sequence[int], size: int = 2**17) -> list[tuple[slice, ...]]:
     layers = min(shape[0], round(rows**0.5)) if len(shape) == 3 else rows
     cuts = [chunks(n, most) for n, most in zip(shape[:-1], (layers, rows // layers))]
     return list(product(*cuts))
+
+
+def thinning(grid: Grid, most: int) -> tuple[slice, ...]:
+    """The slices that take every k-th voxel along each axis, and at most `most` in all."""
+    step = 1
+    while np.prod([-(-n // step) for n in grid.shape]) > most:
+        step += 1
+    return tuple(slice((n - 1) % step // 2, None, step) for n in grid.shape)
 
 
 def lattice(grid: Grid, dtype: DTypeLike, plus: np.ndarray | None = None) -> np.ndarray:
@@ -87,9 +95,11 @@ class Chain:
         return Chain([*self.steps, affine])
 
     def apply(self, points: np.ndarray) -> np.ndarray:
-        for step in self.steps:
-            points = _apply(step, points)
-        return points
+        def through(part: slice) -> np.ndarray:
+            return reduce(lambda mapped, step: _apply(step, mapped), self.steps, points[:, part])
+
+        parts = chunks(points.shape[1], 8192)
+        return np.hstack(parallel_map(through, parts)) if parts and self.steps else points
 
     def linearise(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mapped points, and the derivatives there."""
@@ -124,15 +134,20 @@ class Chain:
                 return slopes
         return self.linearise(lattice(grid, dtype))[1]
 
-    def solve(self, targets: np.ndarray, tolerance: float = 1e-9) -> np.ndarray:
+    def solve(self, targets: np.ndarray) -> np.ndarray:
         """The points that map to the targets."""
         for step in reversed(self.steps):
             if isinstance(step, np.ndarray):
                 targets = _apply(inverted(step), targets)
-            elif targets.size:
-                parts = np.array_split(targets, len(chunks(targets.shape[1], 16384)), axis=1)
-                targets = np.hstack(parallel_map(partial(_newton, step, tolerance=tolerance), parts))
+            else:
+                start = 2 * targets - _apply(step, targets)
+                targets = Chain([step]).refine(targets, start, 1e-9)
         return targets
+
+    def refine(self, targets: np.ndarray, start: np.ndarray, tolerance: float) -> np.ndarray:
+        """Move points from `start` until they map to within `tolerance` of the targets, or get no nearer."""
+        parts = chunks(targets.shape[1], 8192) or [slice(0)]
+        return np.hstack(parallel_map(lambda part: _newton(self, targets[:, part], start[:, part], tolerance), parts))
 
 
 def inverted(affine: np.ndarray) -> np.ndarray:
@@ -167,24 +182,20 @@ def _itk_field(transform: sitk.Transform, grid: Grid) -> np.ndarray:
     return sitk.GetArrayFromImage(reference.Execute(transform)).reshape(-1, grid.dimension).T.copy()
 
 
-def _newton(step: Step, targets: np.ndarray, tolerance: float) -> np.ndarray:
+def _newton(chain: Chain, targets: np.ndarray, start: np.ndarray, tolerance: float) -> np.ndarray:
     """Damped Newton: a move that does not bring a point nearer is halved and tried again."""
-    best = targets.copy()
-    mapped, slopes = _linearise(step, best)
-    miss = np.linalg.norm(targets - mapped, axis=0)
-    moves = solve(slopes, targets - mapped)
-    # The first move is kept short of the miss itself, since the slope at the target says little about the way there.
-    moves *= np.minimum(1, miss / np.maximum(np.linalg.norm(moves, axis=0), 1e-30))
-    active = np.flatnonzero(miss > tolerance)
-    for _ in range(100):
+    best, moves = start.copy(), np.zeros_like(start)
+    miss, active = np.full(start.shape[1], np.inf), np.arange(start.shape[1])
+    for _ in range(60):
         if not len(active):
             break
         trial = best[:, active] + moves[:, active]
-        mapped, slopes = _linearise(step, trial)
+        mapped, slopes = chain.linearise(trial)
         residual = targets[:, active] - mapped
-        distance = np.linalg.norm(residual, axis=0)
+        distance, move = lengths(residual), solve(slopes, residual)
+        move *= np.minimum(1, 4 * distance / np.maximum(lengths(move), 1e-30))  # Flat places would throw it far.
         nearer = distance < miss[active]
         best[:, active[nearer]], miss[active[nearer]] = trial[:, nearer], distance[nearer]
-        moves[:, active] = move = np.where(nearer, solve(slopes, residual), moves[:, active] / 2)
-        active = active[(miss[active] > tolerance) & (np.abs(move).max(0) > tolerance / 100)]
+        moves[:, active] = move = np.where(nearer, move, moves[:, active] / 2)
+        active = active[(miss[active] > tolerance) & (lengths(move) > tolerance / 100)]
     return best

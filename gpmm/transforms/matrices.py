@@ -5,6 +5,11 @@ from functools import reduce
 import numpy as np
 
 
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Of vectors (d, n)."""
+    return np.sqrt(np.einsum("in,in->n", vectors, vectors))
+
+
 def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if left.shape[-1] == 1:
         return np.tensordot(left[..., 0], right, 1)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from deformations import itk_points, oblique_grid, pose_about, random_spline, random_transform
+
+from gpmm import GPMMWarning
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.geometry.surface import Surface
+from gpmm.transforms import Spline, invert, jacobian_range, map_points, to_itk, warp
+
+pytestmark = pytest.mark.filterwarnings("error")
+GRIDS = [oblique_grid((90, 120)), oblique_grid((30, 44, 38), 2, mirrored=True)]
+
+
+def trip(first, second, points):
+    return np.linalg.norm(map_points(second, map_points(first, points)) - points, axis=1).max()
+
+
+def harsh_transform(grid, seed):
+    """The strongest deformation of a family whose smallest Jacobian determinant stays above 0.15."""
+    spline, pose = random_spline(grid, 3.0, 1, seed), pose_about(grid.centre, seed, 0.15)
+    for scale in 1.6 * 0.9 ** np.arange(20):
+        scaled = Spline(spline.knots, scale * spline.coefficients)
+        if jacobian_range(to_itk(np.eye(len(pose)), scaled), grid.pad(4)).minimum > 0.15:
+            return to_itk(pose, scaled)
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize("seed", range(3))
+def test_every_voxel_returns_within_a_tenth_of_a_voxel(grid, seed, tmp_path):
+    transform, moving = harsh_transform(grid, seed), Grid.around(grid.corners(), 1.3)
+    inverse = invert(transform, grid, moving)
+    sitk.WriteTransform(inverse.transform, tmp_path / "inverse.h5")
+    back = sitk.ReadTransform(tmp_path / "inverse.h5")
+    longest = max(trip(transform, back, grid.points()), trip(back, transform, moving.points()))
+    assert longest < 0.1 and inverse.residual == pytest.approx(longest, rel=0.25)
+    points = grid.points()[::97]
+    assert np.linalg.norm(itk_points(back, itk_points(transform, points)) - points, axis=1).max() < 0.1
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize("kind", ["affine", "elastix", "field"])
+def test_other_transforms_invert_over_the_fixed_grid(grid, kind):
+    transform = random_transform(grid, kind)
+    inverse = invert(transform, grid)
+    assert trip(transform, inverse.transform, grid.points()[::7]) < min(inverse.residual + 1e-9, 0.1)
+
+
+def test_a_transform_that_does_not_touch_the_grids():
+    grid = GRIDS[1]
+    far = Grid(grid.shape, grid.origin + 500, grid.steps)
+    assert invert(random_transform(grid), far, far).residual == 0
+    zero = Spline(grid, np.zeros((3, *grid.shape)))
+    assert invert(to_itk(np.eye(4), zero), grid).residual < 1e-4
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_a_folded_transform_is_named(grid):
+    with pytest.warns(GPMMWarning, match="folds"):
+        assert invert(random_transform(grid, slope=2.5), grid).residual > 0.5
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_image_segmentation_mesh_and_landmark_land_together(inverse):
+    grid = GRIDS[1]
+    pose = np.eye(4)
+    pose[0, 3] = 10
+    transform = to_itk(pose, random_spline(grid, 12, 0.15))
+    ends = [grid.centre - [4, 0, 0], np.array(transform.TransformPoint(grid.centre - [4, 0, 0]))]
+    target, source = ends[::-1] if inverse else ends
+    blob = grid.image(np.exp(-np.sum((grid.points() - source) ** 2, 1) / 8).reshape(grid.shape))
+
+    def centre(image):
+        return np.average(grid.points(), 0, sitk.GetArrayFromImage(image).ravel())
+
+    def warped(data):
+        return warp(data, transform, grid, inverse)
+
+    assert centre(warped(blob)) == pytest.approx(target, abs=0.2)
+    assert centre(warped(Segmentation.of(blob > 0.1)).mask()) == pytest.approx(target, abs=0.5)
+    assert warped(Surface(source + np.zeros((3, 3)), np.array([[0, 1, 2]]))).points[0] == pytest.approx(target)
+    assert warped(Landmarks(source[None], ("a",))).points[0] == pytest.approx(target)
+    assert warped([source])[0] == pytest.approx(target)
+
+
+def test_landmark_covariances_turn_and_stretch_with_the_points():
+    transform = to_itk(np.array([[0, -2.0, 0], [1, 0, 0], [0, 0, 1]]))
+    fixed = Landmarks(np.ones((1, 2)), ("a",), np.diag([1.0, 9])[None])
+    moving = warp(fixed, transform, inverse=True)
+    np.testing.assert_allclose(moving.covariances[0], np.diag([36, 1]))
+    np.testing.assert_allclose(warp(moving, transform).covariances, fixed.covariances, atol=1e-12)
