@@ -11,8 +11,9 @@ from gpmm.parallel import chunks, parallel_map
 from gpmm.registration.alignment.poses import homogeneous, index_to_world
 from gpmm.registration.alignment.sketch import Sketch, gradient
 
-KEYPOINTS = (200, 4000)
-"""At most so many in the small sketch and in the large one."""
+KEYPOINTS = (100, 2000)
+"""At most so many in the small sketch and in the large one, times the effort."""
+PROPOSALS = 14
 SPINS = 12
 RADIUS = {2: 12.0, 3: 8.0}
 """Of a neighbourhood, in voxels, by dimension."""
@@ -25,10 +26,11 @@ AGREE_ANGLE, AGREE_VOXELS, AGREE_STRAIN = np.radians(35), 3.0, 0.2
 """Matches agree if they turn alike, and each predicts the other to some voxels plus a share of their distance."""
 
 
-def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.ndarray:
+def matched_poses(small: Sketch, large: Sketch, mirror: bool, effort: int) -> np.ndarray:
     """Rigid poses from the small sketch to the large one, the best supported first."""
     d = small.grid.dimension
-    (sources, source_frames), (targets, target_frames) = map(_keypoints, (small, large), KEYPOINTS)
+    sources, source_frames = _keypoints(small, effort * KEYPOINTS[0])
+    targets, target_frames = _keypoints(large, effort * KEYPOINTS[1])
     if not len(sources) or not len(targets):
         return np.empty((0, d + 1, d + 1))
     spins = _spins(d)
@@ -47,7 +49,8 @@ def matched_poses(small: Sketch, large: Sketch, count: int, mirror: bool) -> np.
     likeness = np.einsum("np,np->n", wanted, offered[partner]).reshape(-1, len(spins))
     kept = (np.argsort(-likeness, axis=1)[:, :CHOICES] + len(spins) * np.arange(len(likeness))[:, None]).T
     partner = partner[kept]
-    poses = _consensus(sources[kept], targets[partner], target_frames[partner] @ source_frames[kept].mT, count)
+    rotations = target_frames[partner] @ source_frames[kept].mT
+    poses = _consensus(sources[kept], targets[partner], rotations, effort * PROPOSALS)
     return index_to_world(large.grid) @ poses @ np.linalg.inv(index_to_world(small.grid))
 
 

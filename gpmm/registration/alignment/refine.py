@@ -13,6 +13,8 @@ Kind = Literal["rigid", "similarity", "affine"]
 SCALE_SD, SHEAR_SD = 0.1, 0.05
 TRUST = 15.0
 """The weight of all patches together against the prior. It grows as the score nears 1, so an exact affine is found."""
+FEW = 200
+"""With fewer patches than this, the weight shrinks in proportion."""
 OVERLAP_POWER = 0.4
 """A score is the mean squared correlation where the sketches overlap, times this power of the overlap."""
 TURN_DAMPING, SHIFT_DAMPING = 10.0, 0.1
@@ -45,7 +47,7 @@ def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Kin
     scores = (overlap * correlation**2).sum(0) * np.maximum(overlap.sum(0), 1e-6) ** (OVERLAP_POWER - 1)
 
     # Patches that match well lead, so what stayed still decides the pose.
-    weight = TRUST / (1.01 - scores) ** 2 * overlap * correlation / (1.2 - correlation)
+    weight = TRUST * min(len(overlap) / FEW, 1) / (1.01 - scores) ** 2 * overlap * correlation / (1.2 - correlation)
     hessian = (weight * np.maximum(correlation, 0.3)).T @ hessians.reshape(len(weight), -1)
     gradient = ((slope * weight[:, None]).transpose(2, 1, 0) @ patches.centres).reshape(count, -1, 1)
     prior, basis = _strain_precision(d), _generators(kind, d)

@@ -18,6 +18,8 @@ from gpmm.registration.scan import Scan
 
 STAGES = ((3, 100, 4, 8), (2, 200, 6, 4), (1, 300, 6, 4))
 """Coarse to fine: voxels between samples, patches, Gauss-Newton steps, and poses that may go on."""
+SAMPLES_ACROSS = 14
+"""A small crop is sampled more closely than that, to keep about this many."""
 POLISH = (2.5, 3000, 10)
 """The extra stage of a precise pose: how many times finer its voxels are, patches, and steps."""
 BLUR = 1.1
@@ -26,6 +28,10 @@ PRUNE = 0.6
 """A pose drops out below this share of the best score."""
 TURN_PENALTY = 0.12
 """The handicap of a pose turned away from the stored one: 7% of a score of 0.5, and 2% of a score of 0.95."""
+DOUBTFUL_SCORE, DOUBTFUL_RIVAL = 0.3, 0.8
+"""The search is repeated more densely below this score, or if a runner-up has this share of it."""
+PERFECT = 0.95
+"""About what an image scores against itself."""
 MIRROR_GAIN = 1.18
 """How many times higher a reflection must score to be named. Between different heads it gains up to 1.11."""
 SMALL_MASK = 0.25
@@ -95,8 +101,11 @@ class _Search:
         self.kind, self.dimension = kind, fixed.grid.dimension
         small, large, self.swapped = sketches(fixed, moving, multimodal)
         self.small, self.large = parallel_map(lambda sketch: sketch.blurred(BLUR), (small, large))
+        widest = max(1, round(small.valid.sum() ** (1 / self.dimension) / SAMPLES_ACROSS))
         self.patches = [
-            Patches(self.small.thinned(step), self.large, count) if step > 1 else Patches(small, large, count)
+            Patches(self.small.thinned(min(step, widest)), self.large, count)
+            if step > 1
+            else Patches(small, large, count)
             for step, count, _, _ in STAGES
         ]
 
@@ -106,20 +115,25 @@ class _Search:
 
     def everywhere(self, mirror: bool) -> Alignment:
         stored = np.diag([-1.0 if mirror else 1.0] + [1.0] * self.dimension)
-        small, large = self.small.thinned(3), self.large.thinned(3)
         proposals = [
             stored[None],
-            shifted_poses(small, large, stored, 3),
-            principal_poses(small, large, self.kind != "rigid", mirror),
-            matched_poses(self.small, self.large, 16, mirror),
+            shifted_poses(self.small.thinned(3), self.large.thinned(3), stored),
+            principal_poses(self.small, self.large, self.kind != "rigid", mirror),
+            matched_poses(self.small, self.large, mirror, effort=1),
         ]
         poses, scores = self._contest(np.concatenate(proposals), stored)
-        result, needed = self._result(poses, scores), MIRROR_GAIN * scores[0]
-        if needed > 0.95:
-            return result
-        proposals = [poses[0] @ reflections(small), principal_poses(small, large, self.kind != "rigid", not mirror)]
-        _, scores = self._contest(np.concatenate(proposals), None)
-        return replace(result, mirrored=bool(scores[0] > needed))
+        if scores[0] < DOUBTFUL_SCORE or DOUBTFUL_RIVAL * scores[0] < scores[1:].max(initial=0):
+            proposals = [poses, matched_poses(self.small, self.large, mirror, effort=3)]
+            poses, scores = self._contest(np.concatenate(proposals), stored)
+        return replace(self._result(poses, scores), mirrored=self._reflection_wins(poses[0], scores[0], mirror))
+
+    def _reflection_wins(self, pose: np.ndarray, score: float, mirror: bool) -> bool:
+        """A quick try of the other handedness: the pose reflected in each principal plane, and the principal axes."""
+        if MIRROR_GAIN * score > PERFECT:
+            return False
+        along_axes = principal_poses(self.small, self.large, self.kind != "rigid", not mirror)
+        _, scores = self._contest(np.concatenate([pose @ reflections(self.small), along_axes]), None)
+        return bool(scores[0] > MIRROR_GAIN * score)
 
     def _contest(self, poses: np.ndarray, stored: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Refine the poses stage by stage. Return the survivors and their scores, the best first."""

@@ -7,8 +7,10 @@ from gpmm.geometry.sampling import interpolate
 from gpmm.registration.alignment.poses import distinct, homogeneous, mapped
 from gpmm.registration.alignment.sketch import Sketch
 
+PEAKS = 3
 
-def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray, count: int) -> np.ndarray:
+
+def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray) -> np.ndarray:
     """The pose, shifted to each of the highest peaks of correlation."""
     d = small.grid.dimension
     grid = Grid.around(mapped(pose, small.grid.corners()), large.voxel, large.grid.direction)
@@ -21,6 +23,7 @@ def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray, count: int) ->
     def spectra(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
         return np.fft.rfftn(np.stack([valid, valid * values, valid * values**2]), shape, axes)
 
+    # Sums over the overlap of 1, s, s^2, t, t^2 and s t, with s from the small sketch and t from the large.
     products = spectra(np.flip(values), np.flip(valid))[[0, 1, 2, 0, 0, 1]]
     products *= spectra(large.values, large.valid)[[0, 0, 0, 1, 2, 1]]
     overlap, s, ss, t, tt, st = np.fft.irfftn(products, shape, axes).reshape(6, -1)
@@ -28,8 +31,8 @@ def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray, count: int) ->
     small_variance, large_variance = np.maximum(ss - s * s / overlap, 0), np.maximum(tt - t * t / overlap, 0)
     floor = 0.02 * small_variance.max() + 1e-9
     score = (st - s * t / overlap) / np.sqrt((small_variance + floor) * (large_variance + floor))
-    score *= (small_variance / floor) ** 0.15
+    score *= small_variance**0.15  # a sliver of overlap correlates by chance
     best = np.argpartition(-score, min(200, len(score) - 1))[:200]
     offsets = np.transpose(np.unravel_index(best[np.argsort(-score[best])], shape)) - np.array(grid.shape) + 1
     poses = homogeneous(np.eye(d), large.grid.to_world(offsets) - grid.origin) @ pose
-    return poses[distinct(poses, np.zeros((1, d)), 2.5 * large.voxel, count)]
+    return poses[distinct(poses, np.zeros((1, d)), 2.5 * large.voxel, PEAKS)]
