@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from gpmm.errors import GPMMWarning
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
+from gpmm.parallel import single_threaded_blas
 from gpmm.transforms.chain import Chain, inverted, lattice, moved, thinning
 from gpmm.transforms.corrections import Inversion
 from gpmm.transforms.itk import Step, compose
@@ -66,7 +67,8 @@ def _invert(
         return _near(fixed, before, reach) | _near(moved(moving, back), after, reach)
 
     most_knots = max(2 * MAX_KNOTS, fixed.count // 20)
-    inversion = Inversion(spline, pose[:-1, :-1], needed, tolerance, most_knots)
+    with single_threaded_blas():
+        inversion = Inversion(spline, pose[:-1, :-1], needed, tolerance, most_knots)
     return [back, *inversion.corrections], inversion.residual
 
 

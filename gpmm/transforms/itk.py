@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.volumes import new_image, place
 from gpmm.transforms.spline import MARGIN, Spline
 
 Step: TypeAlias = np.ndarray | Spline | sitk.Transform
@@ -64,8 +65,12 @@ def _transform(step: Step) -> sitk.Transform:
     if isinstance(step, np.ndarray):
         return sitk.AffineTransform(step[:-1, :-1].ravel().tolist(), step[:-1, -1].tolist())
     if isinstance(step, Spline):
-        spline = step if step.clipped else step.trimmed().padded()
-        return sitk.BSplineTransform([spline.knots.image(part) for part in spline.coefficients.astype(float)], 3)
+        spline, margin = step.trimmed(), 0 if step.clipped else MARGIN
+        knots = spline.knots.pad(margin)
+        images = [new_image(knots.shape[::-1], np.dtype(float)) for _ in spline.coefficients]
+        for (_, array), component in zip(images, spline.coefficients):
+            array[tuple(slice(margin, margin + n) for n in component.shape)] = component
+        return sitk.BSplineTransform([place(image, knots) for image, _ in images], 3)
     return step
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.volumes import new_image, place
 from gpmm.parallel import parallel_map
 from gpmm.transforms.chain import Chain, blocks
 from gpmm.transforms.matrices import determinant
 from gpmm.transforms.spline import Spline
-from gpmm.transforms.warping import blank_image
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class JacobianRange:
 
 def jacobian(transform: sitk.Transform, grid: Grid) -> sitk.Image:
     """The determinant at each point of the fixed grid: moving volume over fixed volume, a mirroring pose aside."""
-    image, array = blank_image(grid, sitk.sitkFloat32)
+    image, array = new_image(grid.shape[::-1], np.dtype(np.float32))
     determinants = _determinants(transform, grid)
 
     def fill(box: tuple[slice, ...]) -> None:
         array[box] = determinants(box)
 
     parallel_map(fill, blocks(grid.shape))
-    return image
+    return place(image, grid)
 
 
 def jacobian_range(transform: sitk.Transform, grid: Grid) -> JacobianRange:

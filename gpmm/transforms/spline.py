@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, DTypeLike
 
 from gpmm.geometry.grid import Grid
@@ -23,6 +23,7 @@ MARGIN = 3
 # Row i: the weight of knot i of the four round a place, by powers of the place's distance past knot 1.
 _WEIGHTS = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
 _SLOPES = _WEIGHTS[:, 1:] * [1, 2, 3]
+_TABLE_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class Spline:
     @classmethod
     def through(cls, samples: np.ndarray, grid: Grid) -> Spline:
         """The spline with the displacements (d, *grid.shape) at the grid's points."""
-        return cls(grid.pad(1), along_axes(samples, [_interpolator(n) for n in grid.shape]))
+        dtype = np.result_type(samples, np.float32)
+        return cls(grid.pad(1), along_axes(samples, [_interpolator(n).astype(dtype) for n in grid.shape]))
 
     @classmethod
     def fit(
@@ -73,12 +75,6 @@ class Spline:
         ends = [np.flatnonzero(used.any(tuple(axes - {axis}))) for axis in sorted(axes)]
         box = [slice(int(end[0]), int(end[-1]) + 1) if len(end) else slice(1) for end in ends]
         return Spline(self.knots.crop(*box), self.coefficients[:, *box])
-
-    def padded(self, count: int = MARGIN) -> Spline:
-        """The same coefficients, with more zero knots on every side."""
-        return Spline(
-            self.knots.pad(count), np.pad(self.coefficients, [(0, 0)] + [(count,) * 2] * self.knots.dimension)
-        )
 
     def on(self, grid: Grid, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The displacements on a grid, as (d, *grid.shape). A grid parallel to the knots is many times faster."""
@@ -127,12 +123,16 @@ class Spline:
         return {}
 
     def _table(self, dtype: np.dtype) -> np.ndarray:
-        """Row i holds the coefficients of the padded knots i to i + 3, so that one read fetches all four."""
-        if dtype not in self._tables:
-            d = self.knots.dimension
-            flat = np.moveaxis(self.padded().coefficients, 0, -1).astype(dtype, order="C").ravel()
-            self._tables[dtype] = sliding_window_view(flat, 4 * d)[::d].copy()
-        return self._tables[dtype]
+        """Item i is the bytes of the padded knots i to i + 3, so that one read fetches all four. Items overlap."""
+        with _TABLE_LOCK:
+            if dtype not in self._tables:
+                d = self.knots.dimension
+                flat = np.zeros((*self.knots.pad(MARGIN).shape, d), dtype)
+                for k, component in enumerate(self.coefficients):
+                    flat[*[slice(MARGIN, -MARGIN)] * d, k] = component
+                knot = d * dtype.itemsize
+                self._tables[dtype] = np.ndarray(flat.size // d - 3, f"V{4 * knot}", flat, strides=(knot,))
+            return self._tables[dtype]
 
     def _covers(self, index: np.ndarray, axis: int) -> np.ndarray:
         length = self.knots.shape[axis]
@@ -161,9 +161,10 @@ class Spline:
         below = np.floor(index)
         weights, slopes = _weights(index - below, False), _weights(index - below, True) if gradient else None
         shape = [length + 2 * MARGIN for length in self.knots.shape]
-        first = np.ravel_multi_index(tuple(below.astype(np.intp) - 1 + MARGIN), shape)
-        offsets = np.ravel_multi_index(tuple(np.indices((4,) * (d - 1) + (1,))), shape)
-        sums = [table.take(np.reshape(offsets, (-1, 1)) + first, axis=0, mode="clip")]
+        strides = np.cumprod([1, *shape[:0:-1]])[::-1]
+        first = (strides.astype(float) @ (below + (MARGIN - 1))).astype(np.intp)
+        offsets = strides[:-1] @ np.indices((4,) * (d - 1)).reshape(d - 1, -1)
+        sums = [table[offsets[:, None] + first].view(index.dtype)]
         for k in range(d):
             # Weights repeated to the rows' length keep numpy's inner loops long.
             last = k == d - 1
@@ -194,4 +195,5 @@ def _interpolator(count: int) -> np.ndarray:
     rows = np.arange(count)
     system[rows, rows + np.arange(3)[:, None]] = _WEIGHTS[:3, :1]
     system[count:] = np.diff(np.eye(count + 2), min(count, 4), axis=0)[[0, -1]]
-    return np.linalg.inv(system)[:, :count]
+    matrix = np.linalg.inv(system)[:, :count]
+    return np.where(np.abs(matrix) < 1e-14, 0, matrix)  # Subnormal products are very slow.

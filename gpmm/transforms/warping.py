@@ -1,6 +1,5 @@
 """Resampling moving images on a fixed grid, block by block on all cores."""
 
-import ctypes
 from collections.abc import Callable
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import interpolate
+from gpmm.geometry.volumes import new_image, place
 from gpmm.parallel import chunks, parallel_map
 from gpmm.transforms.chain import Chain, blocks
 
@@ -78,18 +78,6 @@ def background(array: np.ndarray) -> float:
     return float(middle if even else darkest)
 
 
-def blank_image(grid: Grid, pixel: int, components: int = 1) -> tuple[sitk.Image, np.ndarray]:
-    """A new image and a writable view of it, valid while the image lives. Filling it in place saves a whole copy."""
-    image = sitk.Image(grid.shape[::-1], pixel, components)
-    geometry = grid.image(np.zeros((1,) * grid.dimension, np.uint8))
-    image.SetOrigin(geometry.GetOrigin())
-    image.SetSpacing(geometry.GetSpacing())
-    image.SetDirection(geometry.GetDirection())
-    view = sitk.GetArrayViewFromImage(image)
-    memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
-    return image, np.frombuffer(memory, view.dtype).reshape(view.shape)
-
-
 def finite(array: np.ndarray, fill: float) -> np.ndarray:
     """The array itself, or a copy with `fill` in place of NaN and infinities."""
     if array.dtype.kind != "f" or np.isfinite([array.min(), array.max()]).all():
@@ -123,7 +111,7 @@ def _resample(
     """Call `read(indices (d, n), out (n, components))` for the places inside the image, and fill the others."""
     source, components = Grid.of(image), image.GetNumberOfComponentsPerPixel()
     chain = _to_index(transform, source, grid)
-    result, array = blank_image(grid, image.GetPixelID(), components)
+    result, array = new_image(grid.shape[::-1], sitk.GetArrayViewFromImage(image).dtype, components)
 
     def fill(box: tuple[slice, ...]) -> None:
         index = chain.on(grid.crop(*box), dtype)
@@ -136,4 +124,4 @@ def _resample(
         array[box] = values.reshape(array[box].shape)
 
     parallel_map(fill, blocks(grid.shape, 2**18))
-    return result
+    return place(result, grid)
