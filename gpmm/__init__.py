@@ -13,6 +13,11 @@ _HOMES = {
     "RegistrationError": "gpmm.errors",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
+    "preset": "gpmm.models.presets",
+    "read_model": "gpmm.io.models",
+    "read_prior": "gpmm.io.priors",
+    "write_model": "gpmm.io.models",
+    "tune": "gpmm.models.tuning",
 }
 _SUBPACKAGES = ("io", "kernels")
 

@@ -2,9 +2,11 @@
 
 from gpmm.kernels.base import Kernel
 from gpmm.kernels.bspline import BSpline, MultiScaleBSpline
+from gpmm.kernels.examples import SampleCovariance
 from gpmm.kernels.linear import Affine, Constant, Rigid
 from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, WeightMap
 from gpmm.kernels.rules import Named, Product, Scaled, Sum, Symmetric, Transformed, Warped, Weighted
+from gpmm.kernels.shapes import principal_axes, region, rigid_segments
 from gpmm.kernels.stationary import Custom, Gaussian, Matern, Wendland
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "Product",
     "Region",
     "Rigid",
+    "SampleCovariance",
     "Scaled",
     "Sphere",
     "Sum",
@@ -32,4 +35,7 @@ __all__ = [
     "WeightMap",
     "Weighted",
     "Wendland",
+    "principal_axes",
+    "region",
+    "rigid_segments",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import Kernel
+from gpmm.kernels.rules import Sum, Symmetric, Wrapper
 from gpmm.models import growth
 from gpmm.models.cholesky import Newton, nystrom
 from gpmm.models.memory import MEMORY, TooLarge
@@ -45,9 +46,7 @@ def build(
 
         prior = preset(prior, domain)
     kernel = placed(prior, reference.grid)
-    kernels = kernel.terms()
-    if len(kernels) > MAX_TERMS:
-        raise InputError(f"The kernel has {len(kernels):,} terms, above the limit of {MAX_TERMS}. Merge some regions.")
+    kernels = checked_terms(kernel)
 
     def factored(name: str, kernel: Kernel, progress: Progress) -> Term:
         term = Term.factored(name, Newton.empty(kernel, reference.grid.dimension), reference)
@@ -72,6 +71,21 @@ def build(
             return Model(kernel, reference, tuple(terms), method, tolerance or growth.TOLERANCE)
         method = "newton"
     return Model(kernel, reference, (factored(whole_name(kernel), kernel, progress),), method, tolerance)
+
+
+def checked_terms(kernel: Kernel) -> tuple[Kernel, ...]:
+    """The kernel's terms. They are counted first, as each partial symmetry doubles them."""
+
+    def count(node: Kernel) -> int:
+        if isinstance(node, Sum):
+            return sum(map(count, node.parts))
+        if isinstance(node, Wrapper):
+            return count(node.kernel) * (2 if isinstance(node, Symmetric) and node.share < 1 else 1)
+        return len(node.terms())
+
+    if count(kernel) > MAX_TERMS:
+        raise InputError(f"The kernel has {count(kernel):,} terms, above the limit of {MAX_TERMS}. Merge some regions.")
+    return kernel.terms()
 
 
 def whole_name(kernel: Kernel) -> str:

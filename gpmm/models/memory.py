@@ -14,6 +14,5 @@ def check_memory(numbers: float, limit: float, what: str, cure: str) -> None:
     """Refuse to hold this many 8-byte numbers if they take more than `limit` gigabytes."""
     needed = 8e-9 * numbers
     if needed > limit:
-        raise TooLarge(
-            f"{what} would need about {needed:,.{1 if needed > 1 else 3}f} GB of memory, above the limit of {limit:g} GB. {cure}"
-        )
+        amount = f"{needed:,.1f}" if needed > 1 else f"{needed:.2g}"
+        raise TooLarge(f"{what} would need about {amount} GB of memory, above the limit of {limit:g} GB. {cure}")

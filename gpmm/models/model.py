@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,12 @@ from gpmm.kernels import Kernel, Sum
 from gpmm.models import growth, observations
 from gpmm.models.basis import Places, SumBasis, SumDesign, as_points
 from gpmm.models.conditioning import Conditioning, log_normal, positive_part
+from gpmm.models.export import to_transform
 from gpmm.models.memory import MEMORY
 from gpmm.models.reference import Reference, checked_points
 from gpmm.models.spectrum import Modes, principal_modes, projection
 from gpmm.models.terms import Accuracy, Term, accuracy
+from gpmm.models.tuning import tune
 from gpmm.parallel import chunks
 from gpmm.progress import Progress, silent
 
@@ -113,6 +115,10 @@ class Model:
         places = self._places(places)
         moved = as_points(places) + self.displacement(coefficients, places)
         return moved if self.pose is None else apply_pose(self.pose, moved)
+
+    def transform(self, coefficients: ArrayLike) -> sitk.Transform:
+        """`T` for these coefficients as a SimpleITK transform, good to a twentieth of the domain's spacing."""
+        return to_transform(partial(self.displacement, coefficients), self.basis, self.domain, self.pose)
 
     def mean(self, places: Any = None) -> np.ndarray:
         """The mean displacement, (n, d), given the landmarks if there are any."""
@@ -218,6 +224,13 @@ class Model:
             raise InputError("A marginal likelihood needs landmarks. Call posterior first.")
         return self._given.log_evidence
 
+    def tuned_kernel(self, progress: Progress = silent) -> Kernel:
+        """The kernel with the standard deviations and lengths that best explain a posterior's landmarks."""
+        if self.pairs is None:
+            raise InputError("Tuning needs landmarks. Call posterior first.")
+        seen = observations.displacements(self.pairs, self.pose)
+        return tune(self.kernel, self.pairs.fixed, seen, np.asarray(self.pairs.covariances), progress)
+
     # Growth
 
     def refine(
@@ -229,8 +242,9 @@ class Model:
     ) -> Model:
         """A more accurate model. A Newton basis keeps its functions and gains more."""
         tolerance = growth.checked_target(tolerance, rank)
+        tolerance = min(tolerance, self.tolerance or 1) if self.method == "auto" else tolerance
         terms = growth.refined(self.terms, self.method, tolerance, rank, memory, progress)
-        return replace(self, terms=terms, tolerance=min(tolerance, self.tolerance))
+        return replace(self, terms=terms, tolerance=tolerance)
 
     @property
     def can_grow(self) -> bool:

@@ -2,15 +2,106 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
 from gpmm.errors import InputError
-from gpmm.kernels import Affine, Kernel, MultiScaleBSpline
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.kernels import Affine, Gaussian, Kernel, MultiScaleBSpline, Rigid, Sum, principal_axes, rigid_segments
+from gpmm.kernels.shapes import Shape
+from gpmm.models.anatomy import bone_points
 from gpmm.models.reference import Reference
 
+_FEMUR = 450.0
+"""The length, in millimetres, of the bone for which the three Gaussians are stated."""
 
-def preset(name: str, reference: Any) -> Kernel:
-    if name != "general":
-        raise InputError(f"Unknown preset {name!r}.")
-    voxel = Reference.of(reference).grid.extent.max() / 170
-    return MultiScaleBSpline(64 * voxel, 5, 0.64 * 1.25**4 * voxel, 0.8) + Affine(17 * voxel)
+
+def general(reference: Any) -> Kernel:
+    """Five B-spline levels and a broad affine term."""
+    known = Reference.of(reference)
+    if known.surface is None:
+        voxel = known.grid.extent.max() / 170
+        return MultiScaleBSpline(64 * voxel, 5, 0.64 * 1.25**4 * voxel, 0.8) + Affine(17 * voxel)
+    size = np.ptp(known.points, axis=0).max()
+    girth = 2 * np.sqrt(np.linalg.eigvalsh(np.cov(known.points.T))[-2:].prod() ** 0.5 * 3) or size
+    return MultiScaleBSpline(size / 3, 5, girth / 60) + Affine(size / 100, 0.03)
+
+
+def long_bone(reference: Any) -> Kernel:
+    """The thesis's three Gaussians, the widest of which acts mostly along the bone."""
+    known = Reference.of(reference)
+    if isinstance(reference, Segmentation):
+        points = Shape.of(reference).points()
+    else:
+        points = bone_points(reference) if isinstance(reference, sitk.Image) else known.points
+    axis = principal_axes(points)[0]
+    unit = max(np.ptp(points @ axis), 8 * known.grid.spacing.min()) / _FEMUR
+    wide, middle, fine = (
+        Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in ((90, 10), (40, 5), (10, 3))
+    )
+    bone = wide.along(axis, 10**0.5) + middle + fine
+    return bone if known.surface else bone + _split(general(reference))[1]
+
+
+def lung(reference: Any) -> Kernel:
+    """The general prior, moving more from head to foot than across."""
+    levels, broad = _split(general(reference))
+    d = Reference.of(reference).grid.dimension
+    return Sum(levels).along(np.eye(d)[-1], 1.5) + broad
+
+
+def symmetric(reference: Any, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
+    """The general prior with its three coarsest levels mostly mirror-symmetric about a plane. Fine detail is free."""
+    levels, broad = _split(general(reference))
+    return Sum((Sum(levels[:3]).symmetric(point, normal, share), *levels[3:], broad))
+
+
+def bones_in_tissue(reference: Any, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:
+    """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
+    size = Reference.of(reference).grid.extent.max()
+    parts = rigid_segments(general(reference), bones, segments, size / 50, 5, softness)
+    return parts + Rigid(size / 10, 5).named("pose")
+
+
+PRESETS: dict[str, Callable[..., Kernel]] = {
+    "general": general,
+    "long-bone": long_bone,
+    "lung": lung,
+    "symmetric": symmetric,
+    "bones-in-tissue": bones_in_tissue,
+}
+
+
+def preset_name(text: str) -> str | None:
+    """The preset that this text names, in any letter case and with any separator."""
+    name = "-".join(text.casefold().replace("_", " ").replace("-", " ").split())
+    return name if name in PRESETS else None
+
+
+def preset(name: str, reference: Any, **options: Any) -> Kernel:
+    """The kernel of a preset. `symmetric` needs `point` and `normal`, and `bones-in-tissue` needs `bones`."""
+    known = preset_name(name)
+    if known is None:
+        raise InputError(f"Unknown preset {name!r}. Choose one of {', '.join(PRESETS)}.")
+    _, *parameters = signature(PRESETS[known]).parameters.values()
+    if unknown := sorted(set(options) - {parameter.name for parameter in parameters}):
+        raise InputError(f"The preset {known} takes no {' or '.join(unknown)}.")
+    if missing := [p.name for p in parameters if p.default is p.empty and p.name not in options]:
+        raise InputError(
+            f"The preset {known} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
+            "(--plane or --bones), or in a prior file."
+        )
+    return PRESETS[known](reference, **options)
+
+
+def _split(kernel: Kernel) -> tuple[tuple[Kernel, ...], Kernel]:
+    """The general prior's levels, coarsest first, and its affine term."""
+    terms = kernel.terms()
+    return tuple(term for term in terms if not isinstance(term, Affine)), next(
+        t for t in terms if isinstance(t, Affine)
+    )

@@ -44,6 +44,12 @@ class Reference:
         points.flags.writeable = triangles.flags.writeable = False
         return cls(Grid.around(points, size / 64).pad(2), Surface(points, triangles))
 
+    def check_same(self, domain: Any, name: str) -> None:
+        """Refuse an image or a mesh with another geometry."""
+        other = Reference.of(domain)
+        if not (self.grid.matches(other.grid) and self.points.shape == other.points.shape):
+            raise InputError(f"{name} is not the reference on which the model was built. Build its prior on this one.")
+
     @cached_property
     def places(self) -> Places:
         """The vertices, or a lattice that spans the box."""

@@ -1,0 +1,199 @@
+"""The mean and covariance of example deformations (the thesis's equations 3.6 and 3.7, and section 7.2)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import along_axes
+from gpmm.kernels.base import FiniteKernel, Kernel
+from gpmm.kernels.node import node
+from gpmm.kernels.rules import Sum
+from gpmm.kernels.stationary import Matern, Wendland, squared_distances
+from gpmm.parallel import chunks
+
+_CENTRES = 400
+"""How many vertices carry the smooth extension of a mesh's examples into space."""
+
+
+@node
+class SampleCovariance(FiniteKernel):
+    """Examples (count, n, d) at n places. Between a grid's points they are linear, and beyond it they hold.
+
+    From scattered places they extend into space through the scalar kernel `extension`, by default a Matern.
+    """
+
+    places: Any
+    displacements: np.ndarray
+    extension: Kernel | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.places, Grid):
+            shape = (self.places.count, self.places.dimension)
+        else:
+            shape = self._freeze("places").shape
+            usable = len(shape) == 2 and shape[1] in (2, 3) and shape[0] > 1 and np.ptp(self.places, axis=0).any()
+            self._require(usable, "places must be a grid, or at least two different points (n, d)")
+            self._set("extension", self.extension or Matern(np.ptp(self.places, axis=0).max() / 2))
+            self._require(isinstance(self.extension, Kernel) and self.extension.scalar, "extension must be scalar")
+        single = getattr(self.displacements, "dtype", None) == np.float32
+        examples = self._freeze("displacements", None, np.float32 if single else np.float64)
+        self._require(examples.shape[1:] == shape, f"each example must be {shape}, not {examples.shape[1:]}")
+        self._require(len(examples) > 1, "it takes at least two examples")
+
+    @classmethod
+    def of_fields(cls, fields: Sequence[sitk.Image]) -> SampleCovariance:
+        """From displacement fields on one grid: vector images with LPS components."""
+        if len(fields) < 2:
+            raise InputError("A sample covariance takes at least two examples.")
+        grid = Grid.of(fields[0])
+        for number, field in enumerate(fields, 1):
+            if field.GetNumberOfComponentsPerPixel() != grid.dimension or not Grid.of(field).matches(grid):
+                raise InputError(f"Example {number} is not a displacement field on the grid of the first. Resample it.")
+        return cls(grid, np.stack([sitk.GetArrayViewFromImage(field).reshape(grid.count, -1) for field in fields]))
+
+    @classmethod
+    def of_meshes(cls, reference: Any, meshes: Sequence[Any], extension: Kernel | None = None) -> SampleCovariance:
+        """From surfaces or points in correspondence with the reference. They are taken in the pose that they have."""
+        points, *examples = (np.asarray(getattr(mesh, "points", mesh), float) for mesh in (reference, *meshes))
+        for number, example in enumerate(examples, 1):
+            if example.shape != points.shape:
+                raise InputError(
+                    f"Example {number} has {len(example):,} vertices and the reference {len(points):,}. "
+                    "Bring it into correspondence first."
+                )
+        return cls(points, np.reshape(examples, (-1, *points.shape)) - points, extension)
+
+    def localised(self, radius: float) -> Kernel:
+        """The same mean and variances, with no correlation between points more than `radius` apart."""
+        return self * Wendland(radius)
+
+    def localised_by_level(self, sigmas: Sequence[float], reach: float = 4.0) -> Kernel:
+        """Independent bands of detail, cut by Gaussian smoothing with each sigma.
+
+        The coarsest band stays global. What is finer than a sigma is correlated within `reach` times that sigma.
+        """
+        sigmas = sorted(sigmas, reverse=True)
+        self._require(sigmas and sigmas[-1] > 0 and len(set(sigmas)) == len(sigmas), "give different positive sigmas")
+        smooth = [*map(self._smoothed, sigmas), self.displacements]
+        bands = [
+            replace(self, displacements=finer - coarser)
+            .localised(reach * sigma)
+            .named(f"examples below {sigma:.3g} mm")
+            for sigma, (coarser, finer) in zip(sigmas, pairwise(smooth))
+        ]
+        return Sum((replace(self, displacements=smooth[0]).named(f"examples above {sigmas[0]:.3g} mm"), *bands))
+
+    @property
+    def dimension(self) -> int:
+        return self.displacements.shape[2]
+
+    @property
+    def scalar(self) -> bool:
+        return False
+
+    @property
+    def label(self) -> str:
+        return "examples"
+
+    @cached_property
+    def scale(self) -> float:
+        if not isinstance(self.places, Grid):
+            return min(self._extension.scale, self._centres[1])
+        # The ratio of slope to curvature is 0.4 sigma in a Gaussian kernel's fields.
+        fields, scale = self.displacements[:8].reshape(-1, *self.places.shape, self.dimension), np.inf
+        for axis, spacing in enumerate(self.places.spacing, 1):
+            slopes = np.diff(fields, axis=axis)
+            if curvature := np.linalg.norm(np.diff(slopes, axis=axis)):
+                scale = min(scale, spacing * max(float(np.linalg.norm(slopes) / curvature), 1))
+        return scale
+
+    def features(self, points: np.ndarray) -> np.ndarray:
+        return self._read(points, slice(1, None))
+
+    def mean(self, points: np.ndarray) -> np.ndarray:
+        pieces = chunks(len(points), 2048) or [slice(0)]
+        return np.concatenate([self._read(points[own], slice(1))[..., 0].T for own in pieces])
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """(d, n, 1 + count): the mean, then the centred examples over the root of count - 1."""
+        mean = self.displacements.mean(0, keepdims=True)
+        centred = (self.displacements - mean) / (len(self.displacements) - 1) ** 0.5
+        return np.ascontiguousarray(np.concatenate([mean, centred]).T)
+
+    def _read(self, points: np.ndarray, wanted: slice) -> np.ndarray:
+        table = self._table[..., wanted]
+        if isinstance(self.places, Grid):
+            last = np.array(self.places.shape) - 1
+            index = np.clip(self.places.to_index(points), 0, last)
+            below, total = np.floor(index).astype(np.intp), np.zeros((self.dimension, len(points), table.shape[2]))
+            for corner in product((0, 1), repeat=self.dimension):
+                rows = np.ravel_multi_index((below + corner).T, self.places.shape, "clip")
+                total += (1 - np.abs(index - below - corner)).prod(1)[:, None] * table[:, rows]
+            return total
+        tree, radius, weights, rest = self._extended
+        distances, rows = tree.query(points, distance_upper_bound=1e-9 * radius)
+        if np.isfinite(distances).all():
+            return table[:, rows]
+        # What the smooth extension misses at the vertices is added near them, by Shepard's weights.
+        total = self._extension.between(points[:, None], self._centres[0][None]) @ weights[..., wanted]
+        distances, rows = tree.query(points, 8, distance_upper_bound=radius)
+        near = np.flatnonzero(np.isfinite(distances[:, 0]))
+        pulls = np.maximum(radius / np.maximum(distances[near], 1e-9 * radius) - 1, 0) ** 2
+        pulls /= pulls.sum(1, keepdims=True) + 0.1
+        total[:, near] += np.einsum("pj,ipjk->ipk", pulls, rest[..., wanted][:, rows[near] % len(self.places)])
+        return total
+
+    @property
+    def _extension(self) -> Kernel:
+        assert self.extension is not None
+        return self.extension
+
+    @cached_property
+    def _centres(self) -> tuple[np.ndarray, float]:
+        """Vertices that are each furthest from the earlier ones, and how far apart the last of them are."""
+        rows, gaps, gap = [0], np.full(len(self.places), np.inf), np.inf
+        while len(rows) < _CENTRES:
+            gaps = np.minimum(gaps, squared_distances(self.places, self.places[rows[-1], None]))
+            if not gaps.any():
+                break
+            rows.append(int(gaps.argmax()))
+            gap = float(np.sqrt(gaps[rows[-1]]))
+        return self.places[rows], gap
+
+    @cached_property
+    def _extended(self) -> tuple[Any, float, np.ndarray, np.ndarray]:
+        """A tree of the vertices, the reach of each, the centres' weights, and what those leave at the vertices."""
+        from scipy.spatial import KDTree
+
+        tree, centres = KDTree(self.places), self._centres[0]
+        radius = max(3 * float(np.median(tree.query(self.places, 2)[0][:, 1])), self._centres[1] / 2)
+        values = self._extension.between(self.places[:, None], centres[None])
+        # Regression with 1% of noise, since exact interpolation overshoots away from the surface.
+        prior = self._extension.between(centres[:, None], centres[None])
+        noise = 1e-4 * prior.diagonal().mean() * len(self.places) / len(centres)
+        weights = np.linalg.pinv(values.T @ values + noise * prior, 1e-13, hermitian=True) @ (values.T @ self._table)
+        return tree, radius, weights, self._table - values @ weights
+
+    def _smoothed(self, sigma: float) -> np.ndarray:
+        def averages(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            weights = np.exp(-np.minimum(squared_distances(x[:, None], y[None]) / sigma**2, 80))
+            return weights / weights.sum(1, keepdims=True)
+
+        if not isinstance(self.places, Grid):
+            columns = self.displacements.swapaxes(0, 1).reshape(len(self.places), -1)
+            rows = [averages(self.places[own], self.places) @ columns for own in chunks(len(self.places), 256)]
+            return np.vstack(rows).reshape(len(self.places), -1, self.dimension).swapaxes(0, 1)
+        axes = [spacing * np.arange(n)[:, None] for n, spacing in zip(self.places.shape, self.places.spacing)]
+        fields = self.displacements.swapaxes(1, 2).reshape(-1, self.dimension, *self.places.shape)
+        smooth = along_axes(fields, [averages(x, x).astype(fields.dtype) for x in axes])
+        return smooth.reshape(len(fields), self.dimension, -1).swapaxes(1, 2)
