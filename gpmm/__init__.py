@@ -11,6 +11,7 @@ _HOMES = {
     "GPMMWarning": "gpmm.errors",
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
+    "evaluate": "gpmm.workflows.evaluate",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
     "preset": "gpmm.models.presets",

@@ -13,7 +13,13 @@ from scipy.special import stdtrit
 import gpmm
 from gpmm.evaluation.quality import Case, Quality
 from gpmm.geometry.grid import Grid
+from gpmm.io.atomic import writing
+from gpmm.io.paths import PathLike
+from gpmm.io.tables import write_table
+from gpmm.io.text import write_json, write_text
 from gpmm.parallel import cores
+
+REPORT_SUFFIXES = (".html", ".htm", ".json")
 
 _LEVEL_DICE = 0.01
 """Mean Dice scores closer than this are called level."""
@@ -34,7 +40,7 @@ class Method:
     """Gives the standard deviation, in millimetres, on a grid."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Findings:
     case: Case
     before: Quality
@@ -70,6 +76,25 @@ class Findings:
             "methods": methods,
             "versions": versions(),
         }
+
+    def save(self, path: PathLike) -> None:
+        """Write the page (.html), the summary (.json) or the rows (.csv)."""
+        from gpmm.evaluation.page import page
+
+        with writing(path, (*REPORT_SUFFIXES, ".csv")) as file:
+            if file.suffix.lower() == ".csv":
+                rows = self.rows()
+                write_table(list(rows[0]), [list(row.values()) for row in rows], file)
+            elif file.suffix.lower() == ".json":
+                write_json(self.summary(), file)
+            else:
+                write_text(page(self), file)
+
+    def __str__(self) -> str:
+        from gpmm.evaluation import tables
+
+        parts = [tables.overview(self), *([tables.segments(self)] if self.before.segments else [])]
+        return "\n\n".join([*map(str, parts), "\n".join(self.conclusions() + self.warnings())])
 
     def conclusions(self) -> list[str]:
         """What the data that the fit did not see say about accuracy."""

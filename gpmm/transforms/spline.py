@@ -129,7 +129,7 @@ class Spline:
                 d = self.knots.dimension
                 flat = np.zeros((*self.knots.pad(MARGIN).shape, d), dtype)
                 for k, component in enumerate(self.coefficients):
-                    flat[*[slice(MARGIN, -MARGIN)] * d, k] = component
+                    flat[..., k][(slice(MARGIN, -MARGIN),) * d] = component
                 knot = d * dtype.itemsize
                 self._tables[dtype] = np.ndarray(flat.size // d - 3, f"V{4 * knot}", flat, strides=(knot,))
             return self._tables[dtype]
