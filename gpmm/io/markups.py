@@ -46,7 +46,7 @@ def parse_markups(content: dict[str, Any], path: Path) -> tuple[Landmarks, str]:
 
 
 def is_fcsv(text: str) -> bool:
-    return bool(re.match(r'\s*"?#\s*(markups fiducial|fiducial list|coordinatesystem\s*=.*\n#\s*columns)', text, re.I))
+    return bool(re.search(r"#\s*(markups\s+fiducial|fiducial\s+list|columns\s*=)", text[:2000], re.IGNORECASE))
 
 
 def parse_fcsv(text: str, path: Path) -> tuple[Landmarks, str]:
@@ -54,7 +54,7 @@ def parse_fcsv(text: str, path: Path) -> tuple[Landmarks, str]:
     # Slicer can leave a carriage return in the middle of a row.
     lines = (text.replace("\r", "") if "\n" in text else text.replace("\r", "\n")).split("\n")
     settings = {
-        found[1].lower(): found[2].strip(' \t,;"').lower()
+        found[1].lower(): found[2].strip().strip(' \t,;"').lower()
         for line in lines
         if (found := re.match(r'\s*"?#\s*(\w+)\s*=(.*)', line))
     }

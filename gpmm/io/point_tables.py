@@ -93,7 +93,8 @@ def _without_header(table: Table) -> Landmarks:
     first = table.texts(columns[0])
     numeric = all(is_number(cell) or cell.casefold() in MISSING for cell in first)
     numbered = all(cell.isdecimal() for cell in first) and len(set(first)) == len(first)
-    labelled = not numeric or (len(columns) == 4 and numbered)
+    # One slip among the x of three columns must not turn them into labels and 2D points.
+    labelled = (numbered or not numeric) if len(columns) == 4 else not any(map(is_number, first))
     counting = numbered and len(first) > 2 and int(first[0]) < 2 and set(np.diff([*map(int, first)])) == {1}
     if (
         len(columns) - labelled not in (2, 3)

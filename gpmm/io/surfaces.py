@@ -1,4 +1,4 @@
-"""Mesh files. They are LPS unless they say SPACE=RAS, as in Slicer. VTK is imported only when one is used."""
+"""Mesh files. They are LPS unless they say SPACE=RAS, as in Slicer. VTK is imported only when it is needed."""
 
 import os
 import re
@@ -7,42 +7,38 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpmm.errors import InputError
 from gpmm.geometry.surface import NORMALS, Surface
 from gpmm.io.atomic import writing
+from gpmm.io.obj import read_obj, write_obj
 from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.ply import read_ply, write_ply
 from gpmm.io.space import lps_signs
 
-_FORMATS = {
-    ".ply": ("vtkIOPLY", "vtkPLY"),
+_VTK_FORMATS = {
     ".stl": ("vtkIOGeometry", "vtkSTL"),
-    ".obj": ("vtkIOGeometry", "vtkOBJ"),
     ".vtk": ("vtkIOLegacy", "vtkPolyData"),
     ".vtp": ("vtkIOXML", "vtkXMLPolyData"),
 }
-SURFACE_SUFFIXES = tuple(_FORMATS)
+SURFACE_SUFFIXES = (".ply", ".obj", *_VTK_FORMATS)
 MAX_VERTICES = 20_000_000
 _STAMP = "GPMM output. SPACE=LPS"
 
 
 def read_surface(path: PathLike, space: str | None = None) -> Surface:
     """Read a mesh. `space` is "LPS" (the default) or "RAS", for a file that does not say."""
-    from gpmm.geometry.polydata import from_polydata
-
     with reading(path, "a mesh") as file:
         if (suffix := suffix_of(file, SURFACE_SUFFIXES)) is None:
             raise InputError(f"{path} is not a mesh in a known format. Give one of {', '.join(SURFACE_SUFFIXES)}.")
         with file.open("rb") as stream:
             header = stream.read(1 << 16)
         _check_header(file, suffix, header)
-        mesh = _read_obj(file) if suffix == ".obj" else _read(file, suffix)
-        field = mesh.GetFieldData().GetAbstractArray("SPACE")
-        found = re.search(rb"SPACE=(RAS|LPS)", header)
-        stated = field.GetValue(0) if field else found[1].decode() if found else None
-        surface = from_polydata(mesh)
-    signs = lps_signs(stated, space)
+        if suffix in _VTK_FORMATS:
+            surface, stated = _read_with_vtk(file, suffix)
+        else:
+            surface, stated = (read_ply if suffix == ".ply" else read_obj)(file), None
+    found = re.search(rb"SPACE=(RAS|LPS)", header)
+    signs = lps_signs(found[1].decode() if found else stated, space)
     point_data, cell_data = (
         {name: array * signs.astype(array.dtype) if name == NORMALS else array for name, array in data.items()}
         for data in (surface.point_data, surface.cell_data)
@@ -61,42 +57,18 @@ def as_surface(surface: Surface | PathLike, space: str | None = None) -> Surface
 
 def write_surface(surface: Surface, path: PathLike) -> None:
     """Write a mesh in LPS, and say so in its header. STL keeps triangles alone; VTK and VTP keep everything."""
-    from vtkmodules.vtkCommonCore import vtkStringArray
-
-    from gpmm.geometry.polydata import to_polydata
-
     with writing(path, SURFACE_SUFFIXES) as file:
         suffix = suffix_of(file, SURFACE_SUFFIXES) or ""
-        if suffix == ".stl" and not len(surface.triangles):
-            raise InputError(f"{path}: STL holds triangles, and this mesh has none. End the name with .vtp.")
-        if suffix == ".stl" or (suffix == ".ply" and "Strips" in surface.cells):
-            surface = replace(surface, cells={}, cell_data={})
-        if suffix == ".ply" and "Lines" in surface.cells:
-            raise InputError(f"{path}: PLY cannot hold this mesh's lines. End the name with .vtp.")
-        mesh = to_polydata(surface)
-        writer = _vtk(suffix, "Writer", file)
-        if suffix == ".ply":
-            writer.AddComment(_STAMP)
-            writer.SetArrayName("RGBA" if "RGBA" in surface.point_data else "RGB")
-            writer.SetEnableAlpha("RGBA" in surface.point_data)
-        elif suffix == ".vtp":
-            field = vtkStringArray()
-            field.SetName("SPACE")
-            field.InsertNextValue("LPS")
-            mesh.GetFieldData().AddArray(field)
-        elif suffix != ".obj":
-            writer.SetHeader(_STAMP)
-            writer.SetFileTypeToBinary()
-        if suffix == ".vtk":
-            writer.SetFileVersion(42)  # Programs built on VTK 8 cannot read the newer layout.
-        writer.SetInputData(mesh)
-        _run(writer)
-        if suffix == ".obj":
-            file.write_bytes(f"# {_STAMP}\n".encode() + file.read_bytes())
+        if not len(surface.triangles) and (suffix == ".stl" or (suffix == ".ply" and "Lines" in surface.cells)):
+            raise InputError(f"{path}: this format holds faces, and the mesh has none. End the name with .vtp.")
+        if suffix in _VTK_FORMATS:
+            _write_with_vtk(surface, file, suffix)
+        else:
+            (write_ply if suffix == ".ply" else write_obj)(surface, file, _STAMP)
 
 
 def _vtk(suffix: str, role: str, path: Path) -> Any:
-    module, prefix = _FORMATS[suffix]
+    module, prefix = _VTK_FORMATS[suffix]
     algorithm = getattr(import_module(f"vtkmodules.{module}"), prefix + role)()
     algorithm.SetFileName(str(path))
     return algorithm
@@ -119,39 +91,42 @@ def _run(algorithm: Any) -> None:
         raise RuntimeError("".join(messages.GetOutput().strip().splitlines()[1:2]) or "VTK failed")
 
 
-def _read(path: Path, suffix: str) -> Any:
+def _read_with_vtk(path: Path, suffix: str) -> tuple[Surface, str | None]:
+    """The mesh, and the space that its field data states."""
+    from gpmm.geometry.polydata import from_polydata
+
     reader = _vtk(suffix, "Reader", path)
-    if suffix == ".ply":
-        reader.SetDuplicatePointsForFaceTexture(False)
-    elif suffix == ".vtk":
+    if suffix == ".vtk":
         for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
             getattr(reader, f"ReadAll{kind}On")()
     _run(reader)
-    return reader.GetOutput()
+    field = reader.GetOutput().GetFieldData().GetAbstractArray("SPACE")
+    return from_polydata(reader.GetOutput()), field.GetValue(0) if field else None
 
 
-def _read_obj(path: Path) -> Any:
-    """VTK's reader splits and reorders vertices that have several normals, which would lose correspondence."""
+def _write_with_vtk(surface: Surface, path: Path, suffix: str) -> None:
+    from vtkmodules.vtkCommonCore import vtkStringArray
+
     from gpmm.geometry.polydata import to_polydata
 
-    points: list[list[bytes]] = []
-    cells: dict[str, tuple[list[int], list[int]]] = {}
-    with path.open("rb") as stream:
-        for line in stream:
-            key, *words = line.partition(b"#")[0].split() or [b""]
-            if key == b"v":
-                points.append(words[:3])
-            elif kind := {b"f": "Polys", b"l": "Lines", b"p": "Verts"}.get(key):
-                offsets, vertices = cells.setdefault(kind, ([0], []))
-                numbers = [int(word.partition(b"/")[0]) for word in words]
-                vertices += [number - 1 if number >= 0 else len(points) + number for number in numbers]
-                offsets.append(len(vertices))
-    arrays = {kind: (np.array(offsets), np.array(vertices)) for kind, (offsets, vertices) in cells.items()}
-    return to_polydata(Surface(np.array(points, float).reshape(len(points), 3), np.empty((0, 3), int), cells=arrays))
+    mesh = to_polydata(Surface(surface.points, surface.triangles) if suffix == ".stl" else surface)
+    writer = _vtk(suffix, "Writer", path)
+    if suffix == ".vtp":
+        field = vtkStringArray()
+        field.SetName("SPACE")
+        field.InsertNextValue("LPS")
+        mesh.GetFieldData().AddArray(field)
+    else:
+        writer.SetHeader(_STAMP)
+        writer.SetFileTypeToBinary()
+    if suffix == ".vtk":
+        writer.SetFileVersion(42)  # Programs built on VTK 8 cannot read the newer layout.
+    writer.SetInputData(mesh)
+    _run(writer)
 
 
 def _check_header(path: Path, suffix: str, header: bytes) -> None:
-    """Refuse a mesh that is too large, or shorter than its header says, before VTK allocates for it."""
+    """Refuse a mesh that is too large, or shorter than its header says, before memory is spent on it."""
     size = path.stat().st_size
     if suffix == ".obj" or (suffix == ".stl" and re.match(rb"\s*solid.*\s+facet\s", header, re.IGNORECASE)):
         check_limit(path, size, 100 * MAX_VERTICES, "bytes", "Decimate it.")
@@ -162,8 +137,7 @@ def _check_header(path: Path, suffix: str, header: bytes) -> None:
     else:
         counts = re.findall(rb'(?:element vertex\s+|\nPOINTS\s+|NumberOfPoints=")(\d+)', header, re.IGNORECASE)
         vertices = sum(map(int, counts))
-        faces = sum(map(int, re.findall(rb"element face\s+(\d+)", header)))
-        least = 0 if suffix == ".vtp" else 5 * vertices + 4 * faces
+        least = 5 * vertices if suffix == ".vtk" else 0
     check_limit(path, vertices, MAX_VERTICES, "vertices", "Decimate it.")
     if size < least:
         raise EOFError("it ends early")

@@ -137,7 +137,7 @@ def write_table(header: Sequence[str], rows: Iterable[Sequence[object]], path: P
 
 def restore(cell: str) -> str:
     """A cell without surrounding space or the apostrophe that kept it from being a formula."""
-    cell = cell.strip()
+    cell = cell.replace("\0", "").strip()
     return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA) else cell
 
 

@@ -1,0 +1,151 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from gpmm import io
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.segmentation import Segment, Segmentation
+
+GRID = Grid((20, 30, 40), np.array([-30.0, 12, 400]), Rotation.from_rotvec([0.3, 0.2, 1]).as_matrix() * [3, 0.7, 0.8])
+
+
+def noise(dtype=np.int16):
+    return GRID.image(np.random.default_rng(0).integers(0, 100, GRID.shape).astype(dtype))
+
+
+def assert_same(found, expected):
+    assert Grid.of(found).matches(Grid.of(expected))
+    assert found.GetPixelID() == expected.GetPixelID()
+    assert np.array_equal(sitk.GetArrayFromImage(found), sitk.GetArrayFromImage(expected), equal_nan=True)
+
+
+def patched_nifti(path, image, *fields):
+    sitk.WriteImage(image, path)
+    raw = bytearray(path.read_bytes())
+    for offset, layout, *values in fields:
+        struct.pack_into(layout, raw, offset, *values)
+    path.write_bytes(raw)
+    return path
+
+
+@pytest.mark.parametrize("suffix", io.VOLUME_SUFFIXES)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float64])
+def test_we_and_simpleitk_read_each_other_without_identifiers(tmp_path, suffix, dtype):
+    folder = tmp_path / "Jörg 骨" / "a b"
+    folder.mkdir(parents=True)
+    image = noise(dtype)
+    for key in ("0010|0010", "descrip"):
+        image.SetMetaData(key, "Doe^Jane")
+    sitk.WriteImage(image, folder / f"theirs{suffix}", dtype is np.int16)
+    found = io.read_image(folder / f"theirs{suffix}")
+    assert_same(found, image)
+    assert not found.GetMetaDataKeys()
+    io.write_image(image, folder / f"ours{suffix}")
+    ours = sitk.ReadImage(folder / f"ours{suffix}")
+    assert_same(ours, image)
+    assert not any("Doe" in ours.GetMetaData(key) for key in ours.GetMetaDataKeys())
+    assert image.GetMetaData("descrip") == "Doe^Jane"
+
+
+@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA", "A.NII.GZ"])
+def test_endings_in_capitals(tmp_path, name):
+    io.write_image(noise(), tmp_path / name)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert_same(io.read_image(tmp_path / name), noise())
+
+
+def test_a_file_of_many_blocks_is_ordinary_gzip(tmp_path):
+    image = sitk.Expand(noise(np.float32), [3, 3, 3])
+    io.write_image(image, tmp_path / "a.nii.gz")
+    assert gzip.decompress((tmp_path / "a.nii.gz").read_bytes())[352:] == sitk.GetArrayFromImage(image).tobytes()
+
+
+def test_nifti_keeps_nan_and_applies_its_slope(tmp_path):
+    image = noise(np.float32)
+    image[0, 0, 0] = np.nan
+    assert_same(io.read_image(patched_nifti(tmp_path / "nan.nii", image)), image)
+    path = patched_nifti(tmp_path / "slope.nii", noise(), (112, "<2f", 0.5, -1024))
+    assert_same(io.read_image(path), noise(np.float32) * 0.5 - 1024)
+
+
+@pytest.mark.parametrize("qform", [0, 1])
+def test_sheared_nifti_is_resampled(tmp_path, qform):
+    sform = np.array([[-1, 0, 0, 5], [0, -1, -0.6, 6], [0, 0, 2, 7]])
+    sheared = Grid(GRID.shape, np.array([-5, -6, 7]), (sform[:, :3] * [[-1], [-1], [1]])[:, ::-1])
+    ramp = sitk.GetImageFromArray((sheared.points() @ [1, 2, 3]).reshape(GRID.shape).astype(np.float32))
+    path = patched_nifti(tmp_path / "a.nii", ramp, (252, "<2h", qform, 1), (280, "<12f", *sform.ravel()))
+    found = io.read_image(path)
+    points = Grid.of(found).points()
+    inside = sheared.contains(points, 0)
+    assert np.allclose(found.GetDirection(), np.eye(3).ravel())
+    assert inside.mean() > 0.5
+    assert np.allclose(sitk.GetArrayFromImage(found).ravel()[inside], points[inside] @ [1, 2, 3], atol=1e-3)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii", ".nii.gz", ".mha", ".png", ".jpg", ".bmp"])
+def test_cut_off_files_are_refused(tmp_path, suffix, compress):
+    path = tmp_path / f"a{suffix}"
+    image = noise(np.uint8)
+    sitk.WriteImage(
+        image if suffix in io.VOLUME_SUFFIXES else sitk.GetImageFromArray(sitk.GetArrayFromImage(image)[0]),
+        path,
+        compress,
+    )
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match=f"a{suffix}.*incomplete"):
+        io.read_image(path)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz", ".mha"])
+def test_damaged_compressed_voxels_are_refused(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    sitk.WriteImage(noise(), path, True)
+    raw = path.read_bytes()
+    path.write_bytes(raw[:-2000] + bytes(20) + raw[-1980:])
+    with pytest.raises(InputError, match="damaged"):
+        io.read_image(path)
+
+
+def test_a_huge_image_is_refused_from_its_header(tmp_path):
+    (tmp_path / "a.nrrd").write_text(
+        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\nendian: little\n\n"
+    )
+    for path in (tmp_path / "a.nrrd", patched_nifti(tmp_path / "a.nii", noise(), (42, "<3h", 9000, 9000, 9000))):
+        with pytest.raises(InputError, match="729,000,000,000 voxels"):
+            io.read_image(path)
+
+
+def test_colour_becomes_grey_and_time_series_are_refused(tmp_path):
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8))
+    picture.save(tmp_path / "a.png")
+    assert np.allclose(sitk.GetArrayFromImage(io.read_image(tmp_path / "a.png")), picture.convert("L"), atol=1)
+    assert np.array_equal(sitk.GetArrayFromImage(io.read_image(tmp_path / "a.png", channels=True)), picture)
+    sitk.WriteImage(sitk.JoinSeries([noise()] * 2), tmp_path / "a.nii")
+    with pytest.raises(InputError, match="series of volumes"):
+        io.read_image(tmp_path / "a.nii")
+    assert_same(io.as_image(sitk.JoinSeries([noise()])), noise())
+
+
+def test_overlapping_segments_keep_their_layers(tmp_path):
+    layers = (noise() > 50, (noise() > 70) * 3)
+    segments = (Segment("Jörg's bone", 1, (1, 0, 0.5), 0, "a"), Segment("lesion", 3, (0, 1, 0), 1, "b", "Status:done|"))
+    io.write_segmentation(Segmentation(layers, segments), tmp_path / "a.seg.nrrd")
+    found = io.read_segmentation(tmp_path / "a.seg.nrrd")
+    assert found.segments == segments
+    assert_same(found.mask("LESION"), noise() > 70)
+    with pytest.raises(InputError, match="overlap"):
+        io.write_segmentation(found, tmp_path / "a.nii.gz")
+
+
+def test_slicers_segmentations(data):
+    plain, layered = (io.read_segmentation(path) for path in sorted((data / "formats/seg_nrrd").iterdir()))
+    assert [len(found.layers) for found in (plain, layered)] == [1, 2]
+    assert_same(layered.mask("ribs"), plain.mask("ribs"))
+    assert sitk.GetArrayFromImage(layered.mask("overlapping sphere") & plain.mask()).any()
