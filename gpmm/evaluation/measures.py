@@ -1,6 +1,7 @@
 """Measures of a transform that need no segments."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,10 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.registration.cuts import Cut
 from gpmm.registration.intensities import PADDING_BELOW
 from gpmm.transforms import map_points, probe, warp_labels
-from gpmm.transforms.chain import thinning
+from gpmm.transforms.chain import Chain, thinning
 
 _BINS = 32
 
@@ -64,17 +66,25 @@ def landmark_scores(
 
 
 def similarity(
-    fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, mask: sitk.Image | None = None
+    fixed: sitk.Image,
+    moving: sitk.Image,
+    transform: sitk.Transform,
+    mask: sitk.Image | None = None,
+    cuts: Sequence[Sequence[Cut]] = ((), ()),
 ) -> Similarity:
-    """Similarity over the fixed voxels, of which a large image gives an even sample of half a million."""
+    """Similarity over the fixed voxels, of which a large image gives an even sample of half a million.
+
+    Padding is left out, and so is what lies beyond the `cuts` of the fixed and of the moving image.
+    """
     grid = Grid.of(fixed)
     box = thinning(grid, 500_000)
     first, second = sitk.GetArrayViewFromImage(fixed)[box].astype(float), probe(moving, transform, grid.crop(*box))
-    known = (first >= PADDING_BELOW) & np.isfinite(first)
+    points = grid.crop(*box).points()
+    known = _holds_data(first, points, cuts[0])
     if mask is not None:
         identity = sitk.Transform(grid.dimension, sitk.sitkIdentity)
         known &= sitk.GetArrayFromImage(warp_labels(mask, identity, grid.crop(*box))) != 0
-    both = known & (second >= PADDING_BELOW) & np.isfinite(second)
+    both = known & _holds_data(second, Chain.of(transform, grid.dimension).on(grid.crop(*box)).T, cuts[1])
     first, second, overlap = first[both], second[both], float(both.sum() / max(known.sum(), 1))
     if not len(first):
         return Similarity(overlap)
@@ -98,6 +108,13 @@ def round_trip(
     back = map_points(transform if inverse is None else inverse, mapped[inside], inverse=inverse is None)
     misses = np.linalg.norm(back - points[inside], axis=1)
     return RoundTrip(float(misses.mean()), float(misses.max()), "solved" if inverse is None else "given")
+
+
+def _holds_data(values: np.ndarray, points: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:
+    known = (values >= PADDING_BELOW) & np.isfinite(values)
+    for cut in cuts:
+        known &= (points @ cut.normal <= cut.offset).reshape(known.shape)
+    return known
 
 
 def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:

@@ -1,15 +1,19 @@
 """Every measure of one transform, computed by the same code for every method."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
+from gpmm.errors import InputError
 from gpmm.evaluation.measures import LandmarkScore, RoundTrip, Similarity, landmark_scores, round_trip, similarity
 from gpmm.evaluation.segments import SegmentPairs, SegmentScore
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.registration.cuts import Cut
+from gpmm.registration.scan import Source
 from gpmm.transforms import JacobianRange, jacobian_range
 
 
@@ -74,13 +78,21 @@ class Case:
     def identity(self) -> sitk.Transform:
         return sitk.Transform(self.fixed.GetDimension(), sitk.sitkIdentity)
 
+    @cached_property
+    def _cuts(self) -> list[list[Cut]]:
+        """Where each image was blanked. One that shows nothing has no cuts, and can still serve as a grid."""
+        try:
+            return [Source(image, "An image").cuts for image in (self.fixed, self.moving)]
+        except InputError:
+            return [[], []]
+
     def score(self, transform: sitk.Transform, inverse: sitk.Transform | None = None) -> Quality:
         return Quality(
             landmark_scores(transform, self.check_landmarks, self.fit_landmarks),
             self.segments.score(transform) if self.segments else [],
             jacobian_range(transform, Grid.of(self.fixed)),
             round_trip(transform, inverse, Grid.of(self.fixed), Grid.of(self.moving)),
-            similarity(self.fixed, self.moving, transform, self.fixed_mask),
+            similarity(self.fixed, self.moving, transform, self.fixed_mask, self._cuts),
         )
 
 

@@ -52,7 +52,7 @@ def evaluate(
         masks=[mask],
         space=space,
     )
-    return Findings(case, case.score(case.identity), (Method("After", forward, case.score(forward, back)),))
+    return Findings(case, case.score(case.identity), (Method("Result", forward, case.score(forward, back)),))
 
 
 def read_case(

@@ -12,6 +12,8 @@ PRESETS = {
 _POINTS_METRIC = "CorrespondingPointsEuclideanDistanceMetric"
 _LANDMARK_WEIGHT = 0.1
 """Per grid spacing of mean landmark distance, against an image metric that spans about 1."""
+_BENDING = 0.01
+"""The weight of the bending energy, per squared grid spacing, which makes it the same at every size."""
 
 _COMMON = parameters(
     Registration="MultiResolutionRegistration",
@@ -74,9 +76,6 @@ def preset(name: str, spacing: float, aligned: bool, sparse_mask: bool) -> list[
             ASGDParameterEstimationMethod="DisplacementDistribution",
         )
     return [bspline] if aligned else [rigid, bspline]
-
-
-_BENDING = 0.01
 
 
 def with_landmarks(stage: Parameters, spacing: float) -> Parameters:
