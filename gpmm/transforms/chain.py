@@ -18,6 +18,7 @@ from gpmm.transforms.itk import Step, decompose
 from gpmm.transforms.matrices import lengths, multiply, solve
 from gpmm.transforms.spline import Spline
 
+_BLOCK, _ROW = 2**18, 200
 _DIFFERENCE = 1e-3
 """The step of finite differences, in millimetres, where derivatives are not known."""
 
@@ -34,12 +35,12 @@ def map_points(transform: sitk.Transform, points: ArrayLike, inverse: bool = Fal
     return flat.reshape(points.shape)
 
 
-def blocks(shape: Sequence[int], size: int = 2**17) -> list[tuple[slice, ...]]:
-    """Cut an array into boxes of at most about `size` entries, with whole rows and otherwise near square."""
-    rows = max(size // shape[-1], 1)
-    layers = min(shape[0], round(rows**0.5)) if len(shape) == 3 else rows
-    cuts = [chunks(n, most) for n, most in zip(shape[:-1], (layers, rows // layers))]
-    return list(product(*cuts))
+def blocks(shape: Sequence[int]) -> list[tuple[slice, ...]]:
+    """Cut an array into boxes that stay in cache. They are compact, to touch few knots, but keep their rows long."""
+    row = min(shape[-1], _ROW)
+    layers = min(shape[0], round((_BLOCK / row) ** 0.5)) if len(shape) == 3 else 1
+    sizes = (layers, _BLOCK // (row * layers), row)[-len(shape) :]
+    return list(product(*map(chunks, shape, sizes)))
 
 
 def thinning(grid: Grid, most: int) -> tuple[slice, ...]:

@@ -73,7 +73,7 @@ def _determinants(transform: sitk.Transform, grid: Grid) -> Callable[[tuple[slic
 
 def _by_differences(chain: Chain, grid: Grid, box: tuple[slice, ...]) -> np.ndarray:
     """Central differences between voxels; one-sided at the grid's border, where a dense field ends."""
-    spans = [range(n)[s] for n, s in zip(grid.shape, (*box, slice(None)))]
+    spans = [range(n)[s] for n, s in zip(grid.shape, box)]
     wider = [slice(max(span.start - 1, 0), span.stop + 1) for span in spans]
     part = grid.crop(*wider)
     points = chain.on(part).reshape(-1, *part.shape)

@@ -123,5 +123,5 @@ def _resample(
         np.copyto(values, fills.astype(array.dtype), where=~inside[:, None])
         array[box] = values.reshape(array[box].shape)
 
-    parallel_map(fill, blocks(grid.shape, 2**18))
+    parallel_map(fill, blocks(grid.shape))
     return place(result, grid)

@@ -1,0 +1,183 @@
+import base64
+import csv
+import io
+import json
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from deformations import oblique_grid, random_transform, texture
+from PIL import Image
+
+import gpmm
+from gpmm.cli.main import main
+from gpmm.evaluation import slices
+from gpmm.evaluation.figures import Figures
+from gpmm.evaluation.plots import Series, plot, ticks
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.transforms import map_points, to_itk, warp
+
+GRID = oblique_grid((20, 31, 24), 2, mirrored=True)
+POINTS = GRID.pad(-5).corners()
+HOSTILE = '<script>alert(1)</script>"><img src=x>'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.pictures, self.links, self.text = set(), {}, [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.tags.add(tag)
+        self.links += [attributes[name] for name in ("src", "href") if name in attributes]
+        if tag == "img":
+            self.pictures[attributes["alt"]] = Image.open(io.BytesIO(base64.b64decode(attributes["src"].split(",")[1])))
+
+    def handle_data(self, data):
+        self.text += data + " "
+
+
+def shift(x):
+    return sitk.TranslationTransform(3, [x, 0, 0])
+
+
+@pytest.fixture
+def files(tmp_path):
+    folder = tmp_path / "Jörg 骨" / "Doe Jane"
+    folder.mkdir(parents=True)
+    fixed, transform = texture(GRID), random_transform(GRID)
+    fixed.SetMetaData("0010|0010", "Doe^Jane")
+    segments = Segmentation((fixed > 150,), (Segment(HOSTILE, 1, (1, 0, 0)),))
+    landmarks = Landmarks(POINTS, (*(f"Doe Jane-{k}" for k in range(7)), HOSTILE))
+    for side, carry in (("f", lambda data: data), ("m", lambda data: warp(data, transform, GRID, inverse=True))):
+        sitk.WriteImage(carry(fixed), folder / f"{side}.nrrd")
+        gpmm.io.write_segmentation(carry(segments), folder / f"{side}.seg.nrrd")
+        gpmm.io.write_landmarks(carry(landmarks), folder / f"{side}.mrk.json")
+    sitk.WriteTransform(transform, folder / "t.h5")
+    return folder
+
+
+def evaluate(folder, *words):
+    words = ["f.nrrd", "m.nrrd", "--transform", "t.h5", *words]
+    return main(["evaluate", *(word if word.startswith("-") else str(folder / word) for word in words)])
+
+
+CHECKS = ["--check-landmarks", "f.mrk.json", "m.mrk.json", "--check-segments", "f.seg.nrrd", "m.seg.nrrd"]
+
+
+def test_the_page_is_self_contained_anonymous_and_keeps_text_as_text(files, capsys):
+    assert evaluate(files, *CHECKS, "--report", "r.html", "--table", "t.csv") == 0
+    page = Page(files / "r.html")
+    assert all(link.startswith(("data:image/", "#")) for link in page.links) and "script" not in page.tags
+    assert page.text.count(HOSTILE) == 2
+    assert not re.search("Doe|Jörg|nrrd", page.text)
+    titles = {name.split(":")[0] for name in page.pictures}
+    assert titles == {"Images", "Overlay", "Checkerboard", "Difference", "Contours", "Deformed grid", "Jacobian"}
+    (row,) = csv.DictReader((files / "t.csv").open())
+    assert float(row["landmark_error_mm"]) < 1e-4 < float(row["landmark_error_before_mm"]) and float(row["dice"]) > 0.9
+    assert "0.00 mm after" in capsys.readouterr().out
+
+
+def test_scores_on_fitted_data_are_labelled_and_prove_nothing(files):
+    fitted = [word.replace("check", "fit") for word in CHECKS]
+    for words in (fitted, CHECKS + fitted):
+        assert evaluate(files, *words, "--report", "r.json") == 0
+        report = json.loads((files / "r.json").read_text())
+        (method,) = report["methods"]
+        assert method["landmark_error_mm"] is None and method["dice"] is None and method["fitted_dice"] > 0.9
+        assert [score["used_in_fit"] for score in method["landmarks"] + method["segments"]] == [True] * 9
+        assert report["conclusions"][0].startswith("Accuracy is unknown")
+
+
+def test_bad_input_writes_nothing(files, capsys):
+    before = set(files.iterdir())
+    assert evaluate(files, "--check-landmarks", "f.mrk.json", "absent.csv", "--report", "r.html") == 2
+    assert "absent.csv" in capsys.readouterr().err
+    assert evaluate(files, *CHECKS, "--report", "f.mrk.json") == 2
+    assert "overwrite" in capsys.readouterr().err and set(files.iterdir()) == before
+    with pytest.raises(gpmm.InputError, match="as a pair"):
+        gpmm.evaluate(texture(GRID), texture(GRID), shift(0), check_landmarks="f.csv")
+
+
+@pytest.mark.parametrize(
+    ("offsets", "landmarks", "verdict"),
+    [
+        ((2, 1), True, "A is more accurate"),
+        ((0, 2), True, "B is more accurate"),
+        ((1, 3), True, "cannot tell"),
+        ((2, 1), False, "Accuracy is unknown"),
+    ],
+)
+def test_a_winner_needs_evidence(offsets, landmarks, verdict):
+    check = (POINTS, map_points(shift(2), POINTS)) if landmarks else None
+    a, b = (gpmm.evaluate(texture(GRID), texture(GRID), shift(x), check_landmarks=check) for x in offsets)
+    both = replace(a, methods=(replace(a.methods[0], name="A"), replace(b.methods[0], name="B")))
+    (conclusion,) = both.conclusions()
+    assert verdict in conclusion
+
+
+def test_folds_and_a_worse_fit_are_warned_of():
+    transform = random_transform(GRID, slope=3)
+    found = gpmm.evaluate(texture(GRID), texture(GRID), transform, check_landmarks=(POINTS, POINTS)).warnings()
+    assert "folds space" in found[0] and "further apart" in found[1]
+
+
+@pytest.mark.parametrize("shape", [(40, 50), (1, 40, 50), (3, 40, 200)])
+def test_pages_of_flat_images_that_do_not_overlap(shape, tmp_path):
+    d = len(shape)
+    fixed = texture(Grid(shape, np.zeros(d), np.eye(d)[:, ::-1]))
+    moving = 1000 - 3 * fixed
+    moving.SetOrigin([500] * d)
+    gpmm.evaluate(fixed, moving, sitk.TranslationTransform(d, [500] * d)).save(tmp_path / "r.html")
+    text = Page(tmp_path / "r.html").text
+    assert "Accuracy is unknown" in text and "Before, centred" in text and "different intensity scales" in text
+
+
+def test_planes_are_anatomical_and_true_to_scale_however_the_image_is_stored():
+    views = slices.views(GRID.corners(), GRID.centre)
+    left, posterior, superior = (GRID.image(axis.reshape(GRID.shape)) for axis in GRID.points().T)
+    expected = {"Axial": (posterior, left), "Coronal": (-superior, left), "Sagittal": (-superior, posterior)}
+    for view in views:
+        for axis, image in enumerate(expected[view.name]):
+            assert np.nanmedian(np.diff(view.of(image), axis=axis)) == pytest.approx(view.pixel)
+
+
+def test_maps_show_the_colours_of_their_scales():
+    transform = sitk.Similarity3DTransform(2 ** (1 / 3), [0, 0, 1], 0, [0, 0, 0], GRID.centre.tolist())
+    findings = gpmm.evaluate(texture(GRID), texture(GRID), transform)
+    method = replace(findings.methods[0], uncertainty=lambda grid: np.full(grid.shape, 2.0))
+    figures = Figures(replace(findings, methods=(method,)))
+    for figure, value in ((figures.jacobian(), 2), (figures.uncertainty()[0], 2)):
+        (scale,) = figure.scales
+        labels = np.array([float(label.split()[0]) for label in scale.labels])
+        place = np.interp(value, labels, np.linspace(0, 1, len(labels)))
+        shown = figure.rows["Result"][0][np.isfinite(figures.fixed[0]) & ~figures.edges[0]]
+        np.testing.assert_allclose(shown - slices.colour_map(np.array([place]), scale.colours), 0, atol=0.01)
+
+
+def test_a_mirroring_pose_leaves_the_grid_straight():
+    pose = np.diag([-1.0, 1, 1, 1])
+    pose[0, 3] = 2 * GRID.centre[0]
+    image = texture(GRID)
+    plain, mirrored = (Figures(gpmm.evaluate(image, image, to_itk(p))).deformed_grid() for p in (np.eye(4), pose))
+    lines = [figure.rows["Result"][0] @ [1, 0, -1] > 0.3 for figure in (plain, mirrored)]
+    assert lines[0].any() and np.mean(lines[0] != lines[1]) < 0.005
+
+
+def test_plots_are_valid_svg_with_points_in_place():
+    series = [Series(HOSTILE, [0, 10, np.nan], [5, 5, 1]), Series("dots", [5], [5], line=False)]
+    svg = ElementTree.fromstring(plot(series, HOSTILE, "y"))
+    line = np.array([point.split(",") for point in svg.find("{*}polyline").get("points").split()], float)
+    dot = svg.find("{*}circle")
+    assert line.mean(0).tolist() == [float(dot.get("cx")), float(dot.get("cy"))]
+    assert [text.text for text in svg.iterfind(".//{*}text")].count(HOSTILE) == 2
+    assert ElementTree.fromstring(plot([], "x", "y")) is not None
+    assert ticks(np.array([-0.03, 0.92])) == pytest.approx([-0.2, 0, 0.2, 0.4, 0.6, 0.8, 1])
