@@ -25,7 +25,7 @@ def saved(tmp_path):
     "text",
     [
         "label,x,y,z\na,1.5,-2.25,1003.125\nb,4,5,-6.5",
-        "\ufeffLandmarks, visit 2;;;\r\n;;;\r\nLabel;X (mm);Y (mm);Z (mm)\r\na;1,5;-2,25;1.003,125\r\n\r\nb;4;5;-6,5\r\n",
+        "\ufeffVisit 2, CT;;;\r\n;;;\r\nLabel;X (mm);Y (mm);Z (mm)\r\na;1,5;-2,25;1.003,125\r\n\r\nb;4;5;-6,5\r\n",
         'sep=,\nz,note,y,x,name\n"1,003.125","one; two",-2.25,1.5,a\n-6.5,,5,4,b\n',
         "name\tx_ras\ty_ras\tz_ras\t\na\t-1.5\t2.25\t1003.125\t\nb\t-4\t-5\t\u22126.5\t\n",
         "label,r,a,s,defined\na,-1.5,2.25,1003.125,1\nb,-4,-5,-6.5,1\n",

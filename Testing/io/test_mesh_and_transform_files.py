@@ -68,6 +68,19 @@ def test_a_mesh_saved_in_ras_meets_its_landmarks(data):
     assert np.median(np.linalg.norm(surface.points - landmarks.points[:, None], axis=2).min(1)) < 3
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.vtk", "# vtk DataFile Version 3.0\nmesh\nASCII\nDATASET POLYDATA\nPOINTS 3 float\n1 2 3 4 5 6 7"),
+        ("a.stl", "solid a\nfacet normal 0 0 1\nouter loop\n" + "vertex 1 2 3\n" * 3 + "endloop\nendfacet\n"),
+    ],
+)
+def test_a_cut_off_text_mesh_is_refused(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match="incomplete"):
+        io.read_surface(tmp_path / name)
+
+
 def test_a_huge_mesh_is_refused_from_its_header(tmp_path):
     (tmp_path / "a.ply").write_text("ply\nformat ascii 1.0\nelement vertex 900000000\nproperty float x\nend_header\n")
     with pytest.raises(InputError, match="900,000,000 vertices"):

@@ -12,7 +12,7 @@ from gpmm.errors import InputError
 
 NORMALS, TEXTURE = "Normals", "TCoords"
 Cells = Mapping[str, tuple[np.ndarray, np.ndarray]]
-"""For "Verts", "Lines", "Polys" or "Strips", as in VTK: the offsets of the cells in a list of vertices, and that list."""
+"""For "Verts", "Lines", "Polys" or "Strips", as in VTK: the cells' offsets in a list of vertices, and that list."""
 
 
 @dataclass(frozen=True, eq=False)

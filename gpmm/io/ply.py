@@ -10,6 +10,7 @@ from gpmm.geometry.surface import NORMALS, TEXTURE, Surface
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
+_ALIASES = _TYPES | {np.dtype(code).name: code for code in _TYPES.values()}
 _GROUPS = {
     "RGBA": ("red", "green", "blue", "alpha"),
     "RGB": ("red", "green", "blue"),
@@ -30,7 +31,7 @@ def read_ply(path: Path) -> Surface:
         if key == "element":
             elements.append((words[0], int(words[1]), []))
         elif key == "property":
-            types = [np.dtype(_TYPES.get(name, name)).newbyteorder(order) for name in words[:-1] if name != "list"]
+            types = [np.dtype(order + _ALIASES[name]) for name in words[:-1] if name != "list"]
             elements[-1][2].append((words[-1], types[-1], types[0] if words[0] == "list" else None))
     if encoding == "ascii":  # Text is read as a binary file of doubles.
         body = np.array(body.split(), float).tobytes()
@@ -113,7 +114,7 @@ def _grouped(properties: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _split(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """One column a property, under names without spaces."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, array in data.items():
         plain, parts = re.sub(r"[^!-~]", "_", name), array.reshape(len(array), -1).T
         names = [plain] if len(parts) == 1 else _GROUPS.get(name, [f"{plain}_{k}" for k in range(len(parts))])

@@ -100,8 +100,14 @@ def _read_with_vtk(path: Path, suffix: str) -> tuple[Surface, str | None]:
         for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
             getattr(reader, f"ReadAll{kind}On")()
     _run(reader)
-    field = reader.GetOutput().GetFieldData().GetAbstractArray("SPACE")
-    return from_polydata(reader.GetOutput()), field.GetValue(0) if field else None
+    mesh = reader.GetOutput()
+    if suffix == ".vtk" and reader.GetFileType() == 1 and not mesh.GetNumberOfCells():
+        # VTK makes up the rest of a text file that ends among its points.
+        _type, *numbers = re.split(rb"(?i)\nPOINTS\s+\d+", path.read_bytes())[-1].split()
+        if len(numbers) < 3 * mesh.GetNumberOfPoints():
+            raise EOFError("it ends early")
+    field = mesh.GetFieldData().GetAbstractArray("SPACE")
+    return from_polydata(mesh), field.GetValue(0) if field else None
 
 
 def _write_with_vtk(surface: Surface, path: Path, suffix: str) -> None:
@@ -130,6 +136,8 @@ def _check_header(path: Path, suffix: str, header: bytes) -> None:
     size = path.stat().st_size
     if suffix == ".obj" or (suffix == ".stl" and re.match(rb"\s*solid.*\s+facet\s", header, re.IGNORECASE)):
         check_limit(path, size, 100 * MAX_VERTICES, "bytes", "Decimate it.")
+        if suffix == ".stl" and b"endsolid" not in path.read_bytes()[-1000:].lower():
+            raise EOFError("it ends early")
         return
     if suffix == ".stl":
         triangles = int.from_bytes(header[80:84], "little")
