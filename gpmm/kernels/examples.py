@@ -18,7 +18,7 @@ from gpmm.kernels.base import FiniteKernel, Kernel
 from gpmm.kernels.node import node
 from gpmm.kernels.rules import Sum
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
-from gpmm.parallel import chunks
+from gpmm.parallel import chunks, single_threaded_blas
 
 _CENTRES = 400
 """How many vertices carry the smooth extension of a mesh's examples into space."""
@@ -42,7 +42,7 @@ class SampleCovariance(FiniteKernel):
             shape = self._freeze("places").shape
             usable = len(shape) == 2 and shape[1] in (2, 3) and shape[0] > 1 and np.ptp(self.places, axis=0).any()
             self._require(usable, "places must be a grid, or at least two different points (n, d)")
-            self._set("extension", self.extension or Matern(np.ptp(self.places, axis=0).max() / 2))
+            self._set("extension", self.extension or Matern(np.ptp(self.places, axis=0).max()))
             self._require(isinstance(self.extension, Kernel) and self.extension.scalar, "extension must be scalar")
         single = getattr(self.displacements, "dtype", None) == np.float32
         examples = self._freeze("displacements", None, np.float32 if single else np.float64)
@@ -171,6 +171,7 @@ class SampleCovariance(FiniteKernel):
         return self.places[rows], gap
 
     @cached_property
+    @single_threaded_blas()
     def _extended(self) -> tuple[Any, float, np.ndarray, np.ndarray]:
         """A tree of the vertices, the reach of each, the centres' weights, and what those leave at the vertices."""
         from scipy.spatial import KDTree
@@ -181,7 +182,8 @@ class SampleCovariance(FiniteKernel):
         # Regression with 1% of noise, since exact interpolation overshoots away from the surface.
         prior = self._extension.between(centres[:, None], centres[None])
         noise = 1e-4 * prior.diagonal().mean() * len(self.places) / len(centres)
-        weights = np.linalg.pinv(values.T @ values + noise * prior, 1e-13, hermitian=True) @ (values.T @ self._table)
+        normal = values.T @ values + noise * prior
+        weights = np.linalg.solve(normal + 1e-14 * np.trace(normal) * np.eye(len(normal)), values.T @ self._table)
         return tree, radius, weights, self._table - values @ weights
 
     def _smoothed(self, sigma: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from gpmm.kernels.base import FiniteKernel, Kernel
 from gpmm.kernels.node import node
 from gpmm.models.memory import check_memory
 from gpmm.models.reference import thinned
-from gpmm.parallel import chunks, parallel_map
+from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.progress import Progress
 
 EXHAUSTED = 1e-11
@@ -102,6 +102,7 @@ def gram(kernel: Kernel, pivots: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return kernel.matrix(distinct, distinct)[np.ix_(rows, rows)]
 
 
+@single_threaded_blas()
 def pivoted_cholesky(
     start: Factor, points: np.ndarray, tolerance: float, count: int | None, memory: float, progress: Progress
 ) -> Factor:
@@ -151,6 +152,7 @@ def pivoted_cholesky(
     return Factor(newton, table)
 
 
+@single_threaded_blas()
 def adaptive_cholesky(
     newton: Newton, points: np.ndarray, residuals: np.ndarray, count: int
 ) -> tuple[Newton, np.ndarray]:

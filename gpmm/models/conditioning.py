@@ -15,7 +15,7 @@ from gpmm.kernels.base import Kernel
 from gpmm.models.basis import Basis, Design, Places
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.reference import thinned
-from gpmm.parallel import chunks, parallel_map
+from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 
 DENSE_POINTS = 400
 """With more observations, means and samples are found without their dense covariance."""
@@ -40,6 +40,7 @@ class Conditioning:
         return self.basis.at(self.points)
 
     @cached_property
+    @single_threaded_blas()
     def whitening(self) -> np.ndarray:
         """The inverse of the Cholesky factor of `G G' + noise`."""
         n = len(self.points)
@@ -55,6 +56,7 @@ class Conditioning:
         mean.flags.writeable = False
         return mean
 
+    @single_threaded_blas()
     def explain(self, displacements: np.ndarray) -> np.ndarray:
         """`G' inverse(G G' + noise) displacements`: the most probable coefficients, had these been seen."""
         if len(self.points) <= DENSE_POINTS:
@@ -64,7 +66,7 @@ class Conditioning:
         def system(weights: np.ndarray) -> np.ndarray:
             return self.design.apply(self.design.adjoint(weights)) + _times(self.noise, weights)
 
-        weights, settled = conjugate_gradients(system, displacements, self._preconditioner, 1e-8, 2000)
+        weights, settled = conjugate_gradients(system, displacements, self._preconditioner, 1e-10, 3000)
         if not settled:
             message = "The posterior is approximate: the landmarks are too many and too tight. Raise their uncertainty."
             warnings.warn(message, GPMMWarning, stacklevel=2)
@@ -111,7 +113,7 @@ class Conditioning:
     @cached_property
     def _preconditioner(self) -> Operator:
         """The inverse of a low-rank part, through a subset of the points, plus the rest's variance at each point."""
-        subset = thinned(self.points, DENSE_POINTS // 2)
+        subset = thinned(self.points, DENSE_POINTS // 4)
         variances, vectors = np.linalg.eigh(self.covariance.matrix(subset, subset))
         kept = variances > 1e-10 * variances[-1]
         low = self.covariance.matrix(self.points, subset) @ (vectors[:, kept] / np.sqrt(variances[kept]))

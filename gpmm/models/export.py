@@ -19,7 +19,7 @@ def to_transform(
     """`pose(x + u(x))` over the domain, for a field that gives `u` on a grid as (n, d)."""
     finest = min(basis.terms, key=lambda term: term.scale)
     if isinstance(finest, SplineBasis):
-        box, spacing = finest.frame, finest.scale  # On the model's own knots, its splines need no finer ones.
+        box, spacing = finest.frame.pad(3), finest.scale  # On the model's own knots, its splines need no finer ones.
     else:
         box, spacing = domain, max(finest.scale, domain.spacing.min())
     spline, _ = Spline.fit(lambda grid: field(grid).T, box, spacing, domain.spacing.min() / 20)

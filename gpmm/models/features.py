@@ -15,6 +15,7 @@ from gpmm.kernels.base import FiniteKernel
 from gpmm.models.basis import Basis, Design, Places, as_points
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.parallel import chunks, parallel_map
+from gpmm.transforms.spline import Spline
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,35 +113,24 @@ def coarser(places: Places, dtype: DTypeLike, scale: float) -> Grid | None:
     """A much smaller lattice from which to interpolate fields of this scale, if float32 says that speed matters."""
     if not isinstance(places, Grid) or np.dtype(dtype) != np.float32:
         return None
-    intervals = np.maximum(np.ceil(1.5 * places.extent / scale), 1)
-    kept = intervals + 5 >= places.shape
-    # Two more points at each end keep the interpolation as good there as in the middle.
-    steps = places.steps * np.where(kept, 1, (np.array(places.shape) - 1) / intervals)
-    shape = tuple(int(n) for n in np.where(kept, places.shape, intervals + 5))
-    coarse = Grid(shape, places.origin - steps @ np.where(kept, 0, 2), steps)
+    counts = np.minimum(np.maximum(np.ceil(1.5 * places.extent / scale) + 1, 6), places.shape)
+    steps = places.steps * np.maximum(np.array(places.shape) - 1, 1) / np.maximum(counts - 1, 1)
+    coarse = Grid(tuple(int(n) for n in counts), places.origin, steps)
     return coarse if 2 * coarse.count < places.count else None
 
 
-def interpolation(index: np.ndarray, count: int) -> np.ndarray:
-    """The matrix from `count` samples to their natural cubic spline at continuous indices."""
-    return cubic_bspline(index[:, None] - np.arange(-1, count + 1)) @ prefilter(count)
-
-
-def prefilter(count: int) -> np.ndarray:
-    """The matrix from samples to the coefficients of their natural cubic spline, with one more knot at each end."""
-    system = cubic_bspline(np.arange(-1.0, count + 1)[:, None] - np.arange(-1, count + 1))
-    system[0, :3] = system[-1, -3:] = (1, -2, 1) if count > 1 else (1, -1, 0)
-    system[-1, -3:] = system[-1, -3:][::-1]
-    return np.linalg.inv(system)[:, 1:-1]
+def spline_coefficients(samples: np.ndarray) -> np.ndarray:
+    """Of the cubic splines through each column of evenly spaced samples. They have one more knot at each end."""
+    return Spline.through(samples.T, Grid((len(samples),), np.zeros(1), np.eye(1))).coefficients.T
 
 
 class InterpolatedDesign(Design):
-    """A design on a coarse lattice, carried to a finer parallel one. It is good to about 0.5% of the displacement."""
+    """A design on a coarse lattice, carried to a finer parallel one. It is good to about 1% of the displacement."""
 
     def __init__(self, inner: Design, coarse: Grid, fine: Any) -> None:
         self.inner, self.coarse, self.fine = inner, coarse, fine
         axes = list(zip(fine.axes_in(coarse), coarse.shape))
-        matrices = [interpolation(index, count) for index, count in axes]
+        matrices = [cubic_bspline(x[:, None] - np.arange(-1, n + 1)) @ spline_coefficients(np.eye(n)) for x, n in axes]
         self.up = [np.where(np.abs(matrix) > 1e-7, matrix, 0).astype(np.float32) for matrix in matrices]
         # Linear weights are never negative, so variances and precisions stay positive.
         self.linear = [np.maximum(1 - np.abs(x[:, None] - np.arange(n)), 0).astype(np.float32) for x, n in axes]

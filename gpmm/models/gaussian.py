@@ -14,13 +14,10 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, cubic_bspline
 from gpmm.kernels.stationary import Gaussian
 from gpmm.models.basis import Design, Places, as_points
-from gpmm.models.features import prefilter
+from gpmm.models.features import spline_coefficients
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.separable import SPLINE_VARIANCE, SeparableBasis, spline_basis
-from gpmm.parallel import chunks
-
-_MARGIN = 3
-"""Samples beyond each end of the box, over which the error of the spline's end condition dies away."""
+from gpmm.parallel import chunks, single_threaded_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,23 +49,25 @@ def gaussian_rank(kernel: Gaussian, domain: Grid, tolerance: float) -> float:
     return domain.dimension * float(np.prod(domain.extent * bandwidth / np.pi + 1))
 
 
+@single_threaded_blas()
 def gaussian_basis(kernel: Gaussian, domain: Grid, tolerance: float, gain: float) -> GaussianBasis:
     """A basis whose variance is within the tolerance of the kernel's at every point of the box."""
     # A third of the tolerance goes to the splines, whose error is 0.1 (step / sigma)**4, and the rest to the cut.
     step = kernel.sigma * min(0.5, (tolerance / 0.4) ** 0.25)
+    margin = 2  # Samples beyond the box, since a spline is least accurate at its ends.
     coefficients = []
     for extent in domain.extent:
-        x = (np.arange(int(np.ceil(extent / step)) + 1 + 2 * _MARGIN) - _MARGIN) * step / kernel.sigma
-        covariance = np.exp(-np.minimum((x[:, None] - x[_MARGIN:-_MARGIN]) ** 2, 100))
-        variances, vectors = np.linalg.eigh(covariance[_MARGIN:-_MARGIN])
+        x = (np.arange(int(np.ceil(extent / step)) + 1 + 2 * margin) - margin) * step / kernel.sigma
+        covariance = np.exp(-np.minimum((x[:, None] - x[margin:-margin]) ** 2, 100))
+        variances, vectors = np.linalg.eigh(covariance[margin:-margin])
         kept = np.flatnonzero(variances > 1e-13 * variances[-1])[::-1]
         functions = covariance @ vectors[:, kept] / np.sqrt(variances[kept])
-        missing = 1 - np.cumsum(functions[_MARGIN:-_MARGIN] ** 2, axis=1).min(0)
+        missing = 1 - np.cumsum(functions[margin:-margin] ** 2, axis=1).min(0)
         functions = functions[:, : 1 + np.count_nonzero(missing > 2 / 3 * tolerance / domain.dimension)]
-        signs = np.where(functions[_MARGIN] < 0, -1, 1)  # Eigenvectors' signs differ between machines.
-        coefficients.append(prefilter(len(x)) @ (functions * signs))
+        signs = np.where(functions[margin] < 0, -1, 1)  # Eigenvectors' signs differ between machines.
+        coefficients.append(spline_coefficients(functions * signs))
     steps = domain.direction * step
-    frame = Grid(tuple(c.shape[1] for c in coefficients), domain.origin - (_MARGIN + 1) * steps.sum(1), steps)
+    frame = Grid(tuple(c.shape[1] for c in coefficients), domain.origin - (margin + 1) * steps.sum(1), steps)
     factors = tuple(partial(_functions, own) for own in coefficients)
     return GaussianBasis(frame, factors, gain * kernel.sd, kernel.scale, tuple(coefficients))
 

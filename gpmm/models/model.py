@@ -25,7 +25,7 @@ from gpmm.models.reference import Reference, checked_points
 from gpmm.models.spectrum import Modes, principal_modes, projection
 from gpmm.models.terms import Accuracy, Term, accuracy
 from gpmm.models.tuning import tune
-from gpmm.parallel import chunks
+from gpmm.parallel import chunks, parallel_map
 from gpmm.progress import Progress, silent
 
 Seed = int | np.random.Generator
@@ -107,7 +107,13 @@ class Model:
         coefficients, places = self._checked(coefficients), self._places(places)
         if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > 2**16:
             return np.vstack([self.displacement(coefficients, places[own]) for own in chunks(len(places), 2**16)])
-        field, mean = self._design(places).apply(coefficients).T, self.prior_mean(places)
+        design, mean = self._design(places), self.prior_mean(places)
+        if places is self.reference.places:
+            field = sum(
+                parallel_map(lambda term: term[0].apply(coefficients[term[1]]), zip(design.terms, design.slices))
+            ).T
+        else:
+            field = design.apply(coefficients).T
         return field if mean is None else field + mean
 
     def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:

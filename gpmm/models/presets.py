@@ -15,21 +15,21 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.kernels import Affine, Gaussian, Kernel, MultiScaleBSpline, Rigid, Sum, principal_axes, rigid_segments
 from gpmm.kernels.shapes import Shape
 from gpmm.models.anatomy import bone_points
+from gpmm.models.default_prior import default_prior
 from gpmm.models.reference import Reference
 
-_FEMUR = 450.0
-"""The length, in millimetres, of the bone for which the three Gaussians are stated."""
+_FEMUR = (450, 110, 75)
+"""The size, in millimetres, of the bone for which the three Gaussians are stated."""
 
 
 def general(reference: Any) -> Kernel:
     """Five B-spline levels and a broad affine term."""
     known = Reference.of(reference)
     if known.surface is None:
-        voxel = known.grid.extent.max() / 170
-        return MultiScaleBSpline(64 * voxel, 5, 0.64 * 1.25**4 * voxel, 0.8) + Affine(17 * voxel)
-    size = np.ptp(known.points, axis=0).max()
-    girth = 2 * np.sqrt(np.linalg.eigvalsh(np.cov(known.points.T))[-2:].prod() ** 0.5 * 3) or size
-    return MultiScaleBSpline(size / 3, 5, girth / 60) + Affine(size / 100, 0.03)
+        return default_prior(known.grid)
+    sides = np.ptp(known.points @ principal_axes(known.points).T, axis=0)
+    size = np.sqrt(sides[0] * max(sides[1], sides[0] / 10))
+    return MultiScaleBSpline(size / 2, 5, size / 60) + Affine(size / 60, 0.03)
 
 
 def long_bone(reference: Any) -> Kernel:
@@ -39,8 +39,10 @@ def long_bone(reference: Any) -> Kernel:
         points = Shape.of(reference).points()
     else:
         points = bone_points(reference) if isinstance(reference, sitk.Image) else known.points
-    axis = principal_axes(points)[0]
-    unit = max(np.ptp(points @ axis), 8 * known.grid.spacing.min()) / _FEMUR
+    axes = principal_axes(points)
+    sides = np.ptp(points @ axes.T, axis=0) + known.grid.spacing.min()
+    # The end of a bone is shorter than a whole one, but as thick.
+    axis, unit = axes[0], max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides)))
     wide, middle, fine = (
         Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in ((90, 10), (40, 5), (10, 3))
     )
@@ -56,9 +58,10 @@ def lung(reference: Any) -> Kernel:
 
 
 def symmetric(reference: Any, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
-    """The general prior with its three coarsest levels mostly mirror-symmetric about a plane. Fine detail is free."""
+    """The general prior with the coarser half of its levels mostly mirror-symmetric about a plane. Fine detail is free."""
     levels, broad = _split(general(reference))
-    return Sum((Sum(levels[:3]).symmetric(point, normal, share), *levels[3:], broad))
+    half = len(levels) // 2
+    return Sum((Sum(levels[:half]).symmetric(point, normal, share), *levels[half:], broad))
 
 
 def bones_in_tissue(reference: Any, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:

@@ -13,6 +13,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.kernels.shapes import principal_axes
 from gpmm.models.basis import Places, as_points
 
 LATTICE_POINTS = 20_000
@@ -42,7 +43,9 @@ class Reference:
             raise InputError("The reference needs at least two different points.")
         triangles = np.array(domain.triangles, np.int64) if meshed else np.zeros((0, 3), np.int64)
         points.flags.writeable = triangles.flags.writeable = False
-        return cls(Grid.around(points, size / 64).pad(2), Surface(points, triangles))
+        # A long bone that lies aslant fits a much smaller box along its own axes, and so needs fewer coefficients.
+        upright, own = (Grid.around(points, size / 64, axes).pad(2) for axes in (None, principal_axes(points).T))
+        return cls(own if 2 * own.count < upright.count else upright, Surface(points, triangles))
 
     def check_same(self, domain: Any, name: str) -> None:
         """Refuse an image or a mesh with another geometry."""

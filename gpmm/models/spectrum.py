@@ -10,6 +10,7 @@ import numpy as np
 from gpmm.models.basis import Design, SumDesign
 from gpmm.models.conditioning import conjugate_gradients
 from gpmm.models.features import FeatureDesign
+from gpmm.parallel import single_threaded_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Modes:
     """(count, rank)."""
 
 
+@single_threaded_blas()
 def principal_modes(
     design: Design, shrink: Callable[[np.ndarray], np.ndarray], shape: tuple[int, int], rank: int, count: int
 ) -> Modes:

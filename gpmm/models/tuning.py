@@ -12,6 +12,7 @@ from gpmm.errors import InputError
 from gpmm.kernels import Kernel
 from gpmm.models.conditioning import log_normal, with_noise
 from gpmm.models.reference import checked_points, thinned
+from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, silent
 
 MAX_POINTS = 300
@@ -29,6 +30,7 @@ def log_marginal_likelihood(kernel: Kernel, points: ArrayLike, displacements: Ar
     return _evidence(kernel, *_data(points, displacements, sd))
 
 
+@single_threaded_blas()
 def tune(
     kernel: Kernel, points: ArrayLike, displacements: ArrayLike, sd: ArrayLike, progress: Progress = silent
 ) -> Kernel:

@@ -192,7 +192,8 @@ def _moved(
         moved = Grid(places.shape, move(places.origin), linear @ places.steps)
         if moved.spacing.all() and moved.axes_in(places) is not None:
             return basis.at(moved, dtype)
-    if (coarse := coarser(places, dtype, scale)) is not None:
+    # Splines are rougher than other fields of their scale, and here their knots lie between the lattice's points.
+    if (coarse := coarser(places, dtype, 0.6 * scale)) is not None:
         return InterpolatedDesign(basis.at(move(coarse.points()), dtype), coarse, places)
     return basis.at(move(as_points(places)), dtype)
 

@@ -1,0 +1,112 @@
+"""How fast models are: pivoted Cholesky against linear_operator's, and the live targets on a surface.
+
+python benchmarks/models_speed.py cholesky [--peer scalar full] [--peer-rank N]
+python benchmarks/models_speed.py live
+"""
+
+import argparse
+import time
+import tracemalloc
+
+import numpy as np
+from models_thesis import sphere
+
+import gpmm
+from gpmm import kernels
+from gpmm.geometry.grid import Grid
+
+POINTS, RANK, SIGMA = 50_000, 2200, 15.0
+
+
+def timed(function, repeats=1):
+    """The median time in seconds, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times)), result
+
+
+def peer(points, rank, full):
+    """linear_operator's factor and its share of the trace missed. It evaluates the kernel lazily, in float64."""
+    import torch
+    from linear_operator.operators import IdentityLinearOperator, KernelLinearOperator, KroneckerProductLinearOperator
+
+    def gaussian(x, y):
+        return torch.exp(-((x.unsqueeze(-2) - y.unsqueeze(-3)) ** 2).sum(-1) / SIGMA**2)
+
+    x = torch.from_numpy(points)
+    operator = KernelLinearOperator(x, x, gaussian)
+    if full:
+        operator = KroneckerProductLinearOperator(operator, IdentityLinearOperator(3, dtype=x.dtype))
+    with torch.no_grad():
+        seconds, factor = timed(lambda: operator.pivoted_cholesky(rank, error_tol=0.0))
+    return seconds, 1 - float(torch.linalg.vector_norm(factor)) ** 2 / len(factor)
+
+
+def cholesky(peers, peer_rank):
+    points = np.random.default_rng(0).normal(size=(POINTS, 3))
+    points *= 100 / np.linalg.norm(points, axis=1, keepdims=True)
+
+    def build():
+        return gpmm.build(kernels.Gaussian(SIGMA), points, rank=RANK, method="newton")
+
+    tracemalloc.start()
+    build()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    ours, model = timed(build, 3)
+    factor = model.terms[0].table.nbytes
+    print(f"gpmm: rank {model.rank} in {ours:.2f} s, error {model.accuracy.error:.4f}")
+    print(f"peak memory {peak / 1e6:.0f} MB, {peak / factor:.2f} times the scalar factor")
+    for name in peers:
+        seconds, error = peer(points, peer_rank if name == "full" else peer_rank // 3, name == "full")
+        print(f"linear_operator, {name}, rank {peer_rank}: {seconds:.1f} s ({seconds / ours:.1f}x), error {error:.4f}")
+
+
+def live():
+    ball = sphere(20_000)
+    grid = Grid.around(ball.points, 4)
+    halves = np.digitize(grid.points()[:, 2], [-60, 60]).reshape(grid.shape)
+    options = {
+        "general": {},
+        "long-bone": {},
+        "lung": {},
+        "symmetric": {"point": [0, 0, 0], "normal": [1, 0.2, 0]},
+        "bones-in-tissue": {"bones": grid.image(np.choose(halves, [1, 0, 2]).astype(np.uint8))},
+    }
+    print(f"{'shape':8}{'preset':17}{'rank':>9}{'build (s)':>11}{'sample (ms)':>13}{'posterior (ms)':>16}")
+    for shape, mesh in (("ball", ball), ("rod", ball.moved(ball.points * [0.3, 0.3, 2.25]))):
+        for name, own in options.items():
+            print(f"{shape:8}{name:17}", *_live(mesh, name, own), sep="")
+
+
+def _live(mesh, name, options):
+    """Building includes the first sample, which prepares the basis at the vertices."""
+
+    def build():
+        model = gpmm.build(gpmm.preset(name, mesh, **options), mesh)
+        model.sample()
+        return model
+
+    rng = np.random.default_rng(0)
+    building, model = timed(build)
+    fixed, moving = mesh.points[::400].copy(), mesh.points[::400] + rng.normal(size=(50, 3))
+
+    def drag():
+        fixed[0] += 0.1
+        moving[0] += 0.2
+        return model.posterior(fixed, moving, sd=1).mean()
+
+    sampling, dragging = timed(lambda: model.sample(rng), 9)[0], timed(drag, 9)[0]
+    return f"{model.rank:9,}", f"{building:11.2f}", f"{1e3 * sampling:13.1f}", f"{1e3 * dragging:16.1f}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=["cholesky", "live"])
+    parser.add_argument("--peer", nargs="*", choices=["scalar", "full"], default=["scalar", "full"])
+    parser.add_argument("--peer-rank", type=int, default=RANK, help="stop the peer early; the whole takes long")
+    arguments = parser.parse_args()
+    cholesky(arguments.peer, arguments.peer_rank) if arguments.part == "cholesky" else live()
