@@ -140,6 +140,8 @@ def test_overlapping_segments_keep_their_layers(tmp_path):
     found = io.read_segmentation(tmp_path / "a.seg.nrrd")
     assert found.segments == segments
     assert_same(found.mask("LESION"), noise() > 70)
+    with pytest.raises(InputError, match="several values"):
+        io.read_image(tmp_path / "a.seg.nrrd")
     with pytest.raises(InputError, match="overlap"):
         io.write_segmentation(found, tmp_path / "a.nii.gz")
 

@@ -47,6 +47,7 @@ def test_tables_as_people_save_them(saved, text):
         ("x,y,z\n1,5,2,5,3,5\n", "line 2.*decimal commas"),
         ("x;y;z\n1.234;2,5;3\n", "line 2.*'1.234'.*thousands"),
         ("x,y,z\n1,2,3\n4,5\n", "line 3.*missing"),
+        ("1.5,2\n3,4,5\n6,7,8\n", "line 1.*missing"),
         ("1.5,2,3\nabout 4,5,6\n", "line 2.*not a number"),
         ("1,10,20\n2,30,40\n3,50,60\n", "unclear which columns"),
         ("x,y,z,x\n1,2,3,4\n", "several x columns"),

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -58,7 +57,7 @@ class Outputs:
     def __getitem__(self, path: PathLike) -> Path:
         """Where to write the file that is to become `path`."""
         target = self._current = Path(path).expanduser()
-        stage = self._stages[target] or Path(tempfile.mkdtemp(prefix=_STAGE, dir=target.parent))
+        stage = self._stages[target] or _new_stage(target)
         self._stages[target] = stage
         return stage / target.name
 
@@ -139,7 +138,14 @@ def _check(target: Path, suffixes: Sequence[str]) -> None:
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise InputError(f"{target} is read-only, or no ordinary file. Choose another name.")
     # Only trying tells: access lists and read-only mounts do not show in a folder's mode.
-    tempfile.TemporaryFile(prefix=_STAGE, dir=target.parent).close()
+    _new_stage(target).rmdir()
+
+
+def _new_stage(target: Path) -> Path:
+    """Not by tempfile, whose folders on Windows pass their owner-only access on to the files in them."""
+    stage = target.parent / f"{_STAGE}{os.urandom(4).hex()}"
+    stage.mkdir()
+    return stage
 
 
 def _input_files(path: Path) -> list[Path]:

@@ -123,7 +123,8 @@ def _spatial(image: sitk.Image, name: str) -> sitk.Image:
 
 def _scalar(image: sitk.Image, name: str) -> sitk.Image:
     array, count = sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
-    if array.dtype.kind == "c" or (count > 1 and (count > 4 or array.dtype not in (np.uint8, np.uint16))):
+    is_picture = image.GetDepth() <= 1 and count <= 4 and array.dtype in (np.uint8, np.uint16)
+    if array.dtype.kind == "c" or (count > 1 and not is_picture):
         raise InputError(f"{name} has several values a voxel. Save the one that you need as an image of its own.")
     if "vector" not in image.GetPixelIDTypeAsString():
         return image

@@ -108,7 +108,8 @@ def read_table(path: PathLike, is_header: Callable[[list[str]], bool] | None = N
             header, data = names, [record for record in data if record[0] > line and record[1] != row]
             break
     else:
-        data = data[next(index for index, (_, row) in enumerate(data) if len(row) >= width) :]
+        titles = [len(row) < width and not (len(row) > 1 and all(map(is_number, row))) for _, row in data]
+        data = data[titles.index(False) :]
     width = len(header) or max(len(row) for _, row in data)
     for line, row in data:
         if len(row) > width:
