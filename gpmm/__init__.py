@@ -12,6 +12,8 @@ _HOMES = {
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
     "evaluate": "gpmm.workflows.evaluate",
+    "register": "gpmm.registration.register",
+    "Registration": "gpmm.registration.result",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
     "preset": "gpmm.models.presets",

@@ -15,7 +15,7 @@ from gpmm.evaluation.slices import View
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.segmentation import Segment
-from gpmm.registration.intensities import Window
+from gpmm.geometry.intensities import Window
 from gpmm.transforms import jacobian, map_points, warp_labels
 from gpmm.transforms.chain import thinning
 

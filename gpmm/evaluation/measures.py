@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.registration.cuts import Cut
-from gpmm.registration.intensities import PADDING_BELOW
+from gpmm.geometry.intensities import PADDING_BELOW
 from gpmm.transforms import map_points, probe, warp_labels
 from gpmm.transforms.chain import Chain, thinning
 

@@ -1,8 +1,11 @@
 """Reading arrays between their samples."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
+
+from gpmm.parallel import chunks
 
 
 def along_axes(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
@@ -17,6 +20,50 @@ def along_axes(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
             array = array.reshape(-1, length) @ matrix.T
         array = array.reshape(*before, len(matrix), *after)
     return array
+
+
+class BandedAxes:
+    """`along_axes` for matrices that are used often or are large. It skips the zeros away from their bands."""
+
+    ROWS = 24
+    """Fewer rows a block would skip more zeros, and lose more than that in calls."""
+
+    def __init__(self, matrices: Sequence[np.ndarray]) -> None:
+        d = len(matrices)
+        # Shrink first and grow last. The first axis has the fastest products, so it takes the largest arrays.
+        growing = prod(len(matrix) for matrix in matrices) > prod(matrix.shape[1] for matrix in matrices)
+        self.steps = []
+        for axis in reversed(range(d)) if growing else range(d):
+            matrix, blocks = matrices[axis], []
+            pieces = min(matrix.shape) // self.ROWS
+            for rows in chunks(len(matrix), -(-len(matrix) // max(pieces, 1))):
+                columns = reach(matrix[rows])
+                block = matrix[rows, columns]
+                blocks.append((rows, columns, np.ascontiguousarray(block.T if axis == d - 1 else block)))
+            self.steps.append((axis - d, len(matrix), blocks))
+
+    def __call__(self, array: np.ndarray) -> np.ndarray:
+        for axis, length, blocks in self.steps:
+            shape = list(array.shape)
+            old, shape[axis] = shape[axis], length
+            result = np.empty(shape, np.result_type(array.dtype, blocks[0][2].dtype))
+            if axis == -1:
+                source, target = array.reshape(-1, old), result.reshape(-1, length)
+                for rows, columns, block in blocks:
+                    np.matmul(source[:, columns], block, out=target[:, rows])
+            else:
+                after = prod(shape[axis + 1 :])
+                source, target = array.reshape(-1, old, after), result.reshape(-1, length, after)
+                for rows, columns, block in blocks:
+                    np.matmul(block, source[:, columns], out=target[:, rows])
+            array = result
+        return array
+
+
+def reach(matrix: np.ndarray) -> slice:
+    """The columns from the first to the last that is not all zero; at least one."""
+    used = np.flatnonzero(matrix.any(0))
+    return slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 1)
 
 
 def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes, cubic_bspline
+from gpmm.geometry.sampling import BandedAxes, cubic_bspline, reach
 from gpmm.models.basis import Basis, Design, Places, as_points
 
 SPLINE_VARIANCE = 151 / 315
@@ -91,31 +91,42 @@ class LatticeDesign(Design):
         self.shape = tuple(len(matrix) for matrix in matrices)
         self.full = matrices
         # Splines that miss the lattice, as most do when it is a slab, cost nothing.
-        reached = [np.flatnonzero(matrix.any(0)) for matrix in matrices]
-        self.box = (slice(None), *(slice(r[0], r[-1] + 1) if len(r) else slice(0, 1) for r in reached))
-        self.matrices = [np.ascontiguousarray(matrix[:, own]) for matrix, own in zip(matrices, self.box[1:])]
+        self.box = (slice(None), *map(reach, matrices))
+        self.matrices = [matrix[:, own] for matrix, own in zip(matrices, self.box[1:])]
+
+    @cached_property
+    def _forward(self) -> BandedAxes:
+        return BandedAxes(self.matrices)
+
+    @cached_property
+    def _backward(self) -> BandedAxes:
+        return BandedAxes([matrix.T for matrix in self.matrices])
+
+    @cached_property
+    def _squares(self) -> BandedAxes:
+        return BandedAxes([matrix.T**2 for matrix in self.matrices])
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
         reached = coefficients.reshape(self.dimension, *self.counts)[self.box]
-        return along_axes(reached, self.matrices).reshape(self.dimension, -1)
+        return self._forward(reached).reshape(self.dimension, -1)
 
     def adjoint(self, displacements: np.ndarray) -> np.ndarray:
-        return self._gather(displacements, [matrix.T for matrix in self.matrices])
+        return self._gather(displacements, self._backward)
 
     def covariance(self) -> np.ndarray:
         variance = reduce(np.multiply.outer, [(matrix**2).sum(1) for matrix in self.matrices]).ravel()
         return np.eye(self.dimension, dtype=variance.dtype)[..., None] * variance
 
     def information(self, precision: np.ndarray) -> np.ndarray:
-        return self._gather(np.einsum("iip->ip", precision), [matrix.T**2 for matrix in self.matrices])
+        return self._gather(np.einsum("iip->ip", precision), self._squares)
 
     def matrix(self) -> Any:
         from scipy import sparse
 
         return sparse.csr_array(reduce(sparse.kron, map(sparse.csr_array, [np.eye(self.dimension), *self.full])))
 
-    def _gather(self, values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
-        reached = along_axes(values.reshape(self.dimension, *self.shape), matrices)
+    def _gather(self, values: np.ndarray, product: BandedAxes) -> np.ndarray:
+        reached = product(values.reshape(self.dimension, *self.shape))
         if reached.size == self.dimension * prod(self.counts):
             return reached.ravel()
         coefficients = np.zeros((self.dimension, *self.counts), reached.dtype)

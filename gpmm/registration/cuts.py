@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-
-BODY = 0.1
-"""The normalised intensity above which a voxel counts as anatomy."""
+from gpmm.geometry.intensities import BODY
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +47,11 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
 
 def _last_before_drop(areas: np.ndarray, reach: int) -> int | None:
     """The last cross-section before the area collapses within `reach` steps. Thin structures may stick out further."""
-    sizeable = 0.15 * areas.max()
+    sizeable = 0.25 * areas.max()
     for last in range(2, len(areas) - reach):
         area, after = areas[last], areas[last + reach :]
         # A rounded end also loses its area quickly, but has been losing it before.
-        steady = area > sizeable and area > 0.88 * areas[last - 2]
+        steady = area > sizeable and 0.88 < area / max(areas[last - 2], 1) < 2
         if steady and after.max() < 0.72 * area and after[:7].min() < 0.3 * area:
             return last
     return None

@@ -10,13 +10,18 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes
+from gpmm.geometry.intensities import BODY, Window, bounding_box
+from gpmm.geometry.sampling import BandedAxes, cubic_bspline, reach
 from gpmm.parallel import chunks, parallel_map
-from gpmm.registration.cuts import BODY, Cut, find_cuts
-from gpmm.registration.intensities import Window
+from gpmm.registration.cuts import Cut, find_cuts
+from gpmm.transforms import to_itk, warp_labels
 
 OVERVIEW_VOXELS = 12_000_000
 """Larger images are averaged down to this, unless a finer region is asked for."""
+BLUR = 0.5
+"""The standard deviation of the smoothing, in voxels of the result."""
+SPLINE_SD = 3**-0.5
+SHARPEN = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +38,19 @@ class Scan:
         """The anatomy in an image, cropped with a margin of background."""
         return Source(image, name).overview.masked(mask)
 
-    def masked(self, mask: sitk.Image | None) -> Scan:
-        """This scan without the voxels where a mask, on any grid, is zero or absent."""
-        if mask is None:
-            return self
-        reference = self.grid.image(np.zeros(self.grid.shape, np.uint8))
-        inside = sitk.GetArrayFromImage(sitk.Resample(mask != 0, reference, interpolator=sitk.sitkNearestNeighbor))
-        return Scan(self.values, self.grid, inside.astype(np.float32) if self.valid is None else inside * self.valid)
+    def masked(self, keep: sitk.Image | None, leave_out: sitk.Image | None = None) -> Scan:
+        """This scan, valid only where `keep` is not zero and `leave_out` is zero or absent. They may have any grid."""
+        valid = self.valid
+        for mask, wanted in ((keep, True), (leave_out, False)):
+            if mask is not None:
+                inside = (self.covered(mask) == wanted).astype(np.float32)
+                valid = inside if valid is None else inside * valid
+        return Scan(self.values, self.grid, valid)
+
+    def covered(self, mask: sitk.Image) -> np.ndarray:
+        """Which of this scan's voxels lie where a mask is not zero."""
+        labels = warp_labels(mask, to_itk(np.eye(self.grid.dimension + 1)), self.grid)
+        return sitk.GetArrayViewFromImage(labels) != 0
 
     def crop(self, box: tuple[slice, ...]) -> Scan:
         return Scan(self.values[box], self.grid.crop(*box), None if self.valid is None else self.valid[box])
@@ -50,28 +61,54 @@ class Scan:
 
     def on(self, grid: Grid, voxel: float) -> Scan:
         """This scan as seen with voxels of the given size, on a grid parallel to its own."""
+        weights = self._weights(grid, voxel)
+        valid = None if self.valid is None else _resampled(self.valid, weights)
+        return Scan(_resampled(self.values, weights), grid, valid)
+
+    def bytes_on(self, grid: Grid, voxel: float) -> np.ndarray:
+        """The values of `on`, from 0 to 255. At a quarter of the size, a very fine grid still fits in the cache."""
+        return _resampled(self.values, self._weights(grid, voxel), np.uint8)
+
+    def _weights(self, grid: Grid, voxel: float) -> list[np.ndarray]:
         axes = grid.axes_in(self.grid)
         assert axes is not None
-        weights = [_smoothing(x, n, 0.5 * voxel / h) for x, n, h in zip(axes, self.grid.shape, self.grid.spacing)]
-        valid = None if self.valid is None else along_axes(self.valid, weights)
-        return Scan(along_axes(self.values, weights), grid, valid)
+        return [_smoothing(x, n, BLUR * voxel / h) for x, n, h in zip(axes, self.grid.shape, self.grid.spacing)]
 
 
 def _smoothing(positions: np.ndarray, length: int, sd: float) -> np.ndarray:
+    """The matrix that blurs by `sd` samples and reads at the positions, holding the edge values."""
     offsets = np.clip(positions, 0, length - 1)[:, None] - np.arange(length)
-    weights = np.exp(-0.5 * (offsets / max(sd, 0.45)) ** 2)
-    weights[weights < 1e-4] = 0
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    weights = cubic_bspline(offsets) if sd < SPLINE_SD else np.exp(-0.5 * (offsets / sd) ** 2)
+    weights[weights < 1e-3] = 0
+    weights /= weights.sum(1, keepdims=True)
+    if sd < 1:  # Near the scan's own resolution, take back most of the blur that interpolation adds.
+        weights -= SHARPEN * np.diff(np.pad(weights, [(0, 0), (1, 1)], mode="edge"), 2)
+    return weights.astype(np.float32)
+
+
+def _resampled(values: np.ndarray, weights: list[np.ndarray], dtype: type = np.float32) -> np.ndarray:
+    result: np.ndarray = np.empty([len(matrix) for matrix in weights], dtype)
+    top = 255 if dtype is np.uint8 else 1
+
+    def fill(rows: slice) -> None:
+        source = reach(weights[0][rows])
+        block = BandedAxes([top * weights[0][rows, source], *weights[1:]])(values[source])
+        result[rows] = np.clip(block, 0, top, out=block)
+
+    parallel_map(fill, chunks(len(result), max(min(32, -(-len(result) // 2)), 2**21 // (values[0].size * 64))))
+    return result
 
 
 class Source:
     """An input image, read in place. It yields scans without ever copying all of a large volume."""
 
-    def __init__(self, image: sitk.Image, name: str) -> None:
+    def __init__(self, image: sitk.Image, name: str, window: Window | None = None) -> None:
         self.image, self.grid = image, Grid.of(image)
-        self.window = Window.of(sitk.GetArrayViewFromImage(image), name)
+        self.window = window or Window.of(sitk.GetArrayViewFromImage(image), name)
         voxel = (self.grid.spacing.prod() * self.grid.count / OVERVIEW_VOXELS) ** (1 / self.grid.dimension)
-        factors = np.ones(self.grid.dimension, int) if self.grid.count <= OVERVIEW_VOXELS else self._factors(1.3 * voxel)
+        factors = (
+            np.ones(self.grid.dimension, int) if self.grid.count <= OVERVIEW_VOXELS else self._factors(1.3 * voxel)
+        )
         values, grid = self._read(tuple(slice(0, n) for n in self.grid.shape), factors)
         body = values > BODY
         if not body.any():
@@ -80,13 +117,19 @@ class Source:
         self.cuts: list[Cut] = find_cuts(whole.values, whole.grid)
         self.overview = self._within_cuts(whole.values, whole.grid)
 
+    def slices(self, corners: np.ndarray) -> tuple[slice, ...]:
+        """The voxels of the overview's box that lie in the box round these world points; at least one."""
+        index, overview = self.grid.to_index(corners), self.grid.to_index(self.overview.grid.corners())
+        ends = np.clip([index.min(0) + 1e-3, index.max(0) - 1e-3], overview.min(0) + 1e-3, overview.max(0) - 1e-3)
+        return tuple(slice(max(int(np.floor(a)), 0), int(np.ceil(b)) + 1) for a, b in ends.T)
+
     def region(self, corners: np.ndarray, voxel: float) -> Scan:
         """The part of the overview that holds these world points, with at least the given resolution."""
-        index, overview = self.grid.to_index(corners), self.grid.to_index(self.overview.grid.corners())
-        low = np.floor(np.maximum(index.min(0), overview.min(0)) + 1e-3).astype(int)
-        high = np.ceil(np.minimum(index.max(0), overview.max(0)) - 1e-3).astype(int) + 1
-        box = tuple(slice(min(a, n - 1), max(b, min(a, n - 1) + 1)) for a, b, n in zip(low, high, self.grid.shape))
-        return self._within_cuts(*self._read(box, self._factors(voxel)))
+        overview = self.overview
+        if (overview.grid.spacing > np.maximum(1.3 * voxel, 1.001 * self.grid.spacing)).any():
+            return self._within_cuts(*self._read(self.slices(corners), self._factors(voxel)))
+        index = np.clip(overview.grid.to_index(corners), 0, np.array(overview.grid.shape) - 1)
+        return overview.crop(tuple(slice(int(a), int(np.ceil(b)) + 1) for a, b in zip(index.min(0), index.max(0))))
 
     def _factors(self, voxel: float) -> np.ndarray:
         return np.maximum(voxel / self.grid.spacing + 1e-6, 1).astype(int)
@@ -119,13 +162,3 @@ class Source:
         )
         valid = None if keeps[box].all() else keeps[box].astype(np.float32)
         return Scan(np.ascontiguousarray(values[box]), grid.crop(*box), valid)
-
-
-def bounding_box(inside: np.ndarray, margin: float = 0) -> tuple[slice, ...]:
-    """The slices that hold every true voxel, grown by `margin` times their length and then by two voxels at least."""
-    box = []
-    for axis in range(inside.ndim):
-        found = np.flatnonzero(inside.any(tuple(k for k in range(inside.ndim) if k != axis)))
-        extra = max(2, round(margin * (found[-1] - found[0]))) if margin else 0
-        box.append(slice(max(int(found[0]) - extra, 0), min(int(found[-1]) + 1 + extra, inside.shape[axis])))
-    return tuple(box)

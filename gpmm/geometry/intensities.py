@@ -8,6 +8,8 @@ import numpy as np
 
 from gpmm.errors import InputError
 
+BODY = 0.1
+"""The normalised intensity above which a voxel counts as anatomy."""
 AIR = -1000.0
 PADDING_BELOW = -1100.0
 """Nothing is darker than air, so such values are what scanners write outside the scan circle."""
@@ -57,3 +59,13 @@ class Window:
         values -= np.float32(self.low)
         values *= np.float32(1 / (self.high - self.low))
         return np.clip(values, 0, 1, out=values)
+
+
+def bounding_box(inside: np.ndarray, margin: float = 0) -> tuple[slice, ...]:
+    """The slices that hold every true voxel, grown by `margin` times their length and then by two voxels at least."""
+    box = []
+    for axis in range(inside.ndim):
+        found = np.flatnonzero(inside.any(tuple(k for k in range(inside.ndim) if k != axis)))
+        extra = max(2, round(margin * (found[-1] - found[0]))) if margin else 0
+        box.append(slice(max(int(found[0]) - extra, 0), min(int(found[-1]) + 1 + extra, inside.shape[axis])))
+    return tuple(box)

@@ -1,0 +1,120 @@
+"""Register a moving image to a fixed one.
+
+    gpmm register fixed.nrrd moving.nrrd --transform T.h5 --warped W.nrrd
+
+The transform takes fixed points to moving ones, as ITK and Slicer expect. Images are files or DICOM folders.
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from gpmm.cli.console import show_progress
+from gpmm.errors import InputError
+from gpmm.io import (
+    IMAGE_SUFFIXES,
+    TRANSFORM_SUFFIXES,
+    VOLUME_SUFFIXES,
+    Outputs,
+    read_image,
+    read_landmarks,
+    write_image,
+    write_json,
+    write_transform,
+)
+from gpmm.progress import part
+from gpmm.registration.register import register
+from gpmm.registration.similarity import SIMILARITIES
+
+_SIDES = ("fixed", "moving")
+_FILES = [f"{side}_{what}" for side in _SIDES for what in ("landmarks", "mask", "exclude", "segments")]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("outputs, in any combination").add_argument
+    add("--transform", metavar="T.h5", help="the mapping from fixed to moving points")
+    add("--warped", metavar="IMAGE", help="the moving image on the fixed grid")
+    add("--inverse", metavar="I.h5", help="the mapping from moving to fixed points")
+    add("--jacobian", metavar="IMAGE", help="moving volume over fixed volume, on the fixed grid")
+    add("--report", metavar="R.json", help="the settings and the outcome")
+    add_fit_arguments(parser)
+
+
+def add_fit_arguments(parser: ArgumentParser) -> None:
+    """The inputs and options of a registration."""
+    parser.add_argument("fixed", metavar="FIXED", help="the image that stays")
+    parser.add_argument("moving", metavar="MOVING", help="the image that is brought to it")
+    add = parser.add_argument_group("what else is known").add_argument
+    for side in _SIDES:
+        add(f"--{side}-landmarks", metavar="FILE", help=f"points in the {side} image, paired by label or by order")
+        add(f"--{side}-mask", metavar="FILE", help=f"match only this part of the {side} image")
+        add(f"--{side}-exclude", metavar="FILE", help=f"do not match this part of the {side} image")
+        add(f"--{side}-segments", metavar="FILE", help="segments to bring onto those of the same name")
+        add(f"--{side}-series", metavar="N", help="the series to read, if the DICOM folder holds several")
+    add("--landmark-sd", type=float, metavar="MM", help="the uncertainty of each pair, in place of the files' own")
+    add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
+    add = parser.add_argument_group("the fit").add_argument
+    add("--model", metavar="PRIOR", help="a preset, a .toml prior or a .gpmm model")
+    add("--detail", type=float, metavar="MM", help="the finest scale (by default it follows the data)")
+    similarities = (*SIMILARITIES, "none")
+    add("--similarity", type=str.lower, choices=similarities, default="correlation", help="none matches segments alone")
+    add(
+        "--alignment", default="auto", metavar="KIND", help="auto, rigid, similarity, affine, none, or a transform file"
+    )
+    add("--alignment-only", action="store_true", help="stop after the alignment")
+    add("--mirror", action="store_true", help="register a left side to a right one")
+    add("--grow", type=int, default=0, metavar="N", help="add N functions to a Newton basis where they are needed")
+
+
+def input_files(arguments: Namespace) -> list[str]:
+    """What no output may overwrite."""
+    return [getattr(arguments, name) for name in (*_SIDES, *_FILES, "model", "alignment")]
+
+
+def fit_options(arguments: Namespace) -> dict[str, Any]:
+    """The arguments of `gpmm.register`. Files are left to it where possible, so that its messages name them."""
+    passed = (*_SIDES, *_FILES, "model", "detail", "similarity", "alignment", "mirror", "grow", "landmark_sd")
+    options = {name: getattr(arguments, name) for name in passed} | {"deformable": not arguments.alignment_only}
+    for side in _SIDES:
+        series, landmarks = getattr(arguments, f"{side}_series"), options[f"{side}_landmarks"]
+        if series or (landmarks and arguments.landmark_space):
+            options[side] = read_image(options[side], series)
+        if landmarks and arguments.landmark_space:
+            options[f"{side}_landmarks"] = read_landmarks(landmarks, arguments.landmark_space, options[side])
+    return options
+
+
+def run(arguments: Namespace) -> None:
+    suffixes = {
+        "transform": TRANSFORM_SUFFIXES,
+        "warped": IMAGE_SUFFIXES,
+        "inverse": TRANSFORM_SUFFIXES,
+        "jacobian": VOLUME_SUFFIXES,
+        "report": (".json",),
+    }
+    if not any(getattr(arguments, name) for name in suffixes):
+        raise InputError("No output was asked for. Add --transform T.h5, --warped W.nrrd or --report R.json.")
+    outputs = Outputs(
+        *((getattr(arguments, name), own) for name, own in suffixes.items()), inputs=input_files(arguments)
+    )
+    with show_progress() as progress:
+        result = register(**fit_options(arguments), progress=part(progress, 0, 0.8))
+        summary = result.summary()
+        with outputs:
+            progress(0.8, "Writing")
+            if arguments.transform:
+                write_transform(result.transform, outputs[arguments.transform])
+            if arguments.warped:
+                write_image(result.warp(), outputs[arguments.warped])
+            if arguments.jacobian:
+                write_image(result.jacobian(), outputs[arguments.jacobian])
+            if arguments.inverse:
+                write_transform(result.inverse(), outputs[arguments.inverse])
+                summary["inverse_residual_mm"] = result.inverse_residual
+            if arguments.report:
+                write_json(summary, outputs[arguments.report])
+    line = f"Registered in {result.seconds:.2f} s"
+    if result.fit is not None:
+        line += f", down to a detail of {summary['detail_mm']:.3g} mm; agreement {summary['agreement']:.2f}"
+    if arguments.inverse:
+        line += f"; the inverse is true to {result.inverse_residual:.2g} mm"
+    print(line + ".")

@@ -1,0 +1,37 @@
+"""The prior for images that come without one, with scales taken from the data."""
+
+import numpy as np
+
+from gpmm.geometry.grid import Grid
+from gpmm.kernels import Affine, Kernel, MultiScaleBSpline
+
+PATCH = 4
+"""Samples along each side of an image patch. The finest knots are one patch apart."""
+SAMPLES = 5_000_000
+"""About this many samples fill the anatomy's box at the finest level."""
+OVERSAMPLING = 0.6
+"""Samples are never closer than this share of the smallest voxel side."""
+FINEST_SD = 0.16
+"""The standard deviation of the finest level, as a share of its knot spacing."""
+DECAY = 0.8
+"""The ratio of each level's standard deviation to that of the level above."""
+
+
+def default_detail(domain: Grid) -> float:
+    """The finest knot spacing for a box of voxels, in millimetres."""
+    affordable = (domain.count * domain.spacing.prod() / SAMPLES) ** (1 / domain.dimension)
+    return float(PATCH * max(OVERSAMPLING * domain.spacing.min(), affordable))
+
+
+def typical_size(domain: Grid) -> float:
+    """The length of a typical side of the box. A slab's thickness does not count."""
+    sides = np.sort(domain.extent + domain.spacing)
+    return float(max(sides.prod() ** (1 / len(sides)), sides[-2]))
+
+
+def default_prior(domain: Grid, detail: float | None = None) -> Kernel:
+    """Dyadic B-spline levels from about a third of the box down to `detail`, and a broad affine term."""
+    detail, size = detail or default_detail(domain), typical_size(domain)
+    finer = max(round(np.log2(size / (2.5 * detail))), 1)
+    levels = MultiScaleBSpline(detail * 2**finer, finer + 1, FINEST_SD * detail / DECAY**finer, DECAY)
+    return levels + Affine(size / 30, 0.03)

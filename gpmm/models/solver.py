@@ -1,0 +1,112 @@
+"""One Gauss-Newton step towards the most probable coefficients, given what the data say at the current fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from gpmm.models.basis import Basis, Design
+from gpmm.models.conditioning import DENSE_POINTS, Operator, conjugate_gradients, with_noise
+from gpmm.models.features import dense
+from gpmm.parallel import parallel_map
+
+OVERLAP = 4
+"""Neighbouring basis functions overlap, so the data hold each one this much harder than the diagonal says."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """k observations of the form `sum over m of slopes[:, m, k] . change[:, places[m, k]] = wanted[k]`, with sd 1."""
+
+    places: np.ndarray
+    slopes: np.ndarray
+    wanted: np.ndarray
+
+    def seen(self, change: np.ndarray) -> np.ndarray:
+        return np.einsum("imk,imk->k", self.slopes, change.take(self.places, axis=1))
+
+    def spread(self, amounts: np.ndarray, into: np.ndarray) -> np.ndarray:
+        """Add the amounts (d, m, k) to their places in a field (d, n)."""
+        for row, own in zip(into, amounts):
+            np.add.at(row, self.places.ravel(), own.ravel())
+        return into
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """What the data say at the places of a design."""
+
+    design: Design
+    precision: np.ndarray
+    """(d, d, n); zero where nothing is known."""
+    pull: np.ndarray
+    """(d, n): the precision times the change of displacement that the data ask for."""
+    constraints: Constraints | None = None
+
+    def linearised(self) -> tuple[np.ndarray, np.ndarray]:
+        """`B' pull` and the diagonal of `B' W B`."""
+        pull, precision, constraints = self.pull, self.precision, self.constraints
+        if constraints is not None:
+            pull, precision = constraints.spread(constraints.slopes * constraints.wanted, pull.copy()), precision.copy()
+            constraints.spread(constraints.slopes**2 / OVERLAP, np.einsum("iip->ip", precision))
+        return self.design.adjoint(pull), self.design.information(precision)
+
+    def resist(self, direction: np.ndarray) -> np.ndarray:
+        """`B' W B` times a change of coefficients."""
+        change = self.design.apply(direction)
+        force = np.einsum("ijp,jp->ip", self.precision, change)
+        if self.constraints is not None:
+            self.constraints.spread(self.constraints.slopes * self.constraints.seen(change), force)
+        return self.design.adjoint(force)
+
+
+class Anchors:
+    """Landmarks, which take part in every step. A few plain steps would not honour a tight one, so their own small
+    system is solved exactly inside the preconditioner."""
+
+    def __init__(self, basis: Basis, points: np.ndarray, seen: np.ndarray, noise: np.ndarray) -> None:
+        """The basis should give the displacements `seen` (d, n) at the points, up to the covariances (n, d, d)."""
+        self.design, self.seen, self.noise = basis.at(points), seen, noise
+        self.precision = np.linalg.inv(noise).transpose(1, 2, 0)
+        self._preconditioner: Operator | None = None
+
+    def force(self, displacements: np.ndarray) -> np.ndarray:
+        return self.design.adjoint(np.einsum("ijp,jp->ip", self.precision, displacements))
+
+    def preconditioner(self, diagonal: np.ndarray) -> Operator:
+        """It is costly and changes little from step to step, so the first one is kept."""
+        self._preconditioner = self._preconditioner or self._inverse(diagonal)
+        return self._preconditioner
+
+    def _inverse(self, diagonal: np.ndarray) -> Operator:
+        """The inverse of the diagonal plus these landmarks' information, by Woodbury's identity."""
+        if len(self.noise) > DENSE_POINTS:
+            scale = 1 / (diagonal + OVERLAP * self.design.information(self.precision))
+            return lambda residual: scale * residual
+        scale, matrix = 1 / diagonal.astype(float), self.design.matrix()
+        inverse = np.linalg.inv(with_noise(np.ascontiguousarray(dense((matrix * scale) @ matrix.T)), self.noise))
+        return lambda residual: scale * (residual - matrix.T @ (inverse @ (matrix @ (scale * residual))))
+
+
+def posterior_step(
+    observations: Sequence[Observations], coefficients: np.ndarray, iterations: int, anchors: Anchors | None = None
+) -> np.ndarray:
+    """The change of coefficients after some conjugate-gradient iterations. Observations are handled in parallel."""
+    dtype = coefficients.dtype
+    pulls, informations = zip(*parallel_map(Observations.linearised, observations))
+    target, diagonal = reduce(np.add, pulls) - coefficients, 1 + OVERLAP * reduce(np.add, informations)
+    if anchors is not None:
+        target = target + anchors.force(anchors.seen - anchors.design.apply(coefficients.astype(float)))
+    preconditioner = partial(np.multiply, 1 / diagonal) if anchors is None else anchors.preconditioner(diagonal)
+
+    def system(direction: np.ndarray) -> np.ndarray:
+        narrow = direction.astype(dtype, copy=False)
+        total, *others = parallel_map(lambda part: part.resist(narrow), observations)
+        for other in (*others, narrow):
+            total += other
+        return total if anchors is None else total + anchors.force(anchors.design.apply(direction))
+
+    return conjugate_gradients(system, target, preconditioner, 1e-12, iterations)[0].astype(dtype, copy=False)

@@ -1,0 +1,74 @@
+"""Naming what cannot be right: landmarks that contradict each other, and fits that failed."""
+
+import warnings
+
+import numpy as np
+
+from gpmm.errors import GPMMWarning, InputError, RegistrationError
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.models.observations import displacements
+from gpmm.parallel import chunks
+from gpmm.registration.fitting import Fit
+
+LEAST_OVERLAP = 0.02
+FAILED, DOUBTFUL = 0.25, 0.33
+"""Of the patches' final agreement."""
+UNALIGNED = 0.2
+"""Of the score of an alignment."""
+_CURE = "Check that both show the same anatomy, add three or more landmarks, or try the multimodal similarity."
+
+
+def check_order(pairs: LandmarkPairs, pose: np.ndarray) -> None:
+    """Refuse two landmarks that swap places, which only a fold could honour."""
+    fixed, moving = pairs.fixed, pairs.fixed + displacements(pairs, pose)
+    variances = np.einsum("pii->p", np.asarray(pairs.covariances)) / fixed.shape[1]
+    for rows in chunks(len(fixed), 256):
+        before, after = fixed[rows, None] - fixed, moving[rows, None] - moving
+        along = np.einsum("pqi,pqi->pq", before, after)
+        lengths = np.linalg.norm(before, axis=2) * np.linalg.norm(after, axis=2)
+        clearness = np.where(along < -0.7 * lengths, -along / (variances[rows, None] + variances), 0)
+        if clearness.max() > 4:
+            i, j = np.unravel_index(clearness.argmax(), clearness.shape)
+            raise InputError(
+                f"The landmarks {pairs.labels[rows.start + i]} and {pairs.labels[j]} swap places between the images, "
+                "which would fold the anatomy. Correct one of the two pairs, or remove it."
+            )
+
+
+def missed_landmarks(pairs: LandmarkPairs, pose: np.ndarray, mapped: np.ndarray) -> list[str]:
+    """A doubt about the landmarks that end far from their partners, given where the fit takes the fixed ones."""
+    misses = (mapped - pairs.moving) @ np.linalg.inv(pose[:-1, :-1]).T
+    scores = np.einsum("pi,pij,pj->p", misses, np.linalg.inv(np.asarray(pairs.covariances)), misses)
+    lengths = np.linalg.norm(misses, axis=1)
+    worst = [row for row in np.argsort(-scores) if scores[row] > 25 and lengths[row] > 0.05]
+    listing = ", ".join(f"{pairs.labels[row]} ({lengths[row]:.1f} mm)" for row in worst[:10])
+    return [f"These landmarks conflict with the images or with each other, and are missed: {listing}."] * bool(worst)
+
+
+def judged(fit: Fit, masked: bool) -> list[str]:
+    """Raise if the fit has clearly failed; otherwise return any doubts about it."""
+    if not len(fit.comparison.known):
+        where = "within its mask" if masked else "anywhere"
+        raise InputError(f"The fixed image has no contrast {where}, so there is nothing to match.")
+    if fit.overlap < LEAST_OVERLAP and masked:
+        raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
+    if fit.overlap < LEAST_OVERLAP:
+        raise RegistrationError("The images do not overlap in their starting pose. Use the automatic alignment.")
+    if fit.agreement < FAILED:
+        raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")
+    return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"] * (
+        fit.agreement < DOUBTFUL
+    )
+
+
+def judged_alignment(score: float | None) -> list[str]:
+    """The same for an alignment that is the only step."""
+    if score is not None and score < UNALIGNED:
+        raise RegistrationError(f"No pose was found in which the images match (score {score:.2f}). {_CURE}")
+    return []
+
+
+def voiced(doubts: list[str]) -> tuple[str, ...]:
+    for doubt in doubts:
+        warnings.warn(doubt, GPMMWarning, stacklevel=3)
+    return tuple(doubts)

@@ -1,0 +1,84 @@
+"""Keeping the mapping one-to-one: a barrier during the fit, and a check of the exported spline."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpmm.geometry.grid import Grid
+from gpmm.models.solver import Constraints
+from gpmm.transforms import Spline
+from gpmm.transforms.matrices import determinant
+
+FLOOR = 0.4
+"""The barrier resists where a piece of tissue keeps less than this share of its volume."""
+STIFFNESS = 10.0
+LEAST = 0.1
+"""The exported spline is smoothed wherever it keeps less than this share."""
+
+
+def barrier(displacements: np.ndarray, lattice: Grid) -> Constraints | None:
+    """Observations that push squeezed cells of a lattice open again, for its displacements (d, n)."""
+    d, found = lattice.dimension, []
+    strides = np.array([np.prod(lattice.shape[k + 1 :]) for k in range(d)], int)
+    for sign, edges, volumes in _simplices(displacements.reshape(d, *lattice.shape), lattice):
+        squeezed = np.nonzero(volumes < FLOOR)
+        if len(squeezed[0]):
+            corner = strides @ squeezed + (sign < 0) * strides.sum()
+            own = np.array([[edge[squeezed] for edge in row] for row in edges])
+            # Volume changes with each edge by its cofactors; with the shared corner, by minus their sum.
+            slopes = _cofactors(own) * np.float32(sign * STIFFNESS / np.linalg.det(lattice.steps))
+            slopes = np.concatenate([slopes, -slopes.sum(1, keepdims=True)], axis=1)
+            places = corner + sign * np.append(strides, 0)[:, None]
+            found.append((places, slopes, STIFFNESS * (FLOOR - volumes[squeezed])))
+    return Constraints(*(np.concatenate(parts, axis=-1) for parts in zip(*found))) if found else None
+
+
+def unfolded(spline: Spline) -> Spline:
+    """The spline, smoothed locally until no place is squeezed below `LEAST`. It is the same object if none was."""
+    d = spline.knots.dimension
+    within = (np.indices((3,) * d).reshape(d, -1).T + 0.5) / 3
+    neighbours = np.indices((4,) * d).reshape(d, -1).T - 1
+    # The control net exaggerates the spline, so cells where the net is roomy need no closer look.
+    net = spline.coefficients.astype(np.float32)
+    cells = np.argwhere(np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots))) < 3 * LEAST)
+    for attempt in range(1000):
+        points = spline.knots.to_world(cells[:, None] + within).reshape(-1, d)
+        slopes = spline.sample(points.T.astype(np.float32), gradient=True)[:, 1:] + np.eye(d, dtype="f4")[..., None]
+        cells = cells[determinant(slopes).reshape(len(cells), len(within)).min(1) < LEAST]
+        if not len(cells):
+            break
+        spline = _smoothed(spline, cells, radius=attempt // 4)
+        cells = np.unique((cells[:, None] + neighbours[np.abs(neighbours).max(1) < 2]).reshape(-1, d), axis=0)
+    return spline
+
+
+def _smoothed(spline: Spline, cells: np.ndarray, radius: int) -> Spline:
+    """Move the knots of these cells, and those within `radius`, halfway to the mean of their neighbours."""
+    d, last = spline.knots.dimension, np.array(spline.knots.shape) - 1
+    chosen = np.zeros(spline.knots.shape, bool)
+    for cell in cells:
+        chosen[tuple(slice(max(i - radius, 0), max(i + 2 + radius, 0)) for i in cell)] = True
+    knots, coefficients = np.argwhere(chosen), spline.coefficients.copy()
+    around = np.clip(knots[:, None] + np.vstack([np.eye(d, dtype=int), -np.eye(d, dtype=int)]), 0, last)
+    coefficients[:, chosen] = (coefficients[:, chosen] + coefficients[:, *around.T].mean(1)) / 2
+    return Spline(spline.knots, coefficients)
+
+
+def _simplices(displacements: np.ndarray, lattice: Grid) -> Iterator[tuple[int, list[list[np.ndarray]], np.ndarray]]:
+    """At the first (+1) and last (-1) corner of every cell: the moved edges `[i][axis]`, and the share of volume."""
+    d, steps = lattice.dimension, lattice.steps.astype(np.float32)
+    moved = [[np.diff(u, axis=k) + steps[i, k] for k in range(d)] for i, u in enumerate(displacements)]
+    for sign, side in ((1, slice(None, -1)), (-1, slice(1, None))):
+        edges = [[row[k][tuple(slice(None) if j == k else side for j in range(d))] for k in range(d)] for row in moved]
+        table = np.empty((d, d), object)
+        for i, k in np.ndindex(d, d):
+            table[i, k] = edges[i][k]
+        yield sign, edges, determinant(table) / np.float32(np.linalg.det(lattice.steps))
+
+
+def _cofactors(matrices: np.ndarray) -> np.ndarray:
+    """Of matrices (d, d, n)."""
+    if len(matrices) == 2:
+        return matrices[::-1, ::-1] * np.array([[1, -1], [-1, 1]], matrices.dtype)[..., None]
+    one, two = np.array([1, 2, 0]), np.array([2, 0, 1])
+    return matrices[one][:, one] * matrices[two][:, two] - matrices[one][:, two] * matrices[two][:, one]

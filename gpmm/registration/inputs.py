@@ -1,0 +1,114 @@
+"""One side of a registration, read and checked."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import bounding_box
+from gpmm.geometry.landmarks import Landmarks, check_space
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.io import as_landmarks, as_segmentation
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The fixed or the moving image, with what the user said about it."""
+
+    role: str
+    name: str
+    """For messages only, since it may be a path."""
+    image: sitk.Image
+    landmarks: Landmarks | None
+    mask: sitk.Image | None
+    """Only what it covers is matched."""
+    exclude: sitk.Image | None
+    """What it covers is not matched."""
+    segments: Segmentation | None
+
+    @classmethod
+    def read(
+        cls, role: str, source: Any, image: sitk.Image, landmarks: Any, mask: Any, exclude: Any, segments: Any
+    ) -> Side:
+        """`source` is what `image` was read from. The others are objects, paths or None."""
+        grid = Grid.of(image)
+        if min(grid.shape) < 2:
+            raise InputError(
+                f"{_name(source, f'The {role} image')} is one voxel thick. Give a volume, or save the slice as 2D."
+            )
+        points = None if landmarks is None else as_landmarks(landmarks, reference=image)
+        if points is not None:
+            check_space(points.points, grid, _name(landmarks, f"The {role} landmarks"))
+        kept = _segmentation(mask, grid, f"The {role} mask")
+        left_out = _segmentation(exclude, grid, f"The {role} exclusion mask", may_be_empty=True)
+        return cls(
+            role,
+            _name(source, f"The {role} image"),
+            image,
+            points,
+            None if kept is None else kept.mask(),
+            None if left_out is None else left_out.mask(),
+            _segmentation(segments, grid, f"The {role} segmentation"),
+        )
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.image)
+
+    @cached_property
+    def mask_box(self) -> Grid | None:
+        """The voxels round what the mask covers."""
+        if self.mask is None:
+            return None
+        return Grid.of(self.mask).crop(*bounding_box(sitk.GetArrayViewFromImage(self.mask), margin=0.05))
+
+    @cached_property
+    def matched(self) -> sitk.Image | None:
+        """Both masks as one: 1 where the image takes part in the fit."""
+        if self.exclude is None:
+            return self.mask
+        on_grid = [
+            None if mask is None else sitk.Resample(mask, self.image, interpolator=sitk.sitkNearestNeighbor)
+            for mask in (self.mask, self.exclude)
+        ]
+        return on_grid[1] == 0 if on_grid[0] is None else on_grid[0] > on_grid[1]
+
+
+def check_pair(fixed: Side, moving: Side) -> None:
+    """Refuse two sides that do not go together."""
+    if fixed.grid.dimension != moving.grid.dimension:
+        raise InputError(
+            f"{fixed.name} is {fixed.grid.dimension}D, but the moving image is {moving.grid.dimension}D. "
+            "Give two volumes or two slices."
+        )
+    for what in ("landmarks", "segments"):
+        if (getattr(fixed, what) is None) != (getattr(moving, what) is None):
+            raise InputError(f"Only one image has {what}. Give both the fixed and the moving {what}, or neither.")
+
+
+def _name(source: Any, otherwise: str) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
+
+
+def _segmentation(source: Any, image: Grid, role: str, may_be_empty: bool = False) -> Segmentation | None:
+    if source is None:
+        return None
+    found, name = as_segmentation(source), _name(source, role)
+    if found.grid.dimension != image.dimension:
+        raise InputError(f"{name} is {found.grid.dimension}D, but its image is {image.dimension}D. Give the same.")
+    layers = [layer for layer in map(sitk.GetArrayViewFromImage, found.layers) if layer.any()]
+    if not (layers and found.segments):
+        if may_be_empty:
+            return None
+        raise InputError(f"{name} is empty. Mark the region to match with values other than 0, or leave it out.")
+    reached = image.to_index(np.vstack([found.grid.crop(*bounding_box(layer)).corners() for layer in layers]))
+    if (reached.max(0) < -0.5).any() or (reached.min(0) > np.array(image.shape) - 0.5).any():
+        raise InputError(f"{name} lies outside its image. Check that the two files belong together.")
+    return found

@@ -1,0 +1,89 @@
+"""The model that a registration uses, and the box of the fixed image over which it is fitted."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import BODY
+from gpmm.io.paths import suffix_of
+from gpmm.kernels import Kernel
+from gpmm.models.build import build
+from gpmm.models.default_prior import PATCH, default_detail, default_prior
+from gpmm.models.model import Model
+from gpmm.models.presets import PRESETS, preset, preset_name
+from gpmm.registration.channels import Scans
+
+MOST_SAMPLES = 200_000_000
+"""At the finest level. They take about 6 GB."""
+
+
+def given_prior(model: Any, scans: Scans) -> Model | Kernel | None:
+    """What the user gave as a model or a kernel, or None for the default."""
+    image = scans.sides[0].image
+    if isinstance(model, str) and (name := preset_name(model)):
+        return None if name == "general" else preset(name, image)
+    if isinstance(model, str | os.PathLike):
+        from gpmm.io.models import read_model
+        from gpmm.io.priors import PRIOR_SUFFIXES, read_prior
+
+        if not Path(model).suffix:
+            raise InputError(f"{model} is no preset and no model file. The presets are {', '.join(PRESETS)}.")
+        if not suffix_of(model, PRIOR_SUFFIXES):
+            return read_model(model)
+        prior = read_prior(model, image)
+        return build(prior.kernel, scans.box(None), **prior.settings)
+    if model is None or isinstance(model, Model | Kernel):
+        return model
+    raise InputError(f"The model must be a Model, a kernel, a preset's name or a file, not {type(model).__name__}.")
+
+
+def fitted_box(prior: Model | Kernel | None, scans: Scans) -> Grid:
+    """The fixed anatomy, within the fixed mask and the model's domain."""
+    fixed = scans.sides[0]
+    box = scans.box(None if fixed.mask_box is None else fixed.mask_box.corners())
+    if not isinstance(prior, Model):
+        return box
+    if prior.domain.dimension != box.dimension:
+        raise InputError(f"The model is {prior.domain.dimension}D, and the images are {box.dimension}D.")
+    overview = scans.overviews[0].crop((slice(None, None, 4),) * box.dimension)
+    anatomy = overview.grid.points()[overview.values.ravel() > BODY]
+    covers = prior.domain.contains(anatomy[box.contains(anatomy)], margin=1)
+    within = fixed.grid.contains(prior.points, margin=1)
+    if (~covers).sum() > 0.01 * len(covers) and within.mean() < (0.99 if prior.surface is None else 0.5):
+        raise InputError(
+            f"The model was built on another reference: it spans {_span(prior.domain)}, and the fixed image "
+            f"{_span(fixed.grid)}. Build its prior on the fixed image."
+        )
+    index = box.to_index(prior.domain.corners())
+    ends = np.clip([np.floor(index.min(0) + 1e-3), np.ceil(index.max(0) - 1e-3)], 0, np.array(box.shape) - 1)
+    return scans.box(box.to_world(ends))
+
+
+def chosen_detail(detail: float | None, box: Grid) -> float:
+    """The size of the finest patches and knots, in millimetres."""
+    if detail is None:
+        return default_detail(box)
+    finest = max(PATCH * (box.count * box.spacing.prod() / MOST_SAMPLES) ** (1 / box.dimension), box.spacing.min())
+    if not finest <= detail < np.inf:
+        raise InputError(
+            f"A detail of {detail:g} mm is not possible here. Give {np.ceil(finest * 100) / 100:g} mm or more; "
+            "a fixed mask round a smaller region allows finer detail, down to the voxel size."
+        )
+    return float(detail)
+
+
+def built(prior: Model | Kernel | None, domain: Grid, detail: float) -> Model:
+    if isinstance(prior, Model):
+        return prior
+    return build(default_prior(domain, detail) if prior is None else prior, domain)
+
+
+def _span(grid: Grid) -> str:
+    corners = grid.corners()
+    return " by ".join(f"{low:.0f} to {high:.0f}" for low, high in zip(corners.min(0), corners.max(0))) + " mm"

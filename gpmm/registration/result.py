@@ -1,0 +1,117 @@
+"""What `register` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from gpmm import transforms
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.segmentation import Segmentation, is_label_map
+from gpmm.models.model import Model
+from gpmm.registration.fitting import Fit
+from gpmm.registration.inputs import Side
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Registration:
+    """The mapping `T(x) = pose(x + u(x))` from fixed to moving points, in LPS millimetres."""
+
+    transform: sitk.Transform
+    pose: np.ndarray
+    fixed: Side
+    moving: Side
+    landmarks: LandmarkPairs | None
+    """Those used in the fit."""
+    fit: Fit | None
+    """None if the alignment was the only step."""
+    settings: dict[str, Any]
+    """The choices that were made, ready for JSON and free of paths."""
+    seconds: float
+    alignment_seconds: float
+    doubts: tuple[str, ...] = ()
+    """The warnings about this result."""
+
+    def __repr__(self) -> str:
+        how = "alignment only" if self.fit is None else f"agreement {self.fit.agreement:.2f}"
+        return f"<Registration in {self.seconds:.2f} s, {how}{', doubtful' * bool(self.doubts)}>"
+
+    def warp(self, data: Any = None, inverse: bool = False) -> Any:
+        """Carry moving data to the fixed side or, with `inverse`, fixed data to the moving side.
+
+        `data` is an image, a `Segmentation`, a `Surface`, `Landmarks` or points (n, d); by default, that side's own
+        image. Images land on the other side's grid. One that looks like a label map is warped as one.
+        """
+        if data is None:
+            return self._resample(transforms.warp_image, (self.fixed if inverse else self.moving).image, inverse)
+        if isinstance(data, sitk.Image):
+            return self._resample(
+                transforms.warp_labels if is_label_map(data) else transforms.warp_image, data, inverse
+            )
+        if isinstance(data, Segmentation):
+            return self._resample(transforms.warp, data, inverse)
+        return transforms.warp(data, self.transform, inverse=inverse)
+
+    def warp_labels(self, labels: sitk.Image, inverse: bool = False) -> sitk.Image:
+        """As `warp`, always by nearest neighbour."""
+        return self._resample(transforms.warp_labels, labels, inverse)
+
+    def to_moving(self, points: ArrayLike) -> np.ndarray:
+        """Fixed points (n, d) in the moving image."""
+        return transforms.map_points(self.transform, points)
+
+    def to_fixed(self, points: ArrayLike) -> np.ndarray:
+        """Moving points (n, d) in the fixed image."""
+        return transforms.map_points(self.transform, points, inverse=True)
+
+    def inverse(self) -> sitk.Transform:
+        """The transform from moving to fixed points."""
+        return self._inverse.transform
+
+    @property
+    def inverse_residual(self) -> float:
+        """The largest round-trip error of `inverse()`, in millimetres."""
+        return self._inverse.residual
+
+    def jacobian(self) -> sitk.Image:
+        """On the fixed grid: moving volume over fixed volume. Above 1, the anatomy is larger in the moving image."""
+        return transforms.jacobian(self.transform, self.fixed.grid)
+
+    @property
+    def model(self) -> Model:
+        return self._deformable().model
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return self._deformable().coefficients
+
+    def parts(self, places: Any = None) -> dict[str, np.ndarray]:
+        """The displacements (n, d) that each term of the prior explains, at fixed points or on a grid."""
+        return self.model.parts(self.coefficients, places)
+
+    def summary(self) -> dict[str, Any]:
+        """The settings and the outcome, ready for JSON."""
+        figures: dict[str, Any] = {"seconds": self.seconds, "alignment_seconds": self.alignment_seconds}
+        if self.fit is not None:
+            figures |= {"parameters": self.model.rank, "agreement": self.fit.agreement, "overlap": self.fit.overlap}
+        return self.settings | figures | {"pose": self.pose.tolist(), "doubts": list(self.doubts)}
+
+    @cached_property
+    def _inverse(self) -> transforms.Inverse:
+        return transforms.invert(self.transform, self.fixed.grid, self.moving.grid)
+
+    def _resample(self, warp: Any, data: Any, inverse: bool) -> Any:
+        grid: Grid = (self.moving if inverse else self.fixed).grid
+        return warp(data, self.inverse() if inverse else self.transform, grid)
+
+    def _deformable(self) -> Fit:
+        if self.fit is None:
+            raise InputError("This result is an alignment alone and has no model. Register with the deformable fit.")
+        return self.fit

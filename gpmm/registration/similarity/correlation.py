@@ -1,0 +1,55 @@
+"""Local normalised correlation, which ignores each patch's brightness and contrast."""
+
+import numpy as np
+
+from gpmm.registration.similarity import base
+from gpmm.registration.similarity.base import Similarity, derivatives, dots, products
+
+TOLERANCE = 0.3
+"""A patch weighs `1 / (TOLERANCE + 1 - correlation)`, so that poor matches count less."""
+STRENGTH = 6.0
+
+
+class Correlation(Similarity):
+    def __init__(self, fixed: np.ndarray, inside: np.ndarray | None, dimension: int) -> None:
+        self.inside, self.ones = inside, np.ones(fixed.shape[1], np.float32)
+        self.count = np.float32(fixed.shape[1]) if inside is None else inside @ self.ones
+        rows = np.empty((1 + dimension, *fixed.shape), np.float32)
+        rows[0] = fixed
+        np.matmul(fixed, derivatives(dimension), out=rows[1:])
+        rows -= ((rows @ self.ones if inside is None else dots(rows, inside)) / self.count)[..., None]
+        if inside is not None:
+            rows *= inside
+        self.rows, moments = rows, products(rows)
+        self.scale = 1 / np.sqrt(moments[0, 0] + self.count * base.NOISE**2)
+        moments *= self.scale**2
+        # The part of a derivative that only changes the patch's contrast says nothing about its shift.
+        self.along, self.norm = moments[0, 1:], moments[0, 0]
+        self.structure = moments[1:, 1:] - self.along[:, None] * self.along * (2 - self.norm)
+
+    def compare(self, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._observe(self._correlations(moving))
+
+    def _correlations(self, moving: np.ndarray) -> np.ndarray:
+        """With the fixed patch and with each of its derivatives, (1 + d, p)."""
+        if self.inside is not None:
+            moving *= self.inside
+        spread = dots(moving, moving) - (moving @ self.ones) ** 2 / self.count
+        return dots(self.rows, moving) * (self.scale / np.sqrt(np.abs(spread) + self.count * base.NOISE**2))
+
+    def _observe(self, correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        match = correlations[0]
+        pull = self.along * (1 + match - self.norm) - correlations[1:]
+        return pull, STRENGTH / (TOLERANCE + 1 - match), match / self.norm
+
+
+class UnsignedCorrelation(Correlation):
+    """Each patch may also match its negative, as bone in CT does in MR."""
+
+    multimodal = True
+
+    def compare(self, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        correlations = self._correlations(moving)
+        sign = np.clip(2 * correlations[0], -1, 1)
+        _, weight, agreement = self._observe(correlations * sign)
+        return sign * (self.along * correlations[0] - correlations[1:]), weight, agreement

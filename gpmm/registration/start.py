@@ -1,0 +1,87 @@
+"""The pose from which the deformable fit starts."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError, RegistrationError
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.io import as_transform
+from gpmm.models.build import build
+from gpmm.models.default_prior import default_detail, default_prior
+from gpmm.models.observations import chosen_pose
+from gpmm.registration.alignment import align, landmarks_mirrored, pose_from_landmarks
+from gpmm.registration.alignment.refine import Kind
+from gpmm.registration.channels import Scans
+from gpmm.registration.fitting import Fit, fit, pyramid
+from gpmm.transforms import from_itk
+
+KINDS = get_args(Kind)
+_MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    pose: np.ndarray
+    origin: str
+    """Where it came from: "images", "landmarks" or "given"."""
+    score: float | None = None
+    """How well the images agree under it, from 0 to 1, if they were searched."""
+
+
+def given_pose(alignment: Any, dimension: int) -> np.ndarray | None:
+    """The pose that the user chose, or None if one is to be found."""
+    if isinstance(alignment, str) and alignment in ("auto", *KINDS):
+        return None
+    if alignment is None or (isinstance(alignment, str) and alignment == "none"):
+        return np.eye(dimension + 1)
+    if isinstance(alignment, str) and "." not in alignment:
+        raise InputError(f"Unknown alignment {alignment!r}. Choose auto, {', '.join(KINDS)}, none or a transform.")
+    if isinstance(alignment, str | os.PathLike | sitk.Transform):
+        transform = as_transform(alignment)
+        if not transform.IsLinear():
+            raise InputError("The initial transform is not linear. Warp the moving image with it first.")
+        alignment = from_itk(transform)[0]
+    return chosen_pose(alignment, None, dimension)
+
+
+def find_start(scans: Scans, kind: Kind, pairs: LandmarkPairs | None, mirror: bool, precise: bool) -> Start:
+    """A pose from the landmarks, refined on the images, or from the images alone if the landmarks fix none."""
+    if pairs is not None and not mirror and landmarks_mirrored(pairs):
+        raise InputError(f"The two sets of landmarks are mirror images, {_MIRRORED}; otherwise check their order.")
+    rigid = None if pairs is None else pose_from_landmarks(pairs, mirror)
+    found = align(*scans.overviews, kind, rigid, scans.multimodal, mirror, precise)
+    if pairs is not None and rigid is not None:
+        before, after = (
+            np.median(np.linalg.norm(apply_pose(pose, pairs.fixed) - pairs.moving, axis=1))
+            for pose in (rigid, found.pose)
+        )
+        size = np.linalg.norm(np.ptp(pairs.fixed, axis=0))
+        return Start(found.pose if after <= 1.5 * before + 0.03 * size else rigid, "landmarks")
+    if found.mirrored and not mirror:
+        raise RegistrationError(f"The two images are mirror images, {_MIRRORED}.")
+    return Start(found.pose, "images", found.score)
+
+
+def local_pose(scans: Scans, pose: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The pose moved rigidly to suit some fixed points, by a coarse deformable fit of the whole anatomy.
+
+    A small region is fitted at a fine scale, which could not bridge what the pose of the whole leaves there.
+    """
+    rough = coarse_fit(scans, pose)
+    return pose @ fit_pose(points, points + rough.model.displacement(rough.coefficients, points), "rigid")
+
+
+def coarse_fit(scans: Scans, pose: np.ndarray, levels: int = 3) -> Fit:
+    """The first levels of the default fit of the whole anatomy."""
+    box = scans.box(None)
+    schedule = pyramid(box, default_detail(box))[:levels]
+    voxel = schedule[-1][0]
+    model = build(default_prior(box, 4 * voxel), box).with_pose(pose)
+    return fit(model, scans.channels(box, pose, voxel, masked=False), box, schedule)
