@@ -108,10 +108,8 @@ def main() -> None:
         if failed:
             lost += 1
             print(f"lost: {fixed.name} / {moving.name}: {figures[-1]:.2f}", flush=True)
-    measure = "Dice" if arguments.dice else "mm"
-    print(
-        f"{lost} of {len(figures)} lost; mean {np.mean(figures):.3f}, {min(figures):.2f} to {max(figures):.2f} {measure}"
-    )
+    print(f"{lost} of {len(figures)} lost. {'Dice' if arguments.dice else 'Error in mm'}:", end=" ")
+    print(f"mean {np.mean(figures):.3f}, from {min(figures):.2f} to {max(figures):.2f}")
     if seconds:
         print(f"median time of the start: {np.median(seconds):.3f} s")
 

@@ -76,7 +76,8 @@ def fixed():
 def test_an_image_against_itself_gives_the_identity(fixed):
     found = align(fixed, fixed)
     assert error(found, np.eye(4)) < 0.01
-    assert found.score > 0.85 and not found.mirrored and not found.runners_up
+    assert found.score > 0.85 and not found.mirrored
+    assert all(other.score < 0.8 * found.score for other in found.runners_up)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -9,6 +9,7 @@ from gpmm.registration.alignment.patches import Patches
 from gpmm.registration.alignment.poses import homogeneous, index_to_world, orthogonal
 
 Kind = Literal["rigid", "similarity", "affine"]
+Freedom = Kind | Literal["shift"]
 
 SCALE_SD, SHEAR_SD = 0.1, 0.05
 TRUST = 15.0
@@ -21,7 +22,7 @@ TURN_DAMPING, SHIFT_DAMPING = 10.0, 0.1
 """These hold a pose still in directions that the images leave open, such as the spin of a ball."""
 
 
-def refine(patches: Patches, poses: np.ndarray, kind: Kind, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def refine(patches: Patches, poses: np.ndarray, kind: Freedom, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Better world poses and their scores. A step that clearly lowers the score is halved."""
     to_world = index_to_world(patches.large.grid)
     poses = np.linalg.inv(to_world) @ poses @ patches.frame
@@ -38,7 +39,7 @@ def refine(patches: Patches, poses: np.ndarray, kind: Kind, steps: int) -> tuple
     return to_world @ poses @ np.linalg.inv(patches.frame), scores
 
 
-def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Freedom) -> tuple[np.ndarray, np.ndarray]:
     """The score of each pose, and its (d, d + 1) step."""
     count, d = len(poses), patches.small.grid.dimension
     correlation, slope, overlap = patches.compare(poses)
@@ -51,7 +52,7 @@ def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Kin
     hessian = (weight * np.maximum(correlation, 0.3)).T @ hessians.reshape(len(weight), -1)
     gradient = ((slope * weight[:, None]).transpose(2, 1, 0) @ patches.centres).reshape(count, -1, 1)
     prior, basis = _strain_precision(d), _generators(kind, d)
-    if kind != "rigid":
+    if kind in ("similarity", "affine"):
         linear = poses[:, :d, :d] * patches.large.voxel / patches.small.voxel
         strain = np.zeros((count, d, d + 1))
         strain[..., :d] = orthogonal(linear).mT @ linear - np.eye(d)
@@ -61,7 +62,7 @@ def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Kin
     return scores, -step.reshape(count, d, d + 1)
 
 
-def _exponential(changes: np.ndarray, kind: Kind) -> np.ndarray:
+def _exponential(changes: np.ndarray, kind: Freedom) -> np.ndarray:
     """Small (d, d + 1) changes as poses of exactly the given kind."""
     d = changes.shape[1]
     linear = np.eye(d) + changes[..., :d]
@@ -71,11 +72,13 @@ def _exponential(changes: np.ndarray, kind: Kind) -> np.ndarray:
 
 
 @cache
-def _generators(kind: Kind, d: int) -> np.ndarray:
+def _generators(kind: Freedom, d: int) -> np.ndarray:
     """Columns that span the small (d, d + 1) changes of a pose of this kind."""
     units = np.eye(d * (d + 1)).reshape(d, d + 1, -1)
     if kind == "affine":
         return units.reshape(d * (d + 1), -1)
+    if kind == "shift":
+        return units[:, d].T
     turns = [units[i, j] - units[j, i] for i in range(d) for j in range(i)]
     return np.transpose([*units[:, d], *turns, *([np.trace(units)] if kind == "similarity" else [])])
 

@@ -10,7 +10,7 @@ from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.alignment.axes import principal_poses, reflections
 from gpmm.registration.alignment.matches import matched_poses
 from gpmm.registration.alignment.patches import Patches
-from gpmm.registration.alignment.poses import distinct, orthogonal
+from gpmm.registration.alignment.poses import distinct, homogeneous, orthogonal
 from gpmm.registration.alignment.refine import Kind, refine
 from gpmm.registration.alignment.shifts import shifted_poses
 from gpmm.registration.alignment.sketch import sketches
@@ -28,6 +28,7 @@ PRUNE = 0.6
 """A pose drops out below this share of the best score."""
 TURN_PENALTY = 0.12
 """The handicap of a pose turned away from the stored one: 7% of a score of 0.5, and 2% of a score of 0.95."""
+TIE = 0.995
 DOUBTFUL_SCORE, DOUBTFUL_RIVAL = 0.3, 0.8
 """The search is repeated more densely below this score, or if a runner-up has this share of it."""
 PERFECT = 0.95
@@ -125,7 +126,16 @@ class _Search:
         if scores[0] < DOUBTFUL_SCORE or DOUBTFUL_RIVAL * scores[0] < scores[1:].max(initial=0):
             proposals = [poses, matched_poses(self.small, self.large, mirror, effort=3)]
             poses, scores = self._contest(np.concatenate(proposals), stored)
+        poses[0] = self._unturned(poses[0], scores[0], stored)
         return replace(self._result(poses, scores), mirrored=self._reflection_wins(poses[0], scores[0], mirror))
+
+    def _unturned(self, pose: np.ndarray, score: float, stored: np.ndarray) -> np.ndarray:
+        """The pose in exactly the stored orientation, if that fits as well. Noise alone would spin a ball."""
+        centre, linear = self.patches[-1].places.mean(0), pose[:-1, :-1]
+        straight = stored[:-1, :-1] @ orthogonal(linear).T @ linear
+        trial = homogeneous(straight, pose[:-1, -1] + (linear - straight) @ centre)
+        poses, scores = refine(self.patches[-1], trial[None], "shift", 2)
+        return poses[0] if scores[0] > TIE * score else pose
 
     def _reflection_wins(self, pose: np.ndarray, score: float, mirror: bool) -> bool:
         """A quick try of the other handedness: the pose reflected in each principal plane, and the principal axes."""

@@ -14,9 +14,11 @@ from gpmm.registration.scan import Scan
 ACROSS = {2: 60, 3: 30}
 """Voxels across the smaller anatomy, by dimension."""
 MAX_VOXELS = 600_000
+SMOOTHING = 0.6
+"""In voxels. Sharper sketches show more of what differs between two patients."""
 BONE_POWER = 2.5
 """Bone tells a pose better than skin does, so intensities are raised to this power."""
-EDGE_POWER = 0.5
+EDGE_POWER = 0.7
 """Modalities share their edges but not the strength of them, which this power evens out."""
 CAP = 1.3
 """Values are capped at this multiple of the bright tissue's, so that metal counts as bone."""
@@ -34,14 +36,17 @@ class Sketch:
 
     @classmethod
     def of(cls, scan: Scan, voxel: float, multimodal: bool) -> Sketch:
-        scan = scan.at(voxel)
-        values, valid = scan.values, np.ones_like(scan.values) if scan.valid is None else scan.valid**2
+        grid = Grid.around(scan.grid.corners(), voxel, scan.grid.direction)
+        axes = zip(grid.axes_in(scan.grid) or [], scan.grid.shape, scan.grid.spacing)
+        blurs = [_gaussian(np.clip(x, 0, n - 1), n, SMOOTHING * max(voxel / spacing, 1)) for x, n, spacing in axes]
+        values = along_axes(scan.values, blurs)
+        valid = np.ones_like(values) if scan.valid is None else along_axes(scan.valid, blurs) ** 2
         anatomy = 0.25 * _bright(values, valid)
         clear = [[np.mean(values.take(end, k) > anatomy) < 0.002 for end in (0, -1)] for k in range(values.ndim)]
         if multimodal:
             values = np.linalg.norm(gradient(values), axis=0)
         values = np.minimum(values / _bright(values, valid), CAP) ** (EDGE_POWER if multimodal else BONE_POWER)
-        return cls(values, valid, scan.grid, np.array(clear))
+        return cls(values, valid, grid, np.array(clear))
 
     @property
     def voxel(self) -> float:
@@ -49,8 +54,7 @@ class Sketch:
 
     def blurred(self, sd: float) -> Sketch:
         """A Gaussian average of the valid voxels, with `sd` in voxels. It reaches some way into the invalid ones."""
-        axes = [np.arange(n, dtype=np.float32) for n in self.grid.shape]
-        blurs = [np.exp(-0.5 * np.minimum(np.abs(x[:, None] - x) / sd, 6) ** 2) for x in axes]
+        blurs = [_gaussian(np.arange(n), n, sd) for n in self.grid.shape]
         weight = along_axes(self.valid, blurs) + 1e-30
         return replace(self, values=along_axes(self.values * self.valid, blurs) / weight)
 
@@ -112,8 +116,14 @@ def gradient(values: np.ndarray) -> np.ndarray:
     return np.stack([np.gradient(values, axis=k) if n > 1 else 0 * values for k, n in enumerate(values.shape)])
 
 
+def _gaussian(positions: np.ndarray, length: int, sd: float) -> np.ndarray:
+    """The matrix that averages samples around each position. Its tails stop falling before they turn subnormal."""
+    weights = np.exp(-0.5 * np.minimum(np.abs(positions[:, None] - np.arange(length)) / sd, 6) ** 2)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
 def _bright(values: np.ndarray, valid: np.ndarray) -> float:
     """A high percentile of the valid foreground."""
     sample = values[valid >= 0.5 * valid.max()]
     sample = sample[:: len(sample) // 20_000 + 1]
-    return float(np.percentile(sample[sample >= min(sample.mean(), sample.max())], 95)) + 1e-6
+    return float(np.percentile(sample[sample >= np.clip(sample.mean(), 0.1 * sample.max(), sample.max())], 95)) + 1e-6
