@@ -11,6 +11,8 @@ _HOMES = {
     "GPMMWarning": "gpmm.errors",
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
+    "assess": "gpmm.workflows.evaluate",
+    "compare": "gpmm.workflows.compare",
     "evaluate": "gpmm.workflows.evaluate",
     "register": "gpmm.registration.register",
     "Registration": "gpmm.registration.result",

@@ -78,6 +78,7 @@ def test_segments_pair_by_name_across_layers():
 def test_segments_that_the_fit_saw_are_marked():
     labels = ball(5, 6) + ball(5, -6, 2)
     assert [score.used_in_fit for score in scores(labels, labels, fitted=[ball(5, -6, 9)])] == [False, True]
+    assert all(score.used_in_fit for score in scores(labels, labels, fitted=[labels != 0]))
 
 
 def test_landmark_errors_and_which_were_fitted():

@@ -13,6 +13,7 @@ from gpmm.errors import GPMMError, GPMMWarning, RegistrationError
 COMMANDS = {
     "register": "register a moving scan to a fixed one",
     "warp": "apply a saved transform to an image, labels, a mesh or points",
+    "compare": "register with GPMM and with Elastix, and score both",
     "evaluate": "score any transform: accuracy, folds, similarity",
     "build": "build a model of a preset or a prior file",
     "info": "describe a model: its kernel, rank and error",

@@ -13,9 +13,9 @@ from gpmm.evaluation.plots import round_up
 from gpmm.evaluation.quality import Case
 from gpmm.evaluation.slices import View
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import Window
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.segmentation import Segment
-from gpmm.geometry.intensities import Window
 from gpmm.transforms import jacobian, map_points, warp_labels
 from gpmm.transforms.chain import thinning
 

@@ -1,7 +1,7 @@
 """The scores of one or more methods on one case, and what may be concluded from them."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +18,6 @@ from gpmm.io.paths import PathLike
 from gpmm.io.tables import write_table
 from gpmm.io.text import write_json, write_text
 from gpmm.parallel import cores
-
-REPORT_SUFFIXES = (".html", ".htm", ".json")
 
 _LEVEL_DICE = 0.01
 """Mean Dice scores closer than this are called level."""
@@ -38,6 +36,8 @@ class Method:
     """What is needed to repeat it, ready for JSON and free of paths."""
     uncertainty: Callable[[Grid], np.ndarray] | None = None
     """Gives the standard deviation, in millimetres, on a grid."""
+    doubts: Sequence[str] = ()
+    """The method's own warnings about its result."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +46,8 @@ class Findings:
     before: Quality
     """The scores of the images as they are stored."""
     methods: tuple[Method, ...]
+    conditions: Sequence[str] = ()
+    """What a reader must know to judge whether a comparison is fair."""
 
     @property
     def after(self) -> Quality:
@@ -72,6 +74,7 @@ class Findings:
         return {
             "conclusions": self.conclusions(),
             "warnings": self.warnings(),
+            "conditions": list(self.conditions),
             "before": self.before.summary(),
             "methods": methods,
             "versions": versions(),
@@ -81,7 +84,7 @@ class Findings:
         """Write the page (.html), the summary (.json) or the rows (.csv)."""
         from gpmm.evaluation.page import page
 
-        with writing(path, (*REPORT_SUFFIXES, ".csv")) as file:
+        with writing(path, (".html", ".htm", ".json", ".csv")) as file:
             if file.suffix.lower() == ".csv":
                 rows = self.rows()
                 write_table(list(rows[0]), [list(row.values()) for row in rows], file)
@@ -94,7 +97,7 @@ class Findings:
         from gpmm.evaluation import tables
 
         parts = [tables.overview(self), *([tables.segments(self)] if self.before.segments else [])]
-        return "\n\n".join([*map(str, parts), "\n".join(self.conclusions() + self.warnings())])
+        return "\n\n".join([*map(str, parts), "\n".join([*self.conclusions(), *self.warnings(), *self.conditions])])
 
     def conclusions(self) -> list[str]:
         """What the data that the fit did not see say about accuracy."""
@@ -109,6 +112,7 @@ class Findings:
         found = []
         for method in self.methods:
             name, quality = method.name, method.quality
+            found += [f"{name}: {doubt}" for doubt in method.doubts]
             if folds := quality.jacobian.folds:
                 found.append(f"{name} folds space at {folds:,} voxels. The mapping is not anatomical there.")
             if not quality.similarity.overlap:

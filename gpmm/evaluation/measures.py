@@ -8,9 +8,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import PADDING_BELOW
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.registration.cuts import Cut
-from gpmm.geometry.intensities import PADDING_BELOW
 from gpmm.transforms import map_points, probe, warp_labels
 from gpmm.transforms.chain import Chain, thinning
 

@@ -20,11 +20,12 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 1180px; margin: 0 auto;
   padding: 12px 24px 48px; overflow-wrap: break-word; print-color-adjust: exact }
 h2 { margin: 1.8em 0 .3em; border-bottom: 1px solid #ccd; break-after: avoid }
-p { margin: .4em 0 } a { color: #0059a0 } svg { max-width: 100% }
+p { margin: .4em 0 } a { color: #0059a0 }
 nav { display: flex; flex-wrap: wrap; gap: 2px 16px; margin: 12px 0 }
 .note { padding: 8px 14px; margin: 8px 0; border-left: 5px solid #0072b2; background: #edf4fa; font-size: 16px }
 .warning { border-color: #c23b00; background: #fdeee6 } .small { color: #556; font-size: 13px }
 .beside { display: flex; flex-wrap: wrap; gap: 16px 40px; align-items: flex-start }
+.beside svg { flex: 1 1 380px; width: 380px; max-width: 560px }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: 3px 10px; text-align: right; border-bottom: 1px solid #e4e6ec; vertical-align: top }
 .text { text-align: left } .text + .text { white-space: pre-wrap; overflow-wrap: anywhere }
@@ -56,10 +57,7 @@ def page(findings: Findings) -> str:
     title = escape(f"Registration: {' and '.join(names)} compared" if len(names) > 1 else "Registration report")
     notes = [f'<p class="note">{escape(text)}</p>' for text in findings.conclusions()]
     notes += [f'<p class="note warning">{escape(text)}</p>' for text in findings.warnings()]
-    notes += [
-        f"<p>{escape(method.name)} started from {escape(method.settings['start'])}.</p>"
-        for method in findings.methods[1:]
-    ]
+    notes += [f"<p>{escape(text)}</p>" for text in findings.conditions]
     links = "".join(f'<a href="#s{k}">{name}</a>' for k, name in enumerate(sections))
     body = "\n".join(f'<h2 id="s{k}">{name}</h2>{text}' for k, (name, text) in enumerate(sections.items()))
     return (

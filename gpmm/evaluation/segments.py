@@ -49,12 +49,8 @@ class SegmentPairs:
         self._fixed, self._moving = _Regions(fixed), _Regions(moving)
         self.pairs = _pair(self._fixed.present(), self._moving.present())
         seen = [regions.signature(segment) for regions in map(_Regions, fitted) for segment in regions.present()]
-        self._used = [
-            any(np.allclose(own, other, atol=1e-3) for own in signatures for other in seen)
-            for signatures in (
-                [self._fixed.signature(a), self._moving.signature(b)] if seen else [] for a, b in self.pairs
-            )
-        ]
+        own, partners = (regions.among(seen) for regions in (self._fixed, self._moving))
+        self._used = [a in own or b in partners for a, b in self.pairs]
 
     def score(self, transform: sitk.Transform) -> list[SegmentScore]:
         """Warp the moving segments to the fixed ones' grid, by nearest neighbour, and compare."""
@@ -110,6 +106,17 @@ class _Regions:
         """The volume and the centre, by which a segment is known again in another file or under another name."""
         centre = self.grid.crop(*self.box(segment)).to_world(ndimage.center_of_mass(self.mask(segment)))
         return np.append(centre, self.volume(segment))
+
+    def among(self, signatures: list[np.ndarray]) -> list[Segment]:
+        """The segments that have one of these signatures; all of them, if their union has."""
+
+        def known(regions: "_Regions") -> list[Segment]:
+            found = [(segment, regions.signature(segment)) for segment in regions.present()]
+            return [s for s, own in found if any(np.allclose(own, other, atol=1e-3) for other in signatures)]
+
+        if not signatures:
+            return []
+        return self.present() if known(_Regions(Segmentation.of(self.segmentation.mask()))) else known(self)
 
     def surface(self, segment: Segment) -> np.ndarray:
         """The centres of the voxels that have a face on the outside. Where the image ends there is no surface."""

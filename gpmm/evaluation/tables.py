@@ -25,7 +25,7 @@ _GROUPS = {
         "folds": ("Folded voxels", ","),
         "jacobian_min": ("Jacobian, smallest (moving / fixed volume)", ".2f"),
         "jacobian_max": ("Jacobian, largest", ".2f"),
-        "round_trip_max_mm": ("Round trip through the inverse, largest (mm)", ".3f"),
+        "round_trip_max_mm": ("Round trip there and back, largest (mm)", ".3f"),
     },
     "Similarity, which a fit optimises and which does not show accuracy": {
         "correlation": ("Correlation", ".3f"),

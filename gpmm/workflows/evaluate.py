@@ -17,6 +17,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, check_space, pair
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.paths import PathLike
+from gpmm.registration.result import Registration
 
 Pair = Sequence[Any]
 """Something for the fixed image and its like for the moving one, each an object or a path."""
@@ -33,55 +34,66 @@ def evaluate(
     fit_segments: Pair | None = None,
     fixed_mask: Any = None,
     inverse: sitk.Transform | PathLike | None = None,
-    space: str | None = None,
+    landmark_space: str | None = None,
 ) -> Findings:
     """Score a transform from fixed to moving points, beside the images as they are stored.
 
     Accuracy comes from the `check_` pairs. What the fit saw (the `fit_` pairs and the mask) is scored apart, and so is
-    anything to check that repeats it. `space` ("LPS" or "RAS") is that of landmark files which do not state theirs.
+    anything to check that repeats it. `landmark_space` ("LPS" or "RAS") is for landmark files that state none.
     """
     forward, back = _transform(transform), None if inverse is None else _transform(inverse)
     images = io.as_images(fixed, moving)
-    mask = None if fixed_mask is None else io.as_segmentation(fixed_mask)
-    case = read_case(
-        images,
-        check_landmarks=check_landmarks,
-        check_segments=check_segments,
-        fit_landmarks=read_pairs(fit_landmarks, images, space),
-        fit_segments=_segmentations(fit_segments, images),
-        masks=[mask],
-        space=space,
+    if images[0].GetDimension() != images[1].GetDimension():
+        raise InputError("One image is 2D and the other 3D. Give two volumes or two slices.")
+    masks = [] if fixed_mask is None else [io.as_segmentation(fixed_mask)]
+    fitted = _segmentations(fit_segments, images)
+    case = Case(
+        images[0],
+        images[1],
+        _pairs(check_landmarks, images, landmark_space),
+        _pairs(fit_landmarks, images, landmark_space),
+        _segment_pairs(check_segments, images, fitted, masks),
+        masks[0].mask() if masks else None,
     )
     return Findings(case, case.score(case.identity), (Method("Result", forward, case.score(forward, back)),))
 
 
-def read_case(
-    images: Sequence[sitk.Image],
+def assess(
+    result: Registration,
     *,
-    check_landmarks: Pair | None,
-    check_segments: Pair | None,
-    fit_landmarks: LandmarkPairs | None,
-    fit_segments: Sequence[Segmentation],
-    masks: Sequence[Segmentation | None],
-    space: str | None,
-) -> Case:
-    """Read and check the data for scoring. The first of the masks is the fixed one."""
-    fixed, moving = images
-    if fixed.GetDimension() != moving.GetDimension():
-        raise InputError("One image is 2D and the other 3D. Give two of a kind.")
-    scored = _segmentations(check_segments, images) or fit_segments
-    seen = [*fit_segments, *filter(None, masks)]
-    return Case(
-        fixed,
-        moving,
-        read_pairs(check_landmarks, images, space),
-        fit_landmarks,
-        SegmentPairs(scored[0], scored[1], Grid.of(fixed), seen) if scored else None,
-        masks[0].mask() if masks[0] else None,
+    check_landmarks: Pair | None = None,
+    check_segments: Pair | None = None,
+    landmark_space: str | None = None,
+) -> Findings:
+    """As `evaluate`, for a result of `register`, which knows its images, its settings and what its fit saw."""
+    sides = result.fixed, result.moving
+    images = [side.image for side in sides]
+    masks = [Segmentation.of(mask) for side in sides for mask in (side.mask, side.exclude) if mask is not None]
+    case = Case(
+        images[0],
+        images[1],
+        _pairs(check_landmarks, images, landmark_space),
+        result.landmarks,
+        _segment_pairs(check_segments, images, [side.segments for side in sides if side.segments], masks),
+        result.fixed.matched,
     )
+    settings = result.summary()
+    seconds, parameters, doubts = settings.pop("seconds"), settings.pop("parameters", None), settings.pop("doubts")
+    settings["masks"] = " and ".join(side.role for side in sides if side.matched is not None) or None
+    quality = case.score(result.transform)
+    method = Method("GPMM", result.transform, quality, seconds, parameters, settings, doubts=doubts)
+    return Findings(case, case.score(case.identity), (method,))
 
 
-def read_pairs(sources: Pair | None, images: Sequence[sitk.Image], space: str | None) -> LandmarkPairs | None:
+def _segment_pairs(
+    sources: Pair | None, images: Sequence[sitk.Image], fitted: list[Segmentation], masks: list[Segmentation]
+) -> SegmentPairs | None:
+    """The segments to check or, without any, those that drove the fit."""
+    scored = _segmentations(sources, images) or fitted
+    return SegmentPairs(scored[0], scored[1], Grid.of(images[0]), fitted + masks) if scored else None
+
+
+def _pairs(sources: Pair | None, images: Sequence[sitk.Image], space: str | None) -> LandmarkPairs | None:
     if sources is None:
         return None
     lists = []

@@ -31,8 +31,8 @@ class ElastixResult:
     """The time for which the program ran."""
     parameters: int
     version: str
-    stages: tuple[Parameters, ...]
-    """The settings as Elastix got them."""
+    stages: tuple[str, ...]
+    """The parameter files as Elastix got them, without entries that hold a path."""
 
 
 class Elastix:
@@ -123,7 +123,13 @@ class Elastix:
             transform = sitk.DisplacementFieldTransform(sitk.ReadImage(field, sitk.sitkVectorFloat64))
         count = sum(int(read_parameters(result)["NumberOfParameters"][0]) for result in results)
         version = re.search(r"\d+(\.\d+)+", run(self.program, ["--version"], folder, poll))
-        return ElastixResult(transform, seconds, count, version[0] if version else "unknown", tuple(stages))
+        return ElastixResult(
+            transform, seconds, count, version[0] if version else "unknown", tuple(map(_shown, stages))
+        )
+
+
+def _shown(stage: Parameters) -> str:
+    return as_text({name: values for name, values in stage.items() if not re.search(r"[/\\]", "".join(values))})
 
 
 def _bare(image: sitk.Image) -> sitk.Image:
