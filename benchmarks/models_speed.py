@@ -1,6 +1,6 @@
 """How fast models are: pivoted Cholesky against linear_operator's, and the live targets on a surface.
 
-python benchmarks/models_speed.py cholesky [--peer scalar full] [--peer-rank N]
+python benchmarks/models_speed.py cholesky [--scalar-rank N] [--full-rank N]
 python benchmarks/models_speed.py live
 """
 
@@ -31,21 +31,23 @@ def timed(function, repeats=1):
 def peer(points, rank, full):
     """linear_operator's factor and its share of the trace missed. It evaluates the kernel lazily, in float64."""
     import torch
-    from linear_operator.operators import IdentityLinearOperator, KernelLinearOperator, KroneckerProductLinearOperator
+    from linear_operator.operators import KernelLinearOperator
 
     def gaussian(x, y):
         return torch.exp(-((x.unsqueeze(-2) - y.unsqueeze(-3)) ** 2).sum(-1) / SIGMA**2)
 
-    x = torch.from_numpy(points)
-    operator = KernelLinearOperator(x, x, gaussian)
-    if full:
-        operator = KroneckerProductLinearOperator(operator, IdentityLinearOperator(3, dtype=x.dtype))
+    def times_identity(x, y):
+        """The axis is a fourth coordinate."""
+        return gaussian(x[..., :3], y[..., :3]) * (x[..., 3].unsqueeze(-1) == y[..., 3].unsqueeze(-2))
+
+    rows = np.column_stack([np.tile(points, (3, 1)), np.repeat(np.arange(3), len(points))]) if full else points
+    operator = KernelLinearOperator(*[torch.from_numpy(rows)] * 2, times_identity if full else gaussian)
     with torch.no_grad():
         seconds, factor = timed(lambda: operator.pivoted_cholesky(rank, error_tol=0.0))
     return seconds, 1 - float(torch.linalg.vector_norm(factor)) ** 2 / len(factor)
 
 
-def cholesky(peers, peer_rank):
+def cholesky(peer_ranks):
     points = np.random.default_rng(0).normal(size=(POINTS, 3))
     points *= 100 / np.linalg.norm(points, axis=1, keepdims=True)
 
@@ -60,9 +62,9 @@ def cholesky(peers, peer_rank):
     factor = model.terms[0].table.nbytes
     print(f"gpmm: rank {model.rank} in {ours:.2f} s, error {model.accuracy.error:.4f}")
     print(f"peak memory {peak / 1e6:.0f} MB, {peak / factor:.2f} times the scalar factor")
-    for name in peers:
-        seconds, error = peer(points, peer_rank if name == "full" else peer_rank // 3, name == "full")
-        print(f"linear_operator, {name}, rank {peer_rank}: {seconds:.1f} s ({seconds / ours:.1f}x), error {error:.4f}")
+    for name, rank in peer_ranks.items():
+        seconds, error = peer(points, rank, name == "full")
+        print(f"linear_operator, {name}, rank {rank}: {seconds:.1f} s ({seconds / ours:.1f}x), error {error:.4f}")
 
 
 def live():
@@ -106,7 +108,7 @@ def _live(mesh, name, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["cholesky", "live"])
-    parser.add_argument("--peer", nargs="*", choices=["scalar", "full"], default=["scalar", "full"])
-    parser.add_argument("--peer-rank", type=int, default=RANK, help="stop the peer early; the whole takes long")
+    parser.add_argument("--scalar-rank", type=int, default=RANK // 3, help="where the peer stops on k")
+    parser.add_argument("--full-rank", type=int, default=RANK, help="where the peer stops on k * I")
     arguments = parser.parse_args()
-    cholesky(arguments.peer, arguments.peer_rank) if arguments.part == "cholesky" else live()
+    cholesky({"scalar": arguments.scalar_rank, "full": arguments.full_rank}) if arguments.part == "cholesky" else live()

@@ -25,14 +25,13 @@ def sphere(count, radius=100.0):
 
 def rank_against_accuracy(mesh):
     print("Figure 4.1: Gaussians of sigma 60 and 15 with variances 30 and 10, each model refined from the last")
-    print(f"{'accuracy':>9}{'rank':>7}{'error':>9}{'elsewhere':>11}{'fine term':>11}")
+    print(f"{'accuracy':>9}{'rank':>7}{'error':>11}{'elsewhere':>11}{'fine term':>11}")
     model = gpmm.build(kernels.Gaussian(60, 30**0.5) + kernels.Gaussian(15, 10**0.5), mesh, 0.8, method="newton")
     for tolerance in (0.8, 0.5, 0.2, 0.05, 0.01, 0.0025):
         model = model.refine(tolerance)
         found = model.accuracy
-        print(
-            f"{1 - tolerance:9.2%}{found.rank:7}{found.error:9.2%}{found.error_elsewhere:11.2%}{found.terms[1].error:11.2%}"
-        )
+        errors = (found.error, found.error_elsewhere, found.terms[1].error)
+        print(f"{1 - tolerance:9.2%}{found.rank:7}", *(f"{error:11.2%}" for error in errors), sep="")
 
 
 def spatial_variation(mesh):

@@ -1,16 +1,14 @@
 """How build, info and sample are told which model to use."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
 from gpmm.io.models import read_model
-from gpmm.io.paths import suffix_of
-from gpmm.io.priors import PRIOR_SUFFIXES, read_prior, read_reference, read_shape
+from gpmm.io.priors import as_prior, is_model_file, read_reference, read_shape
 from gpmm.models.build import METHODS, build
 from gpmm.models.model import Model
-from gpmm.models.presets import PRESETS, preset, preset_name
+from gpmm.models.presets import PRESETS, preset_name
 from gpmm.progress import Progress
 
 
@@ -33,19 +31,15 @@ class Source:
         given = {key: getattr(arguments, key) for key in ("tolerance", "rank", "method", "memory")}
         self.settings = {key: value for key, value in given.items() if value is not None}
         self.files: list[Any] = [arguments.prior, arguments.reference, arguments.bones]
-        name, prior = preset_name(arguments.prior), arguments.prior
-        if name is None and not Path(prior).suffix and not Path(prior).exists():
-            raise InputError(f"{prior} is no preset and no file. The presets are {', '.join(PRESETS)}.")
-        if name is None and (arguments.plane or arguments.bones):
+        prior, options = arguments.prior, _preset_options(arguments)
+        if options and not preset_name(prior):
             raise InputError("--plane and --bones go with a preset. Leave them out, or put them in the prior file.")
-        self.stored = None if name or suffix_of(prior, PRIOR_SUFFIXES) else read_model(prior)
+        self.stored = read_model(prior) if is_model_file(prior) else None
         if self.stored is None and arguments.reference is None:
             raise InputError(f"{prior} has to be built on an image or a mesh. Give one with --reference.")
         self.reference = None if arguments.reference is None else read_reference(arguments.reference)
-        if name is not None:
-            self.kernel = preset(name, self.reference, **_preset_options(arguments))
-        elif self.stored is None:
-            read = read_prior(prior, self.reference)
+        if self.stored is None:
+            read = as_prior(prior, self.reference, **options)
             self.kernel, self.settings = read.kernel, read.settings | self.settings
             self.files += read.files
         elif "method" in self.settings:

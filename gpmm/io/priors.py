@@ -20,8 +20,8 @@ from gpmm.io.segmentations import read_segmentation
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
 from gpmm.io.text import read_text
 from gpmm.kernels import Kernel, Region
-from gpmm.models.presets import preset
-from gpmm.models.reference import Reference
+from gpmm.models.anatomy import Anatomy
+from gpmm.models.presets import PRESETS, preset, preset_name
 
 PRIOR_SUFFIXES = (".toml", ".txt")
 MAX_BYTES = 1_000_000
@@ -62,7 +62,7 @@ def read_prior(path: PathLike, reference: Any) -> Prior:
         )
         text = read_text(file)
     try:
-        return _Reader(file.parent, reference).prior(_tidied(tomllib.loads(text)))
+        return _Reader(file.parent, Anatomy.of(reference)).prior(_tidied(tomllib.loads(text)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in quotes and paths in single quotes, and write decimals "
@@ -72,6 +72,22 @@ def read_prior(path: PathLike, reference: Any) -> Prior:
         raise InputError(f"{path} nests deeper than the limit of {MAX_NESTING} levels. Simplify it.") from None
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
+
+
+def is_model_file(source: PathLike) -> bool:
+    """Whether this names a saved model, and not a preset or a prior file."""
+    if isinstance(source, str) and preset_name(source):
+        return False
+    if not Path(source).suffix and not Path(source).exists():
+        raise InputError(f"{source} is no preset and no file. The presets are {', '.join(PRESETS)}.")
+    return not suffix_of(source, PRIOR_SUFFIXES)
+
+
+def as_prior(source: PathLike, reference: Any, **options: Any) -> Prior:
+    """A preset by its name and options, or a prior file."""
+    if isinstance(source, str) and preset_name(source):
+        return Prior(preset(source, reference, **options), {}, ())
+    return read_prior(source, reference)
 
 
 def read_reference(path: PathLike) -> Any:
@@ -89,7 +105,7 @@ def read_shape(path: PathLike) -> Any:
 @dataclass
 class _Reader:
     folder: Path
-    reference: Any
+    anatomy: Anatomy
     ras: bool = False
     files: list[Path] = field(default_factory=list)
 
@@ -125,7 +141,7 @@ class _Reader:
             options |= {key: self.point(options[key]) for key in ("point", "normal") if key in options}
             if "bones" in options:
                 options["bones"] = self.shape(options["bones"])
-            return preset(str(options.pop("preset")), self.reference, **options)
+            return preset(str(options.pop("preset")), self.anatomy, **options)
         if "kernel" not in table:
             _keys(table, "", "", f"kernel preset {shared}")
             return None
@@ -146,9 +162,9 @@ class _Reader:
         paths = [self.path(name) for name in _listed(values["files"])]
         if not all(suffix_of(path, SURFACE_SUFFIXES) for path in paths):
             sample = kernels.SampleCovariance.of_fields([read_image(path) for path in paths])
-        elif isinstance(self.reference, Surface):
+        elif isinstance(self.anatomy.source, Surface):
             extension = self.kernel(values["extension"], "extension") if "extension" in values else None
-            sample = kernels.SampleCovariance.of_meshes(self.reference, list(map(read_surface, paths)), extension)
+            sample = kernels.SampleCovariance.of_meshes(self.anatomy.source, list(map(read_surface, paths)), extension)
         else:
             raise InputError("Example meshes need a mesh as the reference. For an image, give displacement fields.")
         if "sigmas" in values and "localised" in values:
@@ -170,7 +186,7 @@ class _Reader:
             if "direction" in values:
                 axes = [self.point(axis) for axis in np.atleast_2d(values["direction"])]
             else:
-                source = self.shape(values["file"]) if "file" in values else self.reference
+                source = self.shape(values["file"]) if "file" in values else self.anatomy.source
                 if "file" not in values and not isinstance(source, Surface):
                     raise InputError("along needs a direction, or the file of a segment or mesh whose axes to use.")
                 axes = list(kernels.principal_axes(source, values.get("segments"))[: len(factors)])
@@ -214,7 +230,7 @@ class _Reader:
         return self.files[-1]
 
     def point(self, values: Any) -> np.ndarray:
-        point, d = np.array(values, float), Reference.of(self.reference).grid.dimension
+        point, d = np.array(values, float), self.anatomy.reference.grid.dimension
         if point.shape != (d,):
             raise InputError(f"A point or a direction takes {d} numbers, not {np.asarray(values).tolist()}.")
         return point * self.signs(d)

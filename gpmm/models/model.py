@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from gpmm.kernels import Kernel, Sum
 from gpmm.models import growth, observations
 from gpmm.models.basis import Places, SumBasis, SumDesign, as_points
 from gpmm.models.conditioning import Conditioning, log_normal, positive_part
-from gpmm.models.export import to_transform
+from gpmm.models.export import as_spline
 from gpmm.models.memory import MEMORY
 from gpmm.models.reference import Reference, checked_points
 from gpmm.models.spectrum import Modes, principal_modes, projection
@@ -27,6 +27,7 @@ from gpmm.models.terms import Accuracy, Term, accuracy
 from gpmm.models.tuning import tune
 from gpmm.parallel import chunks, parallel_map
 from gpmm.progress import Progress, silent
+from gpmm.transforms import to_itk
 
 Seed = int | np.random.Generator
 
@@ -108,12 +109,10 @@ class Model:
         if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > 2**16:
             return np.vstack([self.displacement(coefficients, places[own]) for own in chunks(len(places), 2**16)])
         design, mean = self._design(places), self.prior_mean(places)
-        if places is self.reference.places:
-            field = sum(
-                parallel_map(lambda term: term[0].apply(coefficients[term[1]]), zip(design.terms, design.slices))
-            ).T
-        else:
-            field = design.apply(coefficients).T
+        field = reduce(
+            np.add,
+            parallel_map(lambda j: design.terms[j].apply(coefficients[design.slices[j]]), range(len(self.terms))),
+        ).T
         return field if mean is None else field + mean
 
     def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
@@ -124,7 +123,9 @@ class Model:
 
     def transform(self, coefficients: ArrayLike) -> sitk.Transform:
         """`T` for these coefficients as a SimpleITK transform, good to a twentieth of the domain's spacing."""
-        return to_transform(partial(self.displacement, coefficients), self.basis, self.domain, self.pose)
+        voxel = self.domain.spacing.min()
+        spline = as_spline(partial(self.displacement, coefficients), self.basis.terms, self.domain, voxel, voxel / 20)
+        return to_itk(np.eye(self.domain.dimension + 1) if self.pose is None else self.pose, spline)
 
     def mean(self, places: Any = None) -> np.ndarray:
         """The mean displacement, (n, d), given the landmarks if there are any."""

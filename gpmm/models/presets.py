@@ -7,68 +7,63 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
-from gpmm.geometry.segmentation import Segmentation
 from gpmm.kernels import Affine, Gaussian, Kernel, MultiScaleBSpline, Rigid, Sum, principal_axes, rigid_segments
-from gpmm.kernels.shapes import Shape
-from gpmm.models.anatomy import bone_points
-from gpmm.models.default_prior import default_prior
-from gpmm.models.reference import Reference
+from gpmm.models.anatomy import Anatomy
+from gpmm.models.default_prior import default_prior, typical_size
 
 _FEMUR = (450, 110, 75)
 """The size, in millimetres, of the bone for which the three Gaussians are stated."""
+_GAUSSIANS = ((90, 10), (40, 5), (10, 3))
+"""Their sigmas and variances."""
 
 
-def general(reference: Any) -> Kernel:
-    """Five B-spline levels and a broad affine term."""
-    known = Reference.of(reference)
-    if known.surface is None:
-        return default_prior(known.grid)
-    sides = np.ptp(known.points @ principal_axes(known.points).T, axis=0)
+def general(anatomy: Anatomy) -> Kernel:
+    """B-spline levels and a broad affine term. On an image this is the default of a registration."""
+    if anatomy.reference.surface is None:
+        return default_prior(anatomy.box, anatomy.detail)
+    points = anatomy.reference.points
+    sides = np.ptp(points @ principal_axes(points).T, axis=0)
     size = np.sqrt(sides[0] * max(sides[1], sides[0] / 10))
     return MultiScaleBSpline(size / 2, 5, size / 60) + Affine(size / 60, 0.03)
 
 
-def long_bone(reference: Any) -> Kernel:
+def long_bone(anatomy: Anatomy) -> Kernel:
     """The thesis's three Gaussians, the widest of which acts mostly along the bone."""
-    known = Reference.of(reference)
-    if isinstance(reference, Segmentation):
-        points = Shape.of(reference).points()
-    else:
-        points = bone_points(reference) if isinstance(reference, sitk.Image) else known.points
+    points = anatomy.bone()
     axes = principal_axes(points)
-    sides = np.ptp(points @ axes.T, axis=0) + known.grid.spacing.min()
+    sides = np.ptp(points @ axes.T, axis=0) + anatomy.reference.grid.spacing.min()
     # The end of a bone is shorter than a whole one, but as thick.
-    axis, unit = axes[0], max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides)))
-    wide, middle, fine = (
-        Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in ((90, 10), (40, 5), (10, 3))
-    )
-    bone = wide.along(axis, 10**0.5) + middle + fine
-    return bone if known.surface else bone + _split(general(reference))[1]
+    unit = max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides)))
+    image: list[Kernel] = []
+    if anatomy.reference.surface is None:
+        # An image also has a pose that is a little off, and detail down to the size of its patches, but none below.
+        levels, broad = _split(general(anatomy))
+        unit = max(unit, 2 * levels[-1].scale / _GAUSSIANS[-1][0])
+        image = [*(level for level in levels if level.scale < 0.75 * unit * _GAUSSIANS[-1][0]), broad]
+    wide, middle, fine = (Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
+    return Sum((wide.along(axes[0], 10**0.5), middle, fine, *image))
 
 
-def lung(reference: Any) -> Kernel:
+def lung(anatomy: Anatomy) -> Kernel:
     """The general prior, moving more from head to foot than across."""
-    levels, broad = _split(general(reference))
-    d = Reference.of(reference).grid.dimension
-    return Sum(levels).along(np.eye(d)[-1], 1.5) + broad
+    levels, broad = _split(general(anatomy))
+    return Sum(levels).along(np.eye(anatomy.box.dimension)[-1], 1.5) + broad
 
 
-def symmetric(reference: Any, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
-    """The general prior with the coarser half of its levels mostly mirror-symmetric about a plane. Fine detail is free."""
-    levels, broad = _split(general(reference))
+def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
+    """The general prior, with the coarser half of its levels mostly mirror-symmetric about a plane."""
+    levels, broad = _split(general(anatomy))
     half = len(levels) // 2
     return Sum((Sum(levels[:half]).symmetric(point, normal, share), *levels[half:], broad))
 
 
-def bones_in_tissue(reference: Any, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:
+def bones_in_tissue(anatomy: Anatomy, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:
     """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
-    size = Reference.of(reference).grid.extent.max()
-    parts = rigid_segments(general(reference), bones, segments, size / 50, 5, softness)
-    return parts + Rigid(size / 10, 5).named("pose")
+    size = typical_size(anatomy.box)
+    return rigid_segments(general(anatomy), bones, segments, size / 50, 5, softness) + Rigid(size / 30, 2).named("pose")
 
 
 PRESETS: dict[str, Callable[..., Kernel]] = {
@@ -99,12 +94,10 @@ def preset(name: str, reference: Any, **options: Any) -> Kernel:
             f"The preset {known} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
             "(--plane or --bones), or in a prior file."
         )
-    return PRESETS[known](reference, **options)
+    return PRESETS[known](Anatomy.of(reference), **options)
 
 
 def _split(kernel: Kernel) -> tuple[tuple[Kernel, ...], Kernel]:
     """The general prior's levels, coarsest first, and its affine term."""
-    terms = kernel.terms()
-    return tuple(term for term in terms if not isinstance(term, Affine)), next(
-        t for t in terms if isinstance(t, Affine)
-    )
+    *levels, broad = kernel.terms()
+    return tuple(levels), broad

@@ -1,13 +1,12 @@
 """A fit as one B-spline, which is the result: warps, the inverse and the Jacobian all come from it."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine
+from gpmm.models.export import as_spline
 from gpmm.models.model import Model
-from gpmm.models.separable import SplineBasis
 from gpmm.registration.folds import unfolded
 from gpmm.transforms import Spline
 
@@ -19,33 +18,9 @@ MOST_MARGIN = 24
 
 def to_spline(model: Model, coefficients: np.ndarray, box: Grid, detail: float) -> Spline:
     """The displacement over a box, without folds. Outside it fades to zero, so the mapping is continuous everywhere."""
-    d, finest = box.dimension, min(model.basis.terms, key=lambda term: term.scale)
-
-    def field(grid: Grid) -> np.ndarray:
-        return model.displacement(coefficients, grid).T.reshape(d, *grid.shape)
-
-    if isinstance(finest, SplineBasis) and _nested(model, finest):
-        index = finest.frame.to_index(box.corners())
-        low, high = np.floor(index.min(0) + 1e-6) - 1, np.ceil(index.max(0) - 1e-6) + 1
-        nodes = Grid(tuple(int(n) for n in high - low + 1), finest.frame.to_world(low), finest.frame.steps)
-    else:
-        spacing = finest.scale if isinstance(finest, SplineBasis) else max(finest.scale, detail)
-        tolerance = TOLERANCE * max(box.spacing.min(), detail / 4)
-        nodes = Spline.fit(field, box, spacing, tolerance)[0].knots.pad(-1)
-    inner = Spline.through(field(nodes), nodes)
-    return unfolded(_faded(inner))
-
-
-def _nested(model: Model, finest: SplineBasis) -> bool:
-    """Whether the finest knots can hold every term exactly."""
-
-    def fits(term: object) -> bool:
-        if not isinstance(term, SplineBasis):
-            return False
-        places = finest.frame.to_index(term.frame.corners())
-        return term.frame.axes_in(finest.frame) is not None and np.allclose(places, np.round(places), atol=1e-4)
-
-    return all(fits(term.basis) or isinstance(term.kernel, Affine) for term in model.terms)
+    tolerance = TOLERANCE * max(box.spacing.min(), detail / 4)
+    field = partial(model.displacement, coefficients)
+    return unfolded(_faded(as_spline(field, model.basis.terms, box, detail, tolerance)))
 
 
 def _faded(spline: Spline) -> Spline:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,33 +10,28 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
-from gpmm.io.paths import suffix_of
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.default_prior import PATCH, default_detail, default_prior
 from gpmm.models.model import Model
-from gpmm.models.presets import PRESETS, preset, preset_name
 from gpmm.registration.channels import Scans
 
 MOST_SAMPLES = 200_000_000
 """At the finest level. They take about 6 GB."""
 
 
-def given_prior(model: Any, scans: Scans) -> Model | Kernel | None:
-    """What the user gave as a model or a kernel, or None for the default."""
-    image = scans.sides[0].image
-    if isinstance(model, str) and (name := preset_name(model)):
-        return None if name == "general" else preset(name, image)
+def given_prior(model: Any, scans: Scans, detail: float | None = None) -> Model | Kernel | None:
+    """What the user gave as a model or a kernel, or None for the default. Presets follow the mask and the detail."""
     if isinstance(model, str | os.PathLike):
         from gpmm.io.models import read_model
-        from gpmm.io.priors import PRIOR_SUFFIXES, read_prior
+        from gpmm.io.priors import as_prior, is_model_file
+        from gpmm.models.anatomy import Anatomy
 
-        if not Path(model).suffix:
-            raise InputError(f"{model} is no preset and no model file. The presets are {', '.join(PRESETS)}.")
-        if not suffix_of(model, PRIOR_SUFFIXES):
+        if is_model_file(model):
             return read_model(model)
-        prior = read_prior(model, image)
-        return build(prior.kernel, scans.box(None), **prior.settings)
+        box = fitted_box(None, scans)
+        prior = as_prior(model, Anatomy(scans.sides[0].image, box, chosen_detail(detail, box)))
+        return build(prior.kernel, scans.box(None), **prior.settings) if prior.settings else prior.kernel
     if model is None or isinstance(model, Model | Kernel):
         return model
     raise InputError(f"The model must be a Model, a kernel, a preset's name or a file, not {type(model).__name__}.")

@@ -1,0 +1,138 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from shapes_and_kernels import FUNCTIONS, box, inside, sphere, structured, unstructured
+
+import gpmm
+from gpmm import kernels as k
+from gpmm.io import models
+
+X = inside(box(3), 9)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "m.gpmm"
+    gpmm.write_model(gpmm.build(k.Matern(30) + k.BSpline(20, 1), sphere(60)), path)
+    return path
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    description = json.loads(entries["model.json"])
+    change(description)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in (entries | {"model.json": json.dumps(description)}).items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(("d", "name"), [(3, name) for name in structured(2)] + [(2, name) for name in unstructured(2)])
+def test_every_kernel_comes_back(tmp_path, d, name):
+    model, x = gpmm.build((structured(d) | unstructured(d))[name], box(d)), inside(box(d), 9)
+    gpmm.write_model(model, tmp_path / "m.gpmm")
+    loaded = gpmm.read_model(tmp_path / "m.gpmm", FUNCTIONS)
+    assert repr(loaded) == repr(model) and loaded.names == model.names
+    assert np.allclose(loaded.sample(3, x), model.sample(3, x), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["auto", "newton", "eigen", "nystrom"])
+def test_a_posterior_comes_back_and_refines_like_the_original(tmp_path, method):
+    mesh = sphere(100)
+    model = gpmm.build(k.Matern(30) + k.Gaussian(20), mesh, 0.1, method=method).posterior(X, X[:, ::-1] + 4, sd=2)
+    path = tmp_path / "Jörg 骨" / "a b.GPMM"
+    path.parent.mkdir()
+    gpmm.write_model(model, path)
+    loaded = gpmm.read_model(path)
+    assert np.array_equal(loaded.surface.triangles, mesh.triangles) and np.array_equal(loaded.pose, model.pose)
+    assert np.allclose(loaded.sample(), model.sample()) and loaded.pairs.labels == model.pairs.labels
+    assert loaded.refine(0.01).accuracy.error == pytest.approx(model.refine(0.01).accuracy.error, rel=0.05)
+    gpmm.write_model(loaded, tmp_path / "again.gpmm")
+    assert (tmp_path / "again.gpmm").read_bytes() == path.read_bytes()
+
+
+def test_a_file_of_version_1_keeps_opening():
+    model = gpmm.read_model(Path(__file__).with_name("version_1.gpmm"))
+    assert model.names == ("B-spline 40 mm", "regional B-spline 20 mm", "Gaussian 25 mm", "affine", "rough")
+    assert np.allclose(model.instance(model.mean_coefficients, model.pairs.fixed), model.pairs.moving, atol=0.05)
+    assert model.accuracy.error < 0.01
+
+
+def test_nothing_of_the_patient_or_the_disk_is_stored(tmp_path):
+    image = box(3).image(np.full(box(3).shape, 1234, np.int16))
+    image.SetMetaData("0010|0010", "Secret^Name")
+    gpmm.write_model(gpmm.build("general", image), tmp_path / "m.gpmm")
+    with zipfile.ZipFile(tmp_path / "m.gpmm") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert b"Secret" not in content and tmp_path.name.encode() not in content and len(content) < 3000
+
+
+def test_functions_are_saved_by_name_and_never_looked_up(tmp_path):
+    gpmm.write_model(gpmm.build(unstructured(2)["custom"], box(2)), tmp_path / "m.gpmm")
+    with pytest.raises(gpmm.InputError, match="uses the Python function cauchy"):
+        gpmm.read_model(tmp_path / "m.gpmm")
+    twins = k.Constant(1).within(lambda x: x[:, 0]) + k.Constant(1).within(lambda x: x[:, 1])
+    with pytest.raises(gpmm.InputError, match="Two functions"):
+        gpmm.write_model(gpmm.build(twins, box(2)), tmp_path / "twins.gpmm")
+    assert [path.name for path in tmp_path.iterdir()] == ["m.gpmm"]
+
+
+def test_truncated_damaged_and_foreign_files_are_named(saved):
+    whole = saved.read_bytes()
+    for content in (whole[:-1], whole[: len(whole) // 2], whole[:90] + bytes(50) + whole[140:], b"ply\n", b""):
+        saved.write_bytes(content)
+        with pytest.raises(gpmm.InputError, match=r"m\.gpmm (cannot be read as a GPMM model|is empty)"):
+            gpmm.read_model(saved)
+    with saved.open("wb") as stream:
+        np.savez(stream, a=np.zeros(3))
+    with pytest.raises(gpmm.InputError, match=r"holds no model\.json"):
+        gpmm.read_model(saved)
+
+
+def nest(description, levels=40):
+    for _ in range(levels):
+        description["kernel"] = {"type": "Scaled", "kernel": description["kernel"], "factor": 1}
+
+
+def mirror(description):
+    for _ in range(25):
+        plane = {"point": [0, 0, 0], "normal": [1, 0, 0], "share": 0.5}
+        description["kernel"] = {"type": "Symmetric", "kernel": description["kernel"], **plane}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.update(version=2), "version 2 .* Update gpmm"),
+        (lambda d: d.update(format="other"), "something else"),
+        (lambda d: d.update(rank=10**12), "above the limit of 100,000,000"),
+        (lambda d: d.update(rank=5), "rank does not match"),
+        (lambda d: d.update(padding=" " * 5_000_000), "bytes of description"),
+        (lambda d: d.pop("domain"), "'domain' is missing"),
+        (lambda d: d.update(newton=[None, None]), "basis of Matern 30 mm is missing"),
+        (lambda d: d["newton"][0].update(pivots=d["surface"]["points"]), "malformed"),
+        (lambda d: d["surface"]["points"].update(shape=[10**9, 3]), "cannot be read"),
+        (lambda d: d["surface"]["points"].update(dtype="O"), "unknown kind of value"),
+        (lambda d: d["kernel"].update(type="Hologram"), "Hologram, which this gpmm does not know"),
+        (lambda d: d["kernel"]["parts"][0].update(sd=-1), "sd must be a positive"),
+        (lambda d: d["kernel"]["parts"][1].update(spacing=1e-4), "GB of memory"),
+        (nest, "nested kernels, above the limit of 32"),
+        (mirror, "terms, above the limit of 256"),
+    ],
+)
+def test_a_file_past_a_limit_or_against_the_format_is_refused(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(gpmm.InputError, match=rf"m\.gpmm.*{message}"):
+        gpmm.read_model(saved)
+
+
+def test_the_unpacked_size_is_checked_before_reading_and_before_writing(saved, monkeypatch):
+    model, before = gpmm.read_model(saved), saved.read_bytes()
+    monkeypatch.setattr(models, "MAX_UNPACKED", 3000)
+    for action in (lambda: gpmm.read_model(saved), lambda: gpmm.write_model(model, saved)):
+        with pytest.raises(gpmm.InputError, match="when unpacked"):
+            action()
+    assert saved.read_bytes() == before

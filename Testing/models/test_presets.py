@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from shapes_and_kernels import ball, box, inside, sphere
+
+import gpmm
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.models.presets import PRESETS
+
+GRID = Grid((60, 60, 60), np.full(3, -59.0), 2 * np.eye(3)[:, ::-1])
+AXIS = np.array([1, 2, 2]) / 3
+
+
+def limb():
+    along = GRID.points() @ AXIS
+    bone = (np.abs(along) < 60) & (np.linalg.norm(GRID.points() - np.outer(along, AXIS), axis=1) < 7)
+    values = np.where(bone, 1000, np.where(ball(GRID, 0, 55).ravel(), 40, -1000))
+    return GRID.image(values.reshape(GRID.shape).astype(np.int16)), GRID.image(
+        bone.reshape(GRID.shape).astype(np.uint8)
+    )
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("kind", ["2D image", "3D image", "mesh"])
+def test_every_preset_builds_within_the_tolerance(name, kind):
+    grid = box(2 if kind == "2D image" else 3)
+    bones = grid.image(ball(grid, 0, 12).astype(np.uint8))
+    reference, d = sphere() if kind == "mesh" else bones, grid.dimension
+    options = {"symmetric": {"point": np.zeros(d), "normal": np.eye(d)[0]}, "bones-in-tissue": {"bones": bones}}
+    model = gpmm.build(gpmm.preset(name, reference, **options.get(name, {})), reference)
+    assert max(model.accuracy.error, model.accuracy.error_elsewhere) <= 0.01 and not model.can_grow
+    assert 0.1 < model.accuracy.sd < 20
+
+
+@pytest.mark.parametrize("name", ["general", "Long_Bone", "LUNG"])
+def test_presets_scale_with_the_reference(name):
+    small, large = (gpmm.build(name, sphere(100, radius)) for radius in (3, 300))
+    assert np.allclose(large.variance(), 100**2 * small.variance(), rtol=0.02)
+
+
+def test_long_bone_finds_the_bones_axis_in_an_image_a_segmentation_and_a_mesh():
+    image, labels = limb()
+    rod = sphere().moved(sphere().points @ (np.eye(3) + 5 * np.outer(AXIS, AXIS)))
+    for reference in (image, Segmentation.of(labels), rod):
+        variances, vectors = np.linalg.eigh(gpmm.preset("long-bone", reference).terms()[0].diagonal(np.zeros(3))[0])
+        assert abs(vectors[:, 2] @ AXIS) > 0.99 and variances[2] / variances[0] == pytest.approx(10)
+
+
+def test_an_image_preset_is_sized_by_the_anatomy_and_not_the_air_round_it():
+    image = limb()[0]
+    padded = sitk.ConstantPad(image, [60] * 3, [60] * 3, -1000)
+    assert gpmm.preset("general", padded).scale == gpmm.preset("general", image).scale
+    assert gpmm.preset("general", padded).parts[0].coarsest == gpmm.preset("general", image).parts[0].coarsest
+    assert gpmm.preset("general", 0 * padded).parts[0].coarsest > gpmm.preset("general", image).parts[0].coarsest
+
+
+def test_symmetric_correlates_mirror_images():
+    kernel, x = (
+        gpmm.preset("symmetric", GRID, point=[0, 0, 0], normal=[1, 0, 0]),
+        inside(GRID, 1) * [0, 1, 1] + [50, 0, 0],
+    )
+    extra = (kernel(x, x * [-1, 1, 1]) - gpmm.preset("general", GRID)(x, x * [-1, 1, 1]))[0, 0]
+    assert extra[0, 0] < -0.5 and extra[1, 1] == pytest.approx(-extra[0, 0], rel=0.3)
+
+
+def test_an_unknown_or_incomplete_preset_is_named():
+    with pytest.raises(gpmm.InputError, match="Choose one of general, long-bone"):
+        gpmm.build("liver", GRID)
+    with pytest.raises(gpmm.InputError, match="needs bones"):
+        gpmm.build("bones-in-tissue", GRID)
