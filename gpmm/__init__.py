@@ -16,6 +16,7 @@ _HOMES = {
     "evaluate": "gpmm.workflows.evaluate",
     "register": "gpmm.registration.register",
     "Registration": "gpmm.registration.result",
+    "fit": "gpmm.registration.surfaces.fit",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
     "preset": "gpmm.models.presets",
@@ -24,7 +25,7 @@ _HOMES = {
     "write_model": "gpmm.io.models",
     "tune": "gpmm.models.tuning",
 }
-_SUBPACKAGES = ("io", "kernels")
+_SUBPACKAGES = ("io", "kernels", "scene")
 
 __all__ = [*_HOMES]
 
