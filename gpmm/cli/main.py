@@ -12,6 +12,7 @@ from gpmm.errors import GPMMError, GPMMWarning, RegistrationError
 
 COMMANDS = {
     "register": "register a moving scan to a fixed one",
+    "fit": "fit a reference surface or a shape model to a target surface",
     "warp": "apply a saved transform to an image, labels, a mesh or points",
     "compare": "register with GPMM and with Elastix, and score both",
     "evaluate": "score any transform: accuracy, folds, similarity",

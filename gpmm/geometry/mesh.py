@@ -47,7 +47,7 @@ class Mesh:
         if "Lines" in surface.cells:
             offsets, vertices = surface.cells["Lines"]
             starts = np.delete(np.arange(len(vertices)), offsets[1:] - 1)
-            return cls(points, vertices[starts[:, None] + [0, 1, 1]], 1)
+            return cls(points, vertices[starts[:, None] + np.array([0, 1, 1])], 1)
         return cls(points, np.repeat(np.arange(len(points))[:, None], 3, 1), 0)
 
     def moved(self, points: np.ndarray) -> Mesh:
@@ -82,7 +82,7 @@ class Mesh:
 
     @cached_property
     def centres(self) -> np.ndarray:
-        return sum(self._corners[: self.order + 1]) / (self.order + 1)
+        return np.mean(self._corners[: self.order + 1], 0)
 
     @cached_property
     def boundary(self) -> np.ndarray:

@@ -1,0 +1,48 @@
+"""The surface of a mask."""
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.surface import Surface
+
+CUT = 0.25
+"""A shape is cut off by the image if this share of its widest section lies on one of the image's faces."""
+
+
+def contour(mask: sitk.Image, name: str, closed: bool = True) -> Surface:
+    """The smoothed surface of a 3D mask, wound outwards. Unless `closed`, it stays open where the image cuts it off."""
+    from vtkmodules.util.numpy_support import numpy_to_vtk
+    from vtkmodules.vtkCommonDataModel import vtkImageData
+    from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkWindowedSincPolyDataFilter
+
+    from gpmm.geometry.polydata import from_polydata
+
+    inside, grid = sitk.GetArrayViewFromImage(mask) != 0, Grid.of(mask)
+    if grid.dimension != 3 or min(grid.shape) < 2 or not inside.any():
+        raise InputError(f"{name} is empty or flat. Choose a segment that is painted in 3D.")
+    box, margins = [], []
+    for axis in range(3):
+        sections = inside.sum(tuple({0, 1, 2} - {axis}))
+        box.append(slice(*np.flatnonzero(sections)[[0, -1]] + [0, 1]))
+        margins.append([int(closed or sections[end] < CUT * sections.max()) for end in (0, -1)])
+    inside = np.pad(inside[tuple(box)], margins)
+    image = vtkImageData()
+    image.SetDimensions(inside.shape[::-1])
+    image.GetPointData().SetScalars(numpy_to_vtk(inside.ravel().view(np.uint8), deep=True))
+    edges, smoother = vtkFlyingEdges3D(), vtkWindowedSincPolyDataFilter()
+    edges.SetInputData(image)
+    edges.SetValue(0, 0.5)
+    edges.ComputeNormalsOff()
+    smoother.SetInputConnection(edges.GetOutputPort())
+    smoother.SetNumberOfIterations(20)
+    smoother.SetPassBand(0.05)
+    smoother.BoundarySmoothingOff()
+    smoother.NormalizeCoordinatesOn()
+    smoother.Update()
+    if not smoother.GetOutput().GetNumberOfCells():
+        raise InputError(f"{name} fills its whole image, and so has no surface. Choose another segment.")
+    found = from_polydata(smoother.GetOutput())
+    points = grid.crop(*box).to_world(found.points[:, ::-1] - np.array(margins)[:, 0])
+    return Surface(points, found.triangles[:, ::-1] if np.linalg.det(grid.steps[:, ::-1]) < 0 else found.triangles)

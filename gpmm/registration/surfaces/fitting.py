@@ -1,0 +1,161 @@
+"""Algorithm 1: match, drop the outliers, step towards the posterior, and repeat with falling regularisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import compress
+
+import numpy as np
+
+from gpmm.geometry.mesh import Mesh
+from gpmm.models.basis import SumBasis
+from gpmm.models.features import FeatureBasis
+from gpmm.models.model import Model
+from gpmm.models.observations import displacements
+from gpmm.models.solver import Observations, posterior_step
+from gpmm.parallel import chunks, cores, parallel_map
+from gpmm.progress import Progress, silent
+from gpmm.registration.fitting import _anchors as landmark_anchors
+from gpmm.registration.surfaces.matching import Matcher, Matches
+from gpmm.registration.surfaces.nested import design_at
+from gpmm.registration.surfaces.poses import Motions
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Lengths are shares of the reference's size."""
+
+    samples: int
+    sd: float
+    """How well the surface as a whole is known; one sample is known less well by the root of their number."""
+    reach: float
+    steps: int
+    iterations: int
+
+
+STAGES = (
+    Stage(500, 2e-3, 0.08, 4, 15),
+    Stage(500, 6e-4, 0.05, 4, 20),
+    Stage(1500, 2e-4, 0.03, 3, 20),
+    Stage(4000, 5e-5, 0.015, 2, 15),
+    Stage(12000, 1e-5, 0.008, 2, 10),
+)
+TRIAL = STAGES[:2]
+NOISE = 1.5
+"""No sample counts as better than this many times the median distance that is left."""
+FINEST = 1.0
+"""A large term waits until its detail is this many times the samples' spacing."""
+MOST_GROWTH = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A posed model's most probable coefficients, and what the last step saw."""
+
+    model: Model
+    coefficients: np.ndarray
+    start: Mesh
+    mesh: Mesh
+    """The model's mean shape, and the deformed one, both before the pose."""
+    motions: Motions | None
+    matcher: Matcher
+    matches: Matches
+
+    @property
+    def pose(self) -> np.ndarray:
+        assert self.model.pose is not None
+        return self.model.pose
+
+    @property
+    def scale(self) -> float:
+        """By how much the pose enlarges."""
+        return float(abs(np.linalg.det(self.pose)) ** (1 / (len(self.pose) - 1)))
+
+    @property
+    def flipped(self) -> int:
+        """The number of cells that the deformation turned over."""
+        return int(self.start.flipped(self.mesh).sum())
+
+    @property
+    def cost(self) -> float:
+        """How far the deformation strains the prior."""
+        return float(self.coefficients @ self.coefficients)
+
+
+def fit(
+    model: Model,
+    reference: Mesh,
+    target: Mesh,
+    kind: str | None,
+    stages: Sequence[Stage],
+    growth: int = 0,
+    progress: Progress = silent,
+) -> Fit:
+    """Fit a posed model and, unless `kind` is None, a pose of that kind.
+
+    With `growth`, a Newton basis gains up to that many functions where the surfaces still differ (Algorithm 4).
+    """
+    coefficients, mean = model.mean_coefficients, model.prior_mean(reference.points)
+    start = reference if mean is None else reference.moved(reference.points + mean)
+    motions = None if kind is None else Motions(kind, start.points.mean(0), reference.size / 10)
+    matchers = cache(partial(Matcher, reference, target))
+    current = start
+    for number, stage in enumerate(stages):
+        progress(number / len(stages), "Fitting")
+        level = _Level(model, motions, matchers(stage.samples), complete=stage is STAGES[-1])
+        found = level.fit(coefficients, start, current, stage)
+        model, coefficients, current = found.model, found.coefficients, found.mesh
+        if 0 < (remaining := len(stages) - 1 - number) <= 3 and growth >= remaining:
+            model, growth = _grown(found, growth // remaining), growth - growth // remaining
+            coefficients = model.adopt(found.model, coefficients)
+    return found
+
+
+class _Level:
+    """One stage's samples, with the terms of the model that they can determine and the modes of the pose."""
+
+    def __init__(self, model: Model, motions: Motions | None, matcher: Matcher, complete: bool) -> None:
+        self.model, self.motions, self.matcher = model, motions, matcher
+        terms, rows = model.basis.terms, matcher.own.rows
+        wanted = [complete or term.scale > FINEST * matcher.own.spacing or term.rank < 4 * len(rows) for term in terms]
+        self.active = np.repeat(wanted, [term.rank for term in terms])
+        self.terms = tuple(compress(terms, wanted))
+        self.basis = SumBasis(self.terms + (() if motions is None else (FeatureBasis(motions, model.domain),)))
+        self.pieces = chunks(len(rows), max(-(-len(rows) // cores()), 2500))
+        self.designs = parallel_map(lambda own: design_at(self.basis.terms, model.points[rows[own]]), self.pieces)
+
+    def fit(self, coefficients: np.ndarray, start: Mesh, current: Mesh, stage: Stage) -> Fit:
+        model, matcher, rank, pose = self.model, self.matcher, int(self.active.sum()), self.model.pose
+        assert pose is not None
+        rows, size, anchors = matcher.own.rows, matcher.reference.size, landmark_anchors(model, self.basis)
+        own = np.pad(coefficients[self.active], (0, self.basis.rank - rank)).astype(np.float32)
+        for _ in range(stage.steps):
+            points = start.points[rows] + np.hstack([design.apply(own) for design in self.designs]).T
+            seen = matcher.match(points, current.vertex_directions[rows], pose, stage.reach * size)
+            sd = max(stage.sd * size, NOISE * seen.spread / len(rows) ** 0.5)
+            precision, pull = ((part / sd**2).astype(np.float32) for part in (seen.precision, seen.pull))
+            parts = [
+                Observations(design, precision[..., at], pull[:, at]) for design, at in zip(self.designs, self.pieces)
+            ]
+            own += posterior_step(parts, own, stage.iterations, anchors)
+            if self.motions is not None:
+                before, pose = pose, pose @ self.motions.pose(own[rank:].astype(float))
+                own[rank:] = 0
+                if anchors is not None and model.pairs is not None:
+                    anchors.seen += (displacements(model.pairs, pose) - displacements(model.pairs, before)).T
+        coefficients = np.zeros(model.rank)
+        coefficients[self.active] = own[:rank]
+        fields = parallel_map(
+            lambda at: design_at(self.terms, model.points[at]).apply(own[:rank]), chunks(len(model.points), 10_000)
+        )
+        mesh = start.moved(start.points + np.hstack(fields).T)
+        return Fit(model.with_pose(pose), coefficients, start, mesh, self.motions, matcher, seen)
+
+
+def _grown(fit: Fit, count: int) -> Model:
+    """The model with more functions where the matches still ask for a shift."""
+    seen = fit.matches
+    shifts = seen.pull / np.maximum(seen.precision.trace(), 1e-300)
+    return fit.model.grow(fit.matcher.reference.points[fit.matcher.own.rows], shifts.T, count)

@@ -1,0 +1,147 @@
+"""What a surface fit is given, read and checked: the two shapes, the model and the landmarks."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.contours import contour
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs, Landmarks, check_space, pair
+from gpmm.geometry.mesh import Mesh
+from gpmm.geometry.procrustes import fit_pose
+from gpmm.geometry.segmentation import Segmentation, is_label_map
+from gpmm.geometry.surface import Surface
+from gpmm.io import as_landmarks, as_segmentation
+from gpmm.io.models import as_model
+from gpmm.io.paths import suffix_of
+from gpmm.io.priors import PRIOR_SUFFIXES, as_prior, is_model_file, read_prior, read_shape
+from gpmm.kernels import Gaussian, Kernel
+from gpmm.kernels.regions import Region, as_region
+from gpmm.models.build import build
+from gpmm.models.model import Model
+from gpmm.models.reference import checked_points
+
+PATHOLOGY = "pathology"
+"""The name of the terms that explain it."""
+LESION = (0.7, 0.12)
+"""The sigma and the sd of the default pathology kernel, as shares of the width of its region."""
+STRAY = 0.1
+"""A landmark further than this share of a surface's size from it does not lie on it."""
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surface:
+    """A mesh, points (n, d), or the surface of a segment: as an object or from a file."""
+    name = str(source) if is_path(source) else f"The {role}"
+    shape = read_shape(source) if is_path(source) else source
+    if isinstance(shape, Segmentation | sitk.Image):
+        shape = as_segmentation(shape)
+        if not is_label_map(shape.layers[0]):
+            raise InputError(f"{name} holds intensities, not segments. Segment it first, or register it as an image.")
+        if segment is None and len(shape.segments) > 1:
+            names = ", ".join(segment.name for segment in shape.segments[:50])
+            raise InputError(f"{name} holds several segments: {names}. Name the {role} segment.")
+        return contour(shape.mask(segment), name, closed)
+    if segment is not None:
+        raise InputError(f"{name} is a mesh, and has no segments. Leave the segment's name out.")
+    if not isinstance(shape, Surface):
+        shape = Surface(checked_points(shape, name), np.zeros((0, 3), np.int64))
+    mesh = Mesh.of(shape) if len(checked_points(shape.points, name)) > 2 else None
+    if mesh is None or not mesh.areas.any() or not np.ptp(mesh.points, axis=0).any():
+        raise InputError(f"{name} has no extent. Give a mesh with at least three different vertices.")
+    return shape
+
+
+def given_model(model: Any, reference: Surface) -> Model:
+    """A model over the reference, or over a mesh that is in correspondence with it."""
+    if is_path(model) and not is_model_file(model):
+        prior = as_prior(model, reference)
+        return build(prior.kernel, reference, **prior.settings)
+    if not (is_path(model) or isinstance(model, Model)):
+        return build("general" if model is None else model, reference)
+    found = as_model(model)
+    own = surface_of(found)
+    corners = [np.sort(mesh.triangles, axis=1) for mesh in (own, reference)]
+    if own.points.shape != reference.points.shape or (
+        all(map(len, corners)) and not np.array_equal(corners[0], corners[1])
+    ):
+        raise InputError(
+            f"The model was built on another mesh ({len(own.points):,} vertices) than the reference "
+            f"({len(reference.points):,}). Give the model's own mesh, or the model itself, as the reference."
+        )
+    return found
+
+
+def surface_of(model: Model) -> Surface:
+    if model.surface is None:
+        raise InputError("The model was built on an image. Build its prior on the reference surface.")
+    return model.surface
+
+
+def with_terms(model: Model, more: Model) -> Model:
+    """The sum of two models over one reference."""
+    return replace(model, kernel=model.kernel + more.kernel, terms=model.terms + more.terms)
+
+
+def with_pathology(model: Model, pathology: Any, reference: Surface) -> Model:
+    """The model plus a kernel, or plus a default kernel in a region, which is given on the reference."""
+    if is_path(pathology):
+        is_prior = suffix_of(pathology, PRIOR_SUFFIXES)
+        pathology = read_prior(pathology, reference).kernel if is_prior else read_shape(pathology)
+    kernel = pathology if isinstance(pathology, Kernel) else _regional(as_region(pathology), reference)
+    own = surface_of(model)
+    if not np.allclose(own.points, reference.points, atol=1e-3):
+        pose = fit_pose(own.points, reference.points)
+        kernel = kernel.warped(pose).transformed(pose[:-1, :-1].T)
+    return with_terms(model, build(kernel.named(PATHOLOGY), own))
+
+
+def _regional(region: Region, reference: Surface) -> Kernel:
+    covered = reference.points[region(reference.points) > 0.5]
+    if len(covered) < 2:
+        raise InputError("The pathology's region misses the reference. Mark it on the reference, not on the target.")
+    width = float(np.sqrt(12 * np.linalg.eigvalsh(np.cov(covered.T))[-1]))
+    return Gaussian(*(width * share for share in LESION)).within(region)
+
+
+def landmark_pairs(landmarks: tuple[Any, Any], reference: Mesh, target: Mesh) -> LandmarkPairs | None:
+    if all(side is None for side in landmarks):
+        return None
+    if any(side is None for side in landmarks):
+        raise InputError("Landmarks were given for one surface only. Give them for both, or for neither.")
+    return pair(*map(_landmarks, landmarks, (reference, target), ("reference", "target")))
+
+
+def _landmarks(source: Any, mesh: Mesh, role: str) -> Landmarks:
+    """Refuse points that miss their surface. Some may: a joint's centre, or a point on a missing part."""
+    name = str(source) if is_path(source) else f"The {role} landmarks"
+    landmarks = as_landmarks(source).in_dimension(mesh.points.shape[1], name)
+    points = landmarks.points[landmarks.placed]
+    if len(points):
+        flip = np.array([-1, -1, 1])[: points.shape[1]]
+        stated, flipped = (np.median(mesh.closest(own).distances) / mesh.size for own in (points, points * flip))
+        if stated > 0.02 and flipped < min(stated / 5, 0.01):
+            raise InputError(
+                f"{name}: the points miss the {role} as LPS coordinates, and lie on it as RAS. "
+                "Name their columns x_ras, y_ras and z_ras, or give their space as RAS."
+            )
+        if stated > STRAY:
+            check_space(points, Grid.around(mesh.points, mesh.size / 20), name)
+    return landmarks
+
+
+def carried(points: np.ndarray, source: Mesh, destination: np.ndarray) -> np.ndarray:
+    """Points near a mesh, taken along to a copy of it with its vertices at `destination`."""
+    closest = source.closest(points)
+    turn = fit_pose(source.points, destination, "similarity")[:-1, :-1]
+    feet = np.einsum("pk,pki->pi", closest.weights, destination[source.cells[closest.cells]])
+    return feet + (points - closest.points) @ turn.T

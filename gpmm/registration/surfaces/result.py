@@ -1,0 +1,157 @@
+"""What `fit` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from gpmm.errors import InputError
+from gpmm.geometry.mesh import Mesh, lengths
+from gpmm.geometry.procrustes import apply_pose
+from gpmm.geometry.surface import Surface
+from gpmm.models.model import Model
+from gpmm.registration.surfaces.fitting import Fit
+from gpmm.registration.surfaces.inputs import PATHOLOGY, carried
+from gpmm.registration.surfaces.uncertainty import vertex_sd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SurfaceFit:
+    """The reference laid on the target by `T(x) = pose(x + u(x))`, in LPS millimetres."""
+
+    reference: Surface
+    fit: Fit
+    seconds: float
+    doubts: tuple[str, ...] = ()
+    """The warnings about this result."""
+
+    def __repr__(self) -> str:
+        return f"<SurfaceFit in {self.seconds:.2f} s, {self.distance:.3g} mm apart{', doubtful' * bool(self.doubts)}>"
+
+    @property
+    def model(self) -> Model:
+        return self.fit.model
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return self.fit.coefficients
+
+    @property
+    def pose(self) -> np.ndarray:
+        return self.fit.pose
+
+    @property
+    def mirrored(self) -> bool:
+        return bool(np.linalg.det(self.pose) < 0)
+
+    @cached_property
+    def surface(self) -> Surface:
+        """The reference's vertices, in their order, on the target. Mirrored faces are wound the other way."""
+        return self._surface(apply_pose(self.pose, self.fit.mesh.points))
+
+    @property
+    def matched(self) -> np.ndarray:
+        """Which vertices the target supports. The others were completed by the model."""
+        return self.fit.matches.matched[self.fit.matcher.own.owners]
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        """From each vertex to the target."""
+        return self.fit.matcher.target.closest(self.surface.points).distances
+
+    @property
+    def distance(self) -> float:
+        """The mean distance to the target of the part that is matched."""
+        return self.fit.matches.distance * self.fit.scale
+
+    @property
+    def flipped(self) -> int:
+        """The number of triangles that the deformation turned over."""
+        return self.fit.flipped
+
+    def uncertainty(self) -> np.ndarray:
+        """For each vertex the root of its posterior covariance's trace. It includes sliding along the surface."""
+        return self._uncertainty
+
+    def parts(self) -> dict[str, np.ndarray]:
+        """The displacements (n, d) of the vertices that each term explains, along the target's axes."""
+        return {name: part @ self.pose[:-1, :-1].T for name, part in self.model.parts(self.coefficients).items()}
+
+    @cached_property
+    def pathology(self) -> np.ndarray:
+        """The displacements (n, d) from the healthy surface to the fitted one."""
+        parts = [part for name, part in self.parts().items() if name.split(":")[0] == PATHOLOGY]
+        if not parts:
+            raise InputError("This fit has no pathology part. Give a region or a kernel as the pathology.")
+        return np.sum(parts, 0)
+
+    @property
+    def healthy(self) -> Surface:
+        """The fit without its pathology part."""
+        return self._surface(self.surface.points - self.pathology)
+
+    def to_target(self, points: ArrayLike) -> np.ndarray:
+        """Points (n, d) on or near the reference, on the target."""
+        points, own = np.asarray(points, float), self.model.points
+        if not np.allclose(own, self.reference.points, atol=1e-3):
+            points = carried(points, Mesh.of(self.reference), own)
+        return self.model.instance(self.coefficients, points)
+
+    @cached_property
+    def transform(self) -> sitk.Transform:
+        """From the space round the model's surface to that round the target."""
+        return self.model.transform(self.coefficients)
+
+    def annotated(self) -> Surface:
+        """The fitted surface with the arrays Distance, Matched, Uncertainty and, if there is one, Pathology."""
+        arrays = {"Distance": self.distances, "Matched": self.matched, "Uncertainty": self.uncertainty()}
+        if self._has_pathology:
+            arrays["Pathology"] = lengths(self.pathology)
+        arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
+        return replace(self.surface, point_data={**self.surface.point_data, **arrays})
+
+    def summary(self) -> dict[str, Any]:
+        """The settings and the outcome, ready for JSON."""
+        figures = {
+            "seconds": self.seconds,
+            "prior": repr(self.model.kernel),
+            "parameters": self.model.rank,
+            "landmarks": 0 if self.model.pairs is None else len(self.model.pairs.fixed),
+            "mirror": self.mirrored,
+            "distance_mm": self.distance,
+            "reference_matched": self.fit.matches.covered,
+            "target_matched": self.fit.matches.explained,
+            "flipped_triangles": self.flipped,
+        }
+        if self._has_pathology:
+            figures["largest_pathology_mm"] = float(lengths(self.pathology).max())
+        return figures | {"pose": self.pose.tolist(), "doubts": list(self.doubts)}
+
+    @property
+    def _has_pathology(self) -> bool:
+        return any(name.split(":")[0] == PATHOLOGY for name in self.model.names)
+
+    @cached_property
+    def _uncertainty(self) -> np.ndarray:
+        return vertex_sd(self.fit)
+
+    def _surface(self, points: np.ndarray) -> Surface:
+        surface = self.reference.moved(points)
+        return rewound(surface) if self.mirrored else surface
+
+
+def rewound(surface: Surface) -> Surface:
+    """The mesh with its faces wound the other way. Strips become triangles."""
+    cells, triangles = dict(surface.cells), np.ascontiguousarray(surface.triangles[:, ::-1])
+    if "Strips" in cells:
+        return replace(surface, triangles=triangles, cells={}, cell_data={})
+    if "Polys" in cells:
+        offsets, vertices = cells["Polys"]
+        ends = np.repeat(offsets[:-1] + offsets[1:] - 1, np.diff(offsets))
+        cells["Polys"] = offsets, vertices[ends - np.arange(len(vertices))]
+    return replace(surface, triangles=triangles, cells=cells)

@@ -1,0 +1,56 @@
+"""Evenly spread points of a mesh, each of which stands for the area around it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpmm.geometry.mesh import Mesh, dot, lengths
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    rows: np.ndarray
+    """Which of the points were chosen."""
+    shares: np.ndarray
+    """Of the whole area."""
+    owners: np.ndarray
+    """For each of the points, the sample that stands for it."""
+    spacing: float
+
+    @classmethod
+    def of(cls, points: np.ndarray, areas: np.ndarray, count: int) -> Samples:
+        """About `count` of the points that have an area: from each cell of a lattice, the one nearest its middle."""
+        used = np.flatnonzero(areas)
+        own = points[used] - points[used].min(0)
+        spacing, cells, first = 0.0, np.arange(len(used)), np.arange(len(used))
+        if len(used) > 1.3 * count:
+            spacing = float(own.max()) / count**0.5
+            for attempt in range(3):
+                index = (own / spacing).astype(np.int64)
+                _, cells = np.unique(np.ravel_multi_index(index.T, index.max(0) + 1), return_inverse=True)
+                ratio = (cells.max() + 1) / count
+                if 0.8 < ratio < 1.25 or attempt == 2:
+                    break
+                spacing *= ratio**0.5
+            middles = np.column_stack([np.bincount(cells, x) for x in own.T]) / np.bincount(cells)[:, None]
+            order = np.argsort(cells + lengths(own - middles[cells]) / (2 * spacing), kind="stable")
+            first = order[np.flatnonzero(np.diff(cells[order], prepend=-1))]
+        owners = np.zeros(len(points), np.int64)
+        owners[used] = cells
+        return cls(used[first], np.bincount(cells, areas[used]) / areas.sum(), owners, spacing)
+
+    @classmethod
+    def of_cells(cls, mesh: Mesh, count: int) -> Samples:
+        return cls.of(mesh.centres, mesh.areas, count)
+
+
+def metric(directions: np.ndarray, order: int, sliding: float) -> np.ndarray:
+    """Matrices (..., d, d) that weigh an offset from a mesh fully, and one along it by `sliding`."""
+    outer, identity = directions[..., :, None] * directions[..., None, :], np.eye(directions.shape[-1])
+    return sliding * identity + (1 - sliding) * (outer if order == 2 else identity - outer)
+
+
+def squared(offsets: np.ndarray, metrics: np.ndarray) -> np.ndarray:
+    return dot(offsets, np.einsum("...ij,...j->...i", metrics, offsets))
