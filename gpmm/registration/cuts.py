@@ -8,6 +8,15 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
+from gpmm.registration.outline import Outline, Plane
+
+SIZEABLE = 0.25
+"""A cut face has at least this share of the largest cross-section parallel to it."""
+FLAT, FLAT_OPPOSITE = 0.36, 0.2
+"""An oblique face must be truly flat over this share, which the side of a long bone is not. The other end of a slab
+needs less."""
+STICKING_OUT = 0.2
+"""At most this share of the body lies beyond an oblique cut."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +37,14 @@ class Cut:
 def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
     """Find flat faces, along the grid or oblique, where the anatomy's inner structure ends abruptly in blank."""
     body = values > BODY
+    columns = body.sum(0, dtype=np.uint16)
+    profiles = [np.array([np.count_nonzero(layer) for layer in body])]
+    profiles += [columns.sum(1), columns.sum(0)] if grid.dimension == 3 else [columns]
     cuts = []
-    for axis in range(grid.dimension):
-        others = tuple(k for k in range(grid.dimension) if k != axis)
+    for axis, areas in enumerate(profiles):
         normal = np.linalg.inv(grid.steps)[axis]  # a point's height is its index
-        areas = body.sum(others, dtype=np.int32)
         for sign in (1, -1):
-            last = _last_before_drop(areas[::sign], reach=1)
+            last = _last_before_drop(areas[::sign])
             if last is None:
                 continue
             last = last if sign == 1 else len(areas) - 1 - last
@@ -45,11 +55,11 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
     return cuts or _oblique_cuts(values, grid)
 
 
-def _last_before_drop(areas: np.ndarray, reach: int) -> int | None:
-    """The last cross-section before the area collapses within `reach` steps. Thin structures may stick out further."""
-    sizeable = 0.25 * areas.max()
-    for last in range(2, len(areas) - reach):
-        area, after = areas[last], areas[last + reach :]
+def _last_before_drop(areas: np.ndarray) -> int | None:
+    """The last cross-section before the area collapses. Thin structures may stick out further."""
+    sizeable = SIZEABLE * areas.max()
+    for last in range(2, len(areas) - 1):
+        area, after = areas[last], areas[last + 1 :]
         # A rounded end also loses its area quickly, but has been losing it before.
         steady = area > sizeable and 0.88 < area / max(areas[last - 2], 1) < 2
         if steady and after.max() < 0.72 * area and after[:7].min() < 0.3 * area:
@@ -66,58 +76,28 @@ def _is_cut_open(face: np.ndarray, beyond: np.ndarray) -> bool:
 
 
 def _oblique_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
-    """The same for a scan that was resampled after it was cut: look along the most common surface normal."""
-    step = max(1, round((values.size / 200_000) ** (1 / grid.dimension)))
-    thinned = (slice(None, None, step),) * grid.dimension
-    values, grid = values[thinned], grid.crop(*thinned)
-    if min(grid.shape) < 8:
-        return []
-    body = values > BODY
-    index = np.argwhere(body)
-    if len(index) < 100:
-        return []
-    points, inner = grid.to_world(index), values[body]
-    thickness = float(grid.spacing.mean())
-    normal = _flattest_direction(body, index, grid, thickness)
-    if normal is None:
-        return []
-    cuts = []
-    for direction in (normal, -normal):
-        heights = points @ direction
-        layers = ((heights - heights.min()) / thickness).astype(int)
-        areas = np.bincount(layers, minlength=layers.max() + 4)
-        last = _last_before_drop(areas, reach=2)
-        if last is not None:
-            cut = Cut(direction, heights.min() + (last + 1) * thickness)
-            beyond = values[~np.broadcast_to(cut.keeps(grid), grid.shape)]
-            if len(beyond) and _is_cut_open(inner[layers == last - 1], beyond):
-                cuts.append(cut)
-    return cuts
+    """The same for a scan that was resampled after it was cut: try the planes that hold most of the body's surface."""
+    thinned = (slice(None, None, max(1, round((values.size / 400_000) ** (1 / grid.dimension)))),) * grid.dimension
+    sample = values[thinned].copy()
+    body = sample > BODY
+    if min(sample.shape) < 8 or np.count_nonzero(sample == 0) < 0.25 * np.count_nonzero(~body):
+        return []  # nothing is blank
+    outline, voxel = Outline(body, grid.crop(*thinned)), float(grid.spacing.mean())
+
+    found: list[Plane] = []
+    for plane in outline.planes():
+        if not _is_flat(plane, FLAT) or any(abs(plane.normal @ other.normal) > 0.9 for other in found):
+            continue
+        inner, beyond = (_nearest(values, grid, plane.points + side * 2 * voxel * plane.normal) for side in (-1, 1))
+        if _is_cut_open(inner[inner > BODY], beyond):
+            opposite = outline.facing(-plane.normal)
+            found += [plane, opposite] if opposite and _is_flat(opposite, FLAT_OPPOSITE) else [plane]
+    return [Cut(plane.normal, plane.offset - voxel) for plane in found]  # the last layer is blended with the blank
 
 
-def _flattest_direction(body: np.ndarray, index: np.ndarray, grid: Grid, thickness: float) -> np.ndarray | None:
-    """The normal of the plane that holds most of the body's surface, by consensus over seeded samples."""
-    dimension = grid.dimension
-    inside = np.pad(body, 1, constant_values=True)
-    exposed = np.zeros(len(index), bool)
-    for offset in [*np.eye(dimension, dtype=int), *-np.eye(dimension, dtype=int)]:
-        exposed |= ~inside[tuple((index + 1 + offset).T)]
-    rng = np.random.default_rng(0)
-    surface = grid.to_world(rng.permutation(index[exposed])[:1500]).astype(np.float32)
-    if len(surface) < 50:
-        return None
-    # Each trial plane passes through one point and some of its neighbours.
-    seeds = surface[:200]
-    distances = (surface**2).sum(1) - 2 * seeds @ surface.T
-    near = np.argpartition(distances, 40, axis=1)[:, :40]
-    support = np.zeros(distances.shape, np.float32)
-    np.put_along_axis(support, near, 1, axis=1)
-    surface -= surface.mean(0)
-    products = (surface[:, :, None] * surface[:, None]).reshape(len(surface), -1)
-    for _ in range(4):
-        support /= np.maximum(support.sum(1, keepdims=True), 1)
-        centres = support @ surface
-        scatter = (support @ products).reshape(-1, dimension, dimension) - centres[:, :, None] * centres[:, None]
-        normals = np.linalg.eigh(scatter)[1][:, :, 0]
-        support = (np.abs(normals @ surface.T - (normals * centres).sum(1)[:, None]) < 0.6 * thickness).astype("f4")
-    return normals[support.sum(1).argmax()].astype(float)
+def _is_flat(plane: Plane, share: float) -> bool:
+    return plane.share >= share and plane.sticking_out <= STICKING_OUT
+
+
+def _nearest(values: np.ndarray, grid: Grid, points: np.ndarray) -> np.ndarray:
+    return values.take(np.ravel_multi_index(np.rint(grid.to_index(points)).astype(int).T, grid.shape, mode="clip"))

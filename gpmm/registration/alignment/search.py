@@ -31,8 +31,8 @@ TURN_PENALTY = 0.12
 TIE = 0.995
 DOUBTFUL_SCORE, DOUBTFUL_RIVAL = 0.3, 0.8
 """The search is repeated more densely below this score, or if a runner-up has this share of it."""
-PERFECT = 0.95
-"""About what an image scores against itself."""
+CHANCE, CONVINCING, PERFECT = 0.15, 0.75, 0.95
+"""Scores: above that of noise, above that of any unrelated anatomy, and about that of an image against itself."""
 MIRROR_GAIN = 1.18
 """How many times higher a reflection must score to be named. Between different heads it gains up to 1.11."""
 SMALL_MASK = 0.25
@@ -51,6 +51,12 @@ class Alignment:
     """Other poses that came close, the best first. There are none when the winner is clear."""
     mirrored: bool = False
     """Whether the opposite handedness fits clearly better, as for a left bone against a right one."""
+
+    @property
+    def clear(self) -> bool:
+        """Whether a search found one pose that stands out, or a near perfect one. Unrelated images give neither."""
+        rival = max((other.score for other in self.runners_up), default=0)
+        return self.score > CONVINCING or (self.score > CHANCE and rival < DOUBTFUL_RIVAL * self.score)
 
 
 def align(
@@ -143,7 +149,7 @@ class _Search:
             return False
         along_axes = principal_poses(self.small, self.large, self.kind != "rigid", not mirror)
         _, scores = self._contest(np.concatenate([pose @ reflections(self.small), along_axes]), None)
-        return bool(scores[0] > MIRROR_GAIN * score)
+        return bool(scores[0] > max(MIRROR_GAIN * score, DOUBTFUL_SCORE))
 
     def _contest(self, poses: np.ndarray, stored: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Refine the poses stage by stage. Return the survivors and their scores, the best first."""

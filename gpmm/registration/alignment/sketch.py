@@ -10,12 +10,11 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes
 from gpmm.parallel import parallel_map
 from gpmm.registration.scan import Scan
+from gpmm.registration.smoothing import blurs, gaussian
 
 ACROSS = {2: 60, 3: 30}
 """Voxels across the smaller anatomy, by dimension."""
 MAX_VOXELS = 600_000
-SMOOTHING = 0.6
-"""In voxels. Sharper sketches show more of what differs between two patients."""
 BONE_POWER = 2.5
 """Bone tells a pose better than skin does, so intensities are raised to this power."""
 EDGE_POWER = 0.7
@@ -37,10 +36,9 @@ class Sketch:
     @classmethod
     def of(cls, scan: Scan, voxel: float, multimodal: bool) -> Sketch:
         grid = Grid.around(scan.grid.corners(), voxel, scan.grid.direction)
-        axes = zip(grid.axes_in(scan.grid) or [], scan.grid.shape, scan.grid.spacing)
-        blurs = [_gaussian(np.clip(x, 0, n - 1), n, SMOOTHING * max(voxel / spacing, 1)) for x, n, spacing in axes]
-        values = along_axes(scan.values, blurs)
-        valid = np.ones_like(values) if scan.valid is None else along_axes(scan.valid, blurs) ** 2
+        matrices = blurs(scan.grid, grid)
+        values = along_axes(scan.values, matrices)
+        valid = np.ones_like(values) if scan.valid is None else along_axes(scan.valid, matrices) ** 2
         anatomy = 0.25 * _bright(values, valid)
         clear = [[np.mean(values.take(end, k) > anatomy) < 0.002 for end in (0, -1)] for k in range(values.ndim)]
         if multimodal:
@@ -54,9 +52,9 @@ class Sketch:
 
     def blurred(self, sd: float) -> Sketch:
         """A Gaussian average of the valid voxels, with `sd` in voxels. It reaches some way into the invalid ones."""
-        blurs = [_gaussian(np.arange(n), n, sd) for n in self.grid.shape]
-        weight = along_axes(self.valid, blurs) + 1e-30
-        return replace(self, values=along_axes(self.values * self.valid, blurs) / weight)
+        matrices = [gaussian(np.arange(n), n, sd) for n in self.grid.shape]
+        weight = along_axes(self.valid, matrices) + 1e-30
+        return replace(self, values=along_axes(self.values * self.valid, matrices) / weight)
 
     def thinned(self, step: int) -> Sketch:
         """Every `step`-th voxel along each axis."""
@@ -114,12 +112,6 @@ def moments(image: Scan | Sketch) -> tuple[np.ndarray, np.ndarray]:
 def gradient(values: np.ndarray) -> np.ndarray:
     """The change per voxel along each array axis, (d, *shape)."""
     return np.stack([np.gradient(values, axis=k) if n > 1 else 0 * values for k, n in enumerate(values.shape)])
-
-
-def _gaussian(positions: np.ndarray, length: int, sd: float) -> np.ndarray:
-    """The matrix that averages samples around each position. Its tails stop falling before they turn subnormal."""
-    weights = np.exp(-0.5 * np.minimum(np.abs(positions[:, None] - np.arange(length)) / sd, 6) ** 2)
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _bright(values: np.ndarray, valid: np.ndarray) -> float:

@@ -1,0 +1,50 @@
+"""Blanked slabs are found, in any direction, and natural surfaces are left alone."""
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from gpmm.geometry.grid import Grid
+from gpmm.registration.cuts import find_cuts
+
+CUBE = Grid((90,) * 3, np.full(3, -89.0), 2 * np.eye(3))
+TURNS = [np.eye(3), *Rotation.random(3, random_state=0).as_matrix()]
+
+
+def cuts_of(shape, turn):
+    return find_cuts(shape(*(CUBE.points() @ turn).T).reshape(CUBE.shape).astype(np.float32), CUBE)
+
+
+def trunk(x, y, z):
+    """An elliptic column of tissue round a bone."""
+    return 0.5 * (np.hypot(x / 55, y / 42) < 1) + 0.5 * (np.hypot(x, y - 15) < 10)
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_both_ends_of_a_slab_are_found_though_the_spine_sticks_out(turn):
+    cuts = cuts_of(lambda x, y, z: trunk(x, y, z) * ((z > -30) & (z < 40) | (np.hypot(x, y - 15) < 7)), turn)
+    lower, upper = sorted(cuts, key=lambda cut: cut.normal @ turn[:, 2])
+    assert upper.normal == pytest.approx(turn[:, 2], abs=0.02) and lower.normal == pytest.approx(-turn[:, 2], abs=0.02)
+    assert 37 < upper.offset <= 40.1 and 27 < lower.offset <= 30.1
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_the_side_of_a_long_bone_is_no_cut(turn):
+    def bone(x, y, z):
+        radius = np.sqrt(x**2 + (y / 0.8) ** 2 + np.maximum(np.abs(z) - 60, 0) ** 2)
+        return (radius < 16) - 0.6 * (radius < 11)
+
+    assert not cuts_of(bone, turn)
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_the_faces_of_a_uniform_block_are_no_cuts(turn):
+    assert not cuts_of(lambda *x: 1.0 * (np.abs(x).max(0) < 40), turn)
+
+
+def test_a_blanked_band_in_two_dimensions():
+    grid = Grid((120, 120), np.full(2, -59.5), np.eye(2))
+    x, y = grid.points().T
+    values = (trunk(x, y, 0) * (x < 4)).reshape(grid.shape).astype(np.float32)
+    (cut,) = find_cuts(values, grid)
+    assert cut.normal == pytest.approx([1, 0]) and cut.offset == pytest.approx(4)
