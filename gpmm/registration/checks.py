@@ -8,13 +8,15 @@ from gpmm.errors import GPMMWarning, InputError, RegistrationError
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.models.observations import displacements
 from gpmm.parallel import chunks
+from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit
+from gpmm.registration.start import Start, confirmed
 
 LEAST_OVERLAP = 0.02
-FAILED, DOUBTFUL = 0.25, 0.33
-"""Of the patches' final agreement."""
-UNALIGNED = 0.2
-"""Of the score of an alignment."""
+FAILED, DOUBTFUL = 0.3, 0.36
+"""Of the patches' final agreement. Noise lowers it too, so it counts only against a pose that is not confirmed."""
+UNALIGNED, AMBIGUOUS = 0.15, 0.35
+"""Of the score of a search that had no clear winner."""
 _CURE = "Check that both show the same anatomy, add three or more landmarks, or try the multimodal similarity."
 
 
@@ -45,7 +47,7 @@ def missed_landmarks(pairs: LandmarkPairs, pose: np.ndarray, mapped: np.ndarray)
     return [f"These landmarks conflict with the images or with each other, and are missed: {listing}."] * bool(worst)
 
 
-def judged(fit: Fit, masked: bool) -> list[str]:
+def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | None = None) -> list[str]:
     """Raise if the fit has clearly failed; otherwise return any doubts about it."""
     if not len(fit.comparison.known):
         where = "within its mask" if masked else "anywhere"
@@ -54,18 +56,28 @@ def judged(fit: Fit, masked: bool) -> list[str]:
         raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
     if fit.overlap < LEAST_OVERLAP:
         raise RegistrationError("The images do not overlap in their starting pose. Use the automatic alignment.")
+    if start is None or scans is None:
+        return []
+    if fit.agreement >= DOUBTFUL or confirmed(start, scans):
+        return _ambiguity(start)
     if fit.agreement < FAILED:
         raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")
-    return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"] * (
-        fit.agreement < DOUBTFUL
-    )
+    return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"]
 
 
-def judged_alignment(score: float | None) -> list[str]:
+def judged_alignment(start: Start) -> list[str]:
     """The same for an alignment that is the only step."""
-    if score is not None and score < UNALIGNED:
-        raise RegistrationError(f"No pose was found in which the images match (score {score:.2f}). {_CURE}")
-    return []
+    if not isinstance(start, Start):
+        return []
+    if start.score is not None and start.score < UNALIGNED:
+        raise RegistrationError(f"No pose was found in which the images match (score {start.score:.2f}). {_CURE}")
+    return _ambiguity(start)
+
+
+def _ambiguity(start: Start) -> list[str]:
+    if start.score is None or start.clear or start.score >= AMBIGUOUS:
+        return []
+    return [f"Several poses match about equally poorly (score {start.score:.2f}), so look at the result. {_CURE}"]
 
 
 def voiced(doubts: list[str]) -> tuple[str, ...]:

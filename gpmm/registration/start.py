@@ -23,6 +23,8 @@ from gpmm.registration.fitting import Fit, fit, pyramid
 from gpmm.transforms import from_itk
 
 KINDS = get_args(Kind)
+NEAR = 0.1
+"""Two poses are alike within this share of the fixed anatomy's diagonal."""
 _MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
 
 
@@ -33,6 +35,8 @@ class Start:
     """Where it came from: "images", "landmarks" or "given"."""
     score: float | None = None
     """How well the images agree under it, from 0 to 1, if they were searched."""
+    clear: bool = False
+    """Whether that search had a clear winner."""
 
 
 def given_pose(alignment: Any, dimension: int) -> np.ndarray | None:
@@ -66,7 +70,17 @@ def find_start(scans: Scans, kind: Kind, pairs: LandmarkPairs | None, mirror: bo
         return Start(found.pose if after <= 1.5 * before + 0.03 * size else rigid, "landmarks")
     if found.mirrored and not mirror:
         raise RegistrationError(f"The two images are mirror images, {_MIRRORED}.")
-    return Start(found.pose, "images", found.score)
+    return Start(found.pose, "images", found.score, found.clear)
+
+
+def confirmed(start: Start, scans: Scans) -> bool:
+    """Whether the images clearly ask for this pose. Unless it came from a search, that takes one."""
+    if start.score is not None:
+        return start.clear
+    found = align(*scans.overviews, multimodal=scans.multimodal, mirror=bool(np.linalg.det(start.pose) < 0))
+    corners = scans.overviews[0].grid.corners()
+    apart = np.linalg.norm(apply_pose(found.pose, corners) - apply_pose(start.pose, corners), axis=1).mean()
+    return found.clear and bool(apart < NEAR * np.linalg.norm(np.ptp(corners, axis=0)))
 
 
 def local_pose(scans: Scans, pose: np.ndarray, points: np.ndarray) -> np.ndarray:
