@@ -138,11 +138,11 @@ def compare(name, cases):
     default, sign = np.array(rows["default"]), 1 if name == "head_neck" else -1
     for prior, own in rows.items():
         seconds, scores = np.transpose(own)
-        wins = f"better in {np.count_nonzero(sign * (scores - default[:, 1]) > 0)} of {len(scores)}"
-        ratio = seconds.sum() / default[:, 0].sum()
-        print(
-            f"{name:15}{prior:23}{scores.mean():8.3f}{seconds.mean():7.2f} s{ratio:6.2f}x  {wins * (prior != 'default')}"
+        wins = f"better in {np.count_nonzero(sign * (scores - default[:, 1]) > 0)} of {len(scores)}" * (
+            prior != "default"
         )
+        ratio = seconds.sum() / default[:, 0].sum()
+        print(f"{name:15}{prior:23}{scores.mean():8.3f}{seconds.mean():7.2f} s{ratio:6.2f}x  {wins}")
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ def test_a_shape_fades_with_distance(kind):
         "segment": lambda: k.region(Segmentation.of(GRID.image(labels)), ["7"], softness=8),
         "mesh": lambda: k.region(sphere(60, 10), softness=8),
     }[kind]()
-    assert region(0 * DIRECTIONS).min() == 1 and region(9 * DIRECTIONS).min() > 0.95
+    assert region(0 * DIRECTIONS).min() > 0.9999 and region(9 * DIRECTIONS).min() > 0.95
     assert 0.3 < region(14 * DIRECTIONS).min() < region(14 * DIRECTIONS).max() < 0.85
-    assert not region(22 * DIRECTIONS).any() and region(np.array([25.0, 20, 15])) == 0
+    assert region(22 * DIRECTIONS).max() < 1e-3 and region(np.array([25.0, 20, 15])) == 0
     assert 3 < region.scale < 5
 
 
@@ -47,6 +47,8 @@ def test_a_weight_image_is_used_as_it_is():
     x, finer = inside(grid, 20), Grid((5, 6, 7), grid.origin, grid.steps * 0.7)
     assert np.allclose(region(x), 1 + x[:, 0] / 50)
     assert np.allclose(region.on(finer).ravel(), region(finer.points()))
+    smooth, around = k.WeightMap(grid, region.values**3, smooth=True), finer.pad(4)
+    assert np.allclose(smooth.on(around).ravel(), smooth(around.points()))
 
 
 def test_principal_axes_of_a_segment_and_a_mesh():

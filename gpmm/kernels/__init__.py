@@ -2,6 +2,7 @@
 
 from gpmm.kernels.base import Kernel
 from gpmm.kernels.bspline import BSpline, MultiScaleBSpline
+from gpmm.kernels.components import PrincipalComponents
 from gpmm.kernels.examples import SampleCovariance
 from gpmm.kernels.linear import Affine, Constant, Rigid
 from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, WeightMap
@@ -21,6 +22,7 @@ __all__ = [
     "MultiScaleBSpline",
     "Named",
     "Outside",
+    "PrincipalComponents",
     "Product",
     "Region",
     "Rigid",

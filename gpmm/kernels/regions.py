@@ -7,13 +7,16 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import product
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes, interpolate
+from gpmm.geometry.sampling import along_axes, cubic_bspline, interpolate
 from gpmm.kernels.node import Node, node
+
+_ON_GRIDS: WeakKeyDictionary[Grid, WeakKeyDictionary[Region, np.ndarray]] = WeakKeyDictionary()
 
 
 @node
@@ -35,7 +38,13 @@ class Region(Node, ABC):
         return None
 
     def on(self, grid: Grid) -> np.ndarray:
-        """The weights on a lattice, in its shape."""
+        """The weights on a lattice, in its shape and read-only. Terms that share a region compute them once."""
+        if (weights := _ON_GRIDS.setdefault(grid, WeakKeyDictionary()).get(self)) is None:
+            weights = _ON_GRIDS[grid][self] = self._on(grid)
+            weights.flags.writeable = False
+        return weights
+
+    def _on(self, grid: Grid) -> np.ndarray:
         return self.weights(grid.points()).reshape(grid.shape)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
@@ -117,10 +126,14 @@ class Box(Region):
 
 @node
 class WeightMap(Region):
-    """Weights on a grid, interpolated linearly. Beyond the grid the edge values hold."""
+    """Weights on a grid, linear between its points or, if `smooth`, the coefficients of a cubic B-spline.
+
+    Beyond the grid the edge values hold.
+    """
 
     grid: Grid
     values: np.ndarray
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         self._require(isinstance(self.grid, Grid), "it takes a grid and its values")
@@ -147,17 +160,27 @@ class WeightMap(Region):
         used = [np.flatnonzero(self.values.any(tuple(set(axes) - {k}))) for k in axes]
         if any(own[0] == 0 or own[-1] == n - 1 for own, n in zip(used, self.grid.shape)):
             return None
-        return self.grid.crop(*(slice(own[0] - 1, own[-1] + 2) for own in used)).corners()
+        return self.grid.crop(*(slice(own[0], own[-1] + 1) for own in used)).pad(1 + self.smooth).corners()
 
     def weights(self, points: np.ndarray) -> np.ndarray:
-        return interpolate(self.values, np.ascontiguousarray(self.grid.to_index(points).T))
+        index = np.ascontiguousarray(self.grid.to_index(points).T)
+        if not self.smooth:
+            return interpolate(self.values, index)
+        from scipy.ndimage import map_coordinates
 
-    def on(self, grid: Grid) -> np.ndarray:
+        index = np.clip(index, 0, np.array(self.grid.shape)[:, None] - 1)
+        return map_coordinates(self.values, index, float, order=3, mode="mirror", prefilter=False)
+
+    def _on(self, grid: Grid) -> np.ndarray:
         axes = grid.axes_in(self.grid)
         if axes is None:
-            return super().on(grid)
-        offsets = [np.clip(x, 0, n - 1)[:, None] - np.arange(n) for x, n in zip(axes, self.grid.shape)]
-        return along_axes(self.values, [np.maximum(1 - np.abs(offset), 0) for offset in offsets])
+            return super()._on(grid)
+        matrices = []
+        for x, n in zip(axes, self.grid.shape):
+            offsets = np.clip(x, 0, n - 1)[:, None] - np.arange(-1, n + 1)
+            wide = cubic_bspline(offsets) if self.smooth else np.maximum(1 - np.abs(offsets), 0)
+            matrices.append(wide @ np.eye(n)[np.pad(np.arange(n), 1, "reflect")])
+        return along_axes(self.values, matrices)
 
 
 @node
@@ -198,7 +221,7 @@ class Outside(Region):
     def weights(self, points: np.ndarray) -> np.ndarray:
         return 1 - self.region.weights(points)
 
-    def on(self, grid: Grid) -> np.ndarray:
+    def _on(self, grid: Grid) -> np.ndarray:
         return 1 - self.region.on(grid)
 
 

@@ -112,8 +112,10 @@ def region(source: Any, segments: Any = None, softness: float | None = None) -> 
     """1 in the chosen segments (by default, all) of a segmentation or label map, or on and in a mesh, then fading."""
     shape = Shape.of(source, segments)
     softness = _checked(softness, [shape])
-    grid = _grid([shape], softness, softness / 4)
-    return WeightMap(grid, fade(shape.distances(grid) / softness))
+    grid = _grid([shape], softness, softness / 6)
+    # The spline blurs the weights by about a cell, so their ramp is that much shorter.
+    cell = min(grid.spacing.max(), softness / 6)
+    return WeightMap(grid, fade((shape.distances(grid) - cell / 2) / (softness - cell)), smooth=True)
 
 
 def principal_axes(source: Any, segments: Any = None) -> np.ndarray:
@@ -174,4 +176,4 @@ def _box(grid: Grid, shape: Shape, softness: float) -> tuple[slice, ...]:
 
 
 def _reach(shape: Shape, softness: float, cell: float) -> int:
-    return int((softness + shape.grid.spacing.max() / 2) / cell) + 3
+    return int((softness + shape.grid.spacing.max() / 2) / cell) + 4

@@ -8,43 +8,99 @@ from typing import Any
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine, Constant, Rigid
-from gpmm.models.basis import Basis
+from gpmm.kernels import Affine, Constant, Region, Rigid
+from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.separable import SplineBasis
 from gpmm.models.wrappers import TransformedBasis, WeightedBasis
-from gpmm.transforms import Spline
+from gpmm.transforms.spline import MAX_KNOTS, Spline
+
+_MARGIN = 5
+"""Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""
+
+Part = tuple[Basis, np.ndarray]
+"""A term and its coefficients."""
 
 
 def as_spline(
-    field: Callable[[Grid], np.ndarray], terms: Sequence[Basis], box: Grid, detail: float, tolerance: float
+    basis: SumBasis,
+    coefficients: np.ndarray,
+    mean: Callable[[Grid], np.ndarray | None],
+    box: Grid,
+    detail: float,
+    tolerance: float,
 ) -> Spline:
-    """The spline that follows a field of these bases, which gives (n, d) on a grid, over a box.
+    """The spline that follows `mean + B a` over a box, where `mean` gives (n, d) on a grid, or None.
 
     Nested B-spline levels and affine terms collapse exactly. For other terms the knots start `detail` or more apart,
-    and are halved until the error is under the tolerance.
+    and are halved until the error is under the tolerance or there would be too many.
     """
+    groups: dict[Region | None, list[Part]] = {}
+    for term, own in zip(basis.terms, basis.slices):
+        region, inner = (term.region, term.inner) if isinstance(term, WeightedBasis) else (None, term)
+        groups.setdefault(region, []).append((inner, coefficients[own]))
+    # Levels that share a region collapse first, so that only their sum is evaluated on the finer knots.
+    collapsed, rest = {}, []
+    for region, parts in groups.items():
+        frame = _finest_frame([term for term, _ in parts])
+        nested = [part for part in parts if frame and _nested(part[0], frame)]
+        rest += [(WeightedBasis(t, region) if region else t, a) for t, a in parts if not (frame and _nested(t, frame))]
+        if frame:
+            wide = _cells(frame, box).pad(_MARGIN)
+            collapsed[region] = Spline.through(_sum(nested, wide), wide)
+    if list(collapsed) == [None] and not rest and mean(box.crop(*[slice(1)] * box.dimension)) is None:
+        return _cropped(collapsed[None])
 
-    def samples(grid: Grid) -> np.ndarray:
-        return field(grid).T.reshape(box.dimension, *grid.shape)
+    def field(grid: Grid) -> np.ndarray:
+        total, average = _sum(rest, grid), mean(grid)
+        for region, spline in collapsed.items():
+            total += spline.on(grid) if region is None else spline.on(grid) * region.on(grid)
+        return total if average is None else total + average.T.reshape(total.shape)
 
-    spacing = max(min(term.scale for term in terms), detail)
-    levels = [
-        basis for term in terms if isinstance(basis := _under(term, TransformedBasis | WeightedBasis), SplineBasis)
-    ]
-    if not levels:
-        return Spline.fit(samples, box, spacing, tolerance)[0]
     # Only knots that include the finest level's own can follow it closely.
-    frame = min(levels, key=lambda level: level.scale).frame
+    frame, spacing = _finest_frame(basis.terms), max(basis.scale, detail)
+    cells = Grid.around(box.corners(), spacing, box.direction) if frame is None else _cells(frame, box)
+    while True:
+        last = _halved(cells).pad(2).count > MAX_KNOTS
+        if last or cells.spacing.min() < 2 * spacing:
+            spline = Spline.through(field(cells.pad(_MARGIN)), cells.pad(_MARGIN))
+            # The middle of every other cell along each axis.
+            probes = Grid(
+                tuple(max(n // 2, 1) for n in cells.shape), cells.origin + cells.steps.sum(1) / 2, 2 * cells.steps
+            )
+            if last or np.linalg.norm(spline.on(probes) - field(probes), axis=0).max() <= tolerance:
+                return _cropped(spline)
+        cells = _halved(cells)
+
+
+def _sum(parts: Sequence[Part], grid: Grid) -> np.ndarray:
+    total = np.zeros((grid.dimension, *grid.shape))
+    for term, coefficients in parts:
+        total += term.at(grid).apply(coefficients).reshape(total.shape)
+    return total
+
+
+def _cropped(spline: Spline) -> Spline:
+    """With two knots left beyond the cells on every side."""
+    kept = [slice(_MARGIN - 1, 1 - _MARGIN)] * spline.knots.dimension
+    return Spline(spline.knots.crop(*kept), spline.coefficients[:, *kept])
+
+
+def _halved(cells: Grid) -> Grid:
+    return Grid(tuple(2 * n - 1 for n in cells.shape), cells.origin, cells.steps / 2)
+
+
+def _cells(frame: Grid, box: Grid) -> Grid:
+    """The frame's knots that just enclose the box."""
     index = frame.to_index(box.corners())
     low, high = np.floor(index.min(0) + 1e-6), np.ceil(index.max(0) - 1e-6)
-    cells = Grid(tuple(int(n) for n in high - low + 1), frame.to_world(low), frame.steps)
-    if all(_nested(term, frame) for term in terms):
-        # The interpolation's guess at the ends is wrong, and its effect falls fourfold with each knot.
-        wide = Spline.through(samples(cells.pad(4)), cells.pad(4))
-        return Spline(cells.pad(2), wide.coefficients[:, *[slice(3, -3)] * box.dimension])
-    halvings = max(int(np.log2(frame.spacing.min() / spacing)), 0)
-    return Spline.fit(samples, cells, frame.spacing / 2**halvings, tolerance)[0]
+    return Grid(tuple(int(n) for n in high - low + 1), frame.to_world(low), frame.steps)
+
+
+def _finest_frame(terms: Sequence[Basis]) -> Grid | None:
+    bases = [_under(term, TransformedBasis | WeightedBasis) for term in terms]
+    levels = [basis for basis in bases if isinstance(basis, SplineBasis)]
+    return min(levels, key=lambda level: level.scale).frame if levels else None
 
 
 def _nested(term: Basis, frame: Grid) -> bool:
@@ -56,5 +112,5 @@ def _nested(term: Basis, frame: Grid) -> bool:
     return basis.frame.axes_in(frame) is not None and np.allclose(knots, np.round(knots), atol=1e-4)
 
 
-def _under(basis: Basis, wrappers: Any) -> Basis:
+def _under(basis: Any, wrappers: Any) -> Basis:
     return _under(basis.inner, wrappers) if isinstance(basis, wrappers) else basis

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,7 @@ class Model:
     def transform(self, coefficients: ArrayLike) -> sitk.Transform:
         """`T` for these coefficients as a SimpleITK transform, good to a twentieth of the domain's spacing."""
         voxel = self.domain.spacing.min()
-        spline = as_spline(partial(self.displacement, coefficients), self.basis.terms, self.domain, voxel, voxel / 20)
+        spline = as_spline(self.basis, self._checked(coefficients), self.prior_mean, self.domain, voxel, voxel / 20)
         return to_itk(np.eye(self.domain.dimension + 1) if self.pose is None else self.pose, spline)
 
     def mean(self, places: Any = None) -> np.ndarray:

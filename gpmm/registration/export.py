@@ -1,6 +1,6 @@
 """A fit as one B-spline, which is the result: warps, the inverse and the Jacobian all come from it."""
 
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -19,8 +19,7 @@ MOST_MARGIN = 24
 def to_spline(model: Model, coefficients: np.ndarray, box: Grid, detail: float) -> Spline:
     """The displacement over a box, without folds. Outside it fades to zero, so the mapping is continuous everywhere."""
     tolerance = TOLERANCE * max(box.spacing.min(), detail / 4)
-    field = partial(model.displacement, coefficients)
-    return unfolded(_faded(as_spline(field, model.basis.terms, box, detail, tolerance)))
+    return unfolded(_faded(as_spline(model.basis, coefficients, model.prior_mean, box, detail, tolerance)))
 
 
 def _faded(spline: Spline) -> Spline:
