@@ -99,3 +99,17 @@ def test_termination_leaves_no_scans_and_no_process(folder, tmp_path):
     assert not list(temporary.iterdir()) and not (folder / "t.csv").exists()
     with pytest.raises(ProcessLookupError):
         os.kill(int(record.read_text()), 0)
+
+
+def test_register_writes_the_page_or_the_numbers(folder, capsys):
+    checks = ["--check-landmarks", "f.csv", "m.csv"]
+    assert main(["register", "f.nrrd", "m.nrrd", "--report", "r.HTML"]) == 0
+    assert "Accuracy is unknown" in (folder / "r.HTML").read_text("utf-8")
+    assert main(["register", "f.nrrd", "m.nrrd", "--report", "plain.json", "--jacobian", "j.nrrd"]) == 0
+    assert main(["register", "f.nrrd", "m.nrrd", "--report", "scored.json", *checks]) == 0
+    plain, scored = (json.loads((folder / f"{name}.json").read_text()) for name in ("plain", "scored"))
+    smallest = sitk.GetArrayFromImage(sitk.ReadImage("j.nrrd")).min()
+    assert plain["jacobian_min"] == scored["jacobian_min"] == smallest and plain["folds"] == 0
+    assert f"{scored['landmark_error_mm']:.2f} mm after" in capsys.readouterr().out
+    assert main(["register", "f.nrrd", "m.nrrd", *checks[:2], "m.json", "--report", "m.json"]) == 2
+    assert "overwrite" in capsys.readouterr().err

@@ -5,9 +5,13 @@
 The transform takes fixed points to moving ones, as ITK and Slicer expect. Images are files or DICOM folders.
 """
 
-from argparse import ArgumentParser, Namespace
-from typing import Any
+from __future__ import annotations
 
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpmm.cli import scoring
 from gpmm.cli.console import show_progress
 from gpmm.errors import InputError
 from gpmm.io import (
@@ -21,12 +25,27 @@ from gpmm.io import (
     write_json,
     write_transform,
 )
+from gpmm.io.paths import suffix_of
 from gpmm.progress import part
 from gpmm.registration.register import register
+from gpmm.registration.result import Registration
 from gpmm.registration.similarity import SIMILARITIES
+from gpmm.transforms import jacobian_range
+from gpmm.transforms.chain import thinning
+
+if TYPE_CHECKING:
+    from gpmm.evaluation.findings import Findings
 
 _SIDES = ("fixed", "moving")
 _FILES = [f"{side}_{what}" for side in _SIDES for what in ("landmarks", "mask", "exclude", "segments")]
+_OUTPUTS = {
+    "transform": TRANSFORM_SUFFIXES,
+    "warped": IMAGE_SUFFIXES,
+    "inverse": TRANSFORM_SUFFIXES,
+    "jacobian": VOLUME_SUFFIXES,
+    "report": scoring.REPORT_SUFFIXES,
+}
+_HEADLINES = ("landmark_error_mm", "dice", "jacobian_min", "jacobian_max", "folds")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,8 +54,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--warped", metavar="IMAGE", help="the moving image on the fixed grid")
     add("--inverse", metavar="I.h5", help="the mapping from moving to fixed points")
     add("--jacobian", metavar="IMAGE", help="moving volume over fixed volume, on the fixed grid")
-    add("--report", metavar="R.json", help="the settings and the outcome")
+    add("--report", metavar="R.html", help="a page with pictures or, as .json, the settings and the outcome")
     add_fit_arguments(parser)
+    scoring.add_check_arguments(parser)
 
 
 def add_fit_arguments(parser: ArgumentParser) -> None:
@@ -73,7 +93,8 @@ def input_files(arguments: Namespace) -> list[str]:
 def fit_options(arguments: Namespace) -> dict[str, Any]:
     """The arguments of `gpmm.register`. Files are left to it where possible, so that its messages name them."""
     passed = (*_SIDES, *_FILES, "model", "detail", "similarity", "alignment", "mirror", "grow", "landmark_sd")
-    options = {name: getattr(arguments, name) for name in passed} | {"deformable": not arguments.alignment_only}
+    options = {name: getattr(arguments, name) for name in passed}
+    options["deformable"] = not arguments.alignment_only
     for side in _SIDES:
         series, landmarks = getattr(arguments, f"{side}_series"), options[f"{side}_landmarks"]
         if series or (landmarks and arguments.landmark_space):
@@ -84,37 +105,59 @@ def fit_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def run(arguments: Namespace) -> None:
-    suffixes = {
-        "transform": TRANSFORM_SUFFIXES,
-        "warped": IMAGE_SUFFIXES,
-        "inverse": TRANSFORM_SUFFIXES,
-        "jacobian": VOLUME_SUFFIXES,
-        "report": (".json",),
-    }
-    if not any(getattr(arguments, name) for name in suffixes):
-        raise InputError("No output was asked for. Add --transform T.h5, --warped W.nrrd or --report R.json.")
+    paths = {name: path for name in _OUTPUTS if (path := getattr(arguments, name))}
+    checked = [*(arguments.check_landmarks or ()), *(arguments.check_segments or ())]
+    if not paths and not checked:
+        raise InputError("No output was asked for. Add --transform T.h5, --warped W.nrrd or --report R.html.")
     outputs = Outputs(
-        *((getattr(arguments, name), own) for name, own in suffixes.items()), inputs=input_files(arguments)
+        *((path, _OUTPUTS[name]) for name, path in paths.items()), inputs=input_files(arguments) + checked
     )
+    page = "report" in paths and not suffix_of(paths["report"], [".json"])
     with show_progress() as progress:
-        result = register(**fit_options(arguments), progress=part(progress, 0, 0.8))
-        summary = result.summary()
+        result, findings = register(**fit_options(arguments), progress=part(progress, 0, 0.8)), None
+        if checked or page:
+            from gpmm.workflows.evaluate import assess
+
+            progress(0.8, "Scoring")
+            findings = assess(result, **scoring.check_options(arguments))
         with outputs:
-            progress(0.8, "Writing")
-            if arguments.transform:
-                write_transform(result.transform, outputs[arguments.transform])
-            if arguments.warped:
-                write_image(result.warp(), outputs[arguments.warped])
-            if arguments.jacobian:
-                write_image(result.jacobian(), outputs[arguments.jacobian])
-            if arguments.inverse:
-                write_transform(result.inverse(), outputs[arguments.inverse])
-                summary["inverse_residual_mm"] = result.inverse_residual
-            if arguments.report:
-                write_json(summary, outputs[arguments.report])
-    line = f"Registered in {result.seconds:.2f} s"
+            progress(0.85, "Writing")
+            _write(result, findings, {name: outputs[path] for name, path in paths.items()}, page)
+    line, summary = f"Registered in {result.seconds:.2f} s", result.summary()
     if result.fit is not None:
         line += f", down to a detail of {summary['detail_mm']:.3g} mm; agreement {summary['agreement']:.2f}"
     if arguments.inverse:
         line += f"; the inverse is true to {result.inverse_residual:.2g} mm"
-    print(line + ".")
+    print(line + ".", *(findings.conclusions() if findings else ()), sep="\n")
+
+
+def _write(result: Registration, findings: Findings | None, files: dict[str, Path], page: bool) -> None:
+    if "transform" in files:
+        write_transform(result.transform, files["transform"])
+    if "warped" in files:
+        write_image(result.warp(), files["warped"])
+    if "jacobian" in files:
+        write_image(result.jacobian(), files["jacobian"])
+    if "inverse" in files:
+        write_transform(result.inverse(), files["inverse"])
+    if findings and page:
+        findings.save(files["report"])
+    elif "report" in files:
+        summary = result.summary() | (_scores(findings) if findings else _plausibility(result))
+        write_json(
+            summary | ({"inverse_residual_mm": result.inverse_residual} if "inverse" in files else {}), files["report"]
+        )
+
+
+def _scores(findings: Findings) -> dict[str, Any]:
+    figures = findings.after.figures()
+    return {name: figures[name] for name in _HEADLINES} | {"quality": findings.summary()}
+
+
+def _plausibility(result: Registration) -> dict[str, Any]:
+    """Every voxel of a full-size CT would take longer than the fit, so it is sampled unless it folds."""
+    grid = result.fixed.grid
+    found = jacobian_range(result.transform, grid.crop(*thinning(grid, 16_000_000)))
+    if found.folds and found.voxels < grid.count:
+        found = jacobian_range(result.transform, grid)
+    return {"jacobian_min": found.minimum, "jacobian_max": found.maximum, "folds": found.folds}

@@ -46,7 +46,7 @@ summary { cursor: pointer; margin: 8px 0; font-weight: 600 }
 def page(findings: Findings) -> str:
     figures = Figures(findings)
     sections = {
-        "Results": f'<div class="beside">{_table(tables.overview(findings))}{_error_plot(findings)}</div>',
+        "Results": f'<div class="beside">{html_table(tables.overview(findings))}{_error_plot(findings)}</div>',
         "Segments": _segments(findings),
         "Landmarks": _landmarks(findings),
         **{figure.title: _figure(figure, figures.views) for figure in figures.all()},
@@ -54,23 +54,29 @@ def page(findings: Findings) -> str:
     }
     sections = {title: body for title, body in sections.items() if body}
     names = [method.name for method in findings.methods]
-    title = escape(f"Registration: {' and '.join(names)} compared" if len(names) > 1 else "Registration report")
+    title = f"Registration: {' and '.join(names)} compared" if len(names) > 1 else "Registration report"
     notes = [f'<p class="note">{escape(text)}</p>' for text in findings.conclusions()]
     notes += [f'<p class="note warning">{escape(text)}</p>' for text in findings.warnings()]
     notes += [f"<p>{escape(text)}</p>" for text in findings.conditions]
     links = "".join(f'<a href="#s{k}">{name}</a>' for k, name in enumerate(sections))
     body = "\n".join(f'<h2 id="s{k}">{name}</h2>{text}' for k, (name, text) in enumerate(sections.items()))
+    return document(title, f"{''.join(notes)}<nav>{links}</nav>\n{body}")
+
+
+def document(title: str, body: str) -> str:
+    """A whole page in our style, for a title that is text and a body that is HTML."""
+    title = escape(title)
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
         """style-src 'unsafe-inline'">"""
         f"<title>{title}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{title}</h1>{''.join(notes)}<nav>{links}</nav>\n{body}</body></html>\n"
+        f"<body><h1>{title}</h1>{body}</body></html>\n"
     )
 
 
-def _table(table: tables.Table) -> str:
+def html_table(table: tables.Table) -> str:
     def line(cells: Any, tag: str) -> str:
         if len(cells) == 1:
             return f'<tr><th class="text" colspan="{len(table.header)}">{escape(cells[0])}</th></tr>'
@@ -102,15 +108,15 @@ def _error_plot(findings: Findings) -> str:
 def _landmarks(findings: Findings) -> str:
     table = tables.landmarks(findings)
     if len(table.rows) > 15:
-        return _folded(f"The error at each of {len(table.rows):,} landmarks", _table(table))
-    return _table(table) if table.rows else ""
+        return _folded(f"The error at each of {len(table.rows):,} landmarks", html_table(table))
+    return html_table(table) if table.rows else ""
 
 
 def _segments(findings: Findings) -> str:
     if not findings.before.segments:
         return ""
     note = "Volume change is how much larger the transform makes the fixed segment on its way to the moving image."
-    return f'{_table(tables.segments(findings))}<p class="small">{note}</p>'
+    return f'{html_table(tables.segments(findings))}<p class="small">{note}</p>'
 
 
 def _figure(figure: Figure, views: list[View]) -> str:
@@ -168,7 +174,7 @@ def _settings(findings: Findings) -> str:
                 files.append(_folded(f"{title}: {name}", f"<pre>{escape(text)}</pre>"))
             else:
                 rows.append([name, text])
-    return _table(tables.Table(["", ""], rows, labels=2)) + "".join(files)
+    return html_table(tables.Table(["", ""], rows, labels=2)) + "".join(files)
 
 
 def _setting(value: Any) -> str:

@@ -18,8 +18,8 @@ from gpmm.transforms.spline import Spline
 
 _SUSPECT = 0.25
 """A cell is searched if the round trip at its centre is above this share of the tolerance."""
-_BAD = 0.6
-"""A searched point is corrected above this share. Between such points, round trips are up to a fifth longer."""
+_BAD = 0.5
+"""A searched point is corrected above this share. Between such points, round trips can be half as long again."""
 _HALVINGS = 5
 
 Needed = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -29,10 +29,12 @@ Needed = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Inversion:
     """`corrections`, applied in order, undo the spline; `residual` is the longest round trip that was found."""
 
-    def __init__(self, spline: Spline, linear: np.ndarray, needed: Needed, tolerance: float, most_knots: int) -> None:
-        """Distances on the moving side are measured through `linear`, the matrix that follows the spline."""
+    def __init__(
+        self, spline: Spline, knots: Grid, linear: np.ndarray, needed: Needed, tolerance: float, most_knots: int
+    ) -> None:
+        """`knots` resolve the spline's detail. Moving distances are measured through `linear`, which follows it."""
         self.forward, self.linear, self.needed, self.tolerance = Chain([spline]), linear, needed, tolerance
-        knots, d = spline.knots.pad(2), spline.knots.dimension
+        knots, d = knots.pad(2), knots.dimension
         # Single precision is twice as fast, if it can place points well enough.
         self.dtype = np.float32 if np.abs(knots.corners()).max() < 2e5 * tolerance else np.float64
         self.corrections: list[Spline] = []

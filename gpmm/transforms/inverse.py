@@ -23,7 +23,7 @@ TOLERANCE = 0.1
 @dataclass(frozen=True, eq=False)
 class Inverse:
     transform: sitk.Transform
-    """From moving to fixed points: an affine, then a few B-splines."""
+    """From moving to fixed points: an affine, then several B-splines."""
     residual: float
     """The longest round trip that was found, from either side, in millimetres."""
 
@@ -38,12 +38,13 @@ def invert(transform: sitk.Transform, fixed: Grid, moving: Grid | None = None) -
     match chain.steps:
         case [np.ndarray() as pose]:
             return Inverse(compose([inverted(pose)]), 0.0)
-        case [Spline(clipped=False) as spline]:
-            steps, residual = _invert(spline, np.eye(d + 1), fixed, moving, tolerance)
-        case [Spline(clipped=False) as spline, np.ndarray() as pose]:
-            steps, residual = _invert(spline, pose, fixed, moving, tolerance)
+        case [Spline(clipped=False) as spline] | [Spline(clipped=False) as spline, np.ndarray()]:
+            pose = chain.steps[-1] if isinstance(chain.steps[-1], np.ndarray) else np.eye(d + 1)
+            steps, residual = _invert(spline, spline.knots, pose, [fixed, moving] if moving else [], tolerance)
         case _:
-            steps, _ = _invert(*_stand_in(chain, fixed, tolerance / 5), fixed, fixed.crop(slice(0)), 0.8 * tolerance)
+            spline, pose = _stand_in(chain, fixed, tolerance / 5)
+            knots = spline.knots.crop(*thinning(spline.knots, MAX_KNOTS // 4))
+            steps, _ = _invert(spline, knots, pose, [fixed], 0.8 * tolerance)
             residual = _measure(chain, Chain(steps), fixed)
     if residual > tolerance:
         warnings.warn(
@@ -56,26 +57,24 @@ def invert(transform: sitk.Transform, fixed: Grid, moving: Grid | None = None) -
 
 
 def _invert(
-    spline: Spline, pose: np.ndarray, fixed: Grid, moving: Grid | None, tolerance: float
+    spline: Spline, knots: Grid, pose: np.ndarray, grids: list[Grid], tolerance: float
 ) -> tuple[list[Step], float]:
-    back = inverted(pose)
+    """`grids` say where it matters: the fixed grid and then the moving one; without any, everywhere."""
+    back, reach = inverted(pose), knots.spacing.max()
+    boxes = grids[:1] + [moved(grid, back) for grid in grids[1:]]
 
-    def needed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        if moving is None:
-            return np.ones(before.shape[1], bool)
-        reach = spline.knots.spacing.max()
-        return _near(fixed, before, reach) | _near(moved(moving, back), after, reach)
+    def needed(*sides: np.ndarray) -> np.ndarray:
+        near = [_near(box, points, reach) for box, points in zip(boxes, sides)]
+        return np.any(near, axis=0) if near else np.ones(sides[0].shape[1], bool)
 
-    most_knots = max(2 * MAX_KNOTS, fixed.count // 20)
+    most_knots = max([2 * MAX_KNOTS, *(grid.count // 20 for grid in grids)])
     with single_threaded_blas():
-        inversion = Inversion(spline, pose[:-1, :-1], needed, tolerance, most_knots)
+        inversion = Inversion(spline, knots, pose[:-1, :-1], needed, tolerance, most_knots)
     return [back, *inversion.corrections], inversion.residual
 
 
 def _near(grid: Grid, points: np.ndarray, reach: float) -> np.ndarray:
     """Which points (d, n) lie within `reach` millimetres of the grid's box."""
-    if not grid.count:
-        return np.zeros(points.shape[1], bool)
     to_index = np.linalg.inv(grid.steps).astype(points.dtype)
     halves = (np.array(grid.shape) - 1) / 2 + reach / grid.spacing
     offsets = to_index @ (points - grid.centre.astype(points.dtype)[:, None])
