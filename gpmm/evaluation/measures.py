@@ -1,6 +1,5 @@
 """Measures of a transform that need no segments."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import PADDING_BELOW
+from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.registration.cuts import Cut
 from gpmm.transforms import map_points, probe, warp_labels
@@ -58,9 +58,9 @@ def landmark_scores(
             # Saving in another format rounds coordinates.
             shared |= np.all([np.abs(a[:, None] - b) < 0.006 for a, b in zip(own.T, other.T)], axis=0)
     if check:
-        scores += map(LandmarkScore, _anonymous(check.labels), list(map(any, shared)), _errors(transform, check))
+        scores += map(LandmarkScore, anonymous(check.labels), list(map(any, shared)), _errors(transform, check))
     if fitted:
-        rows = zip(_anonymous(fitted.labels), _errors(transform, fitted), map(any, shared.T))
+        rows = zip(anonymous(fitted.labels), _errors(transform, fitted), map(any, shared.T))
         scores += [LandmarkScore(label, True, error) for label, error, listed in rows if not listed]
     return scores
 
@@ -119,13 +119,6 @@ def _holds_data(values: np.ndarray, points: np.ndarray, cuts: Sequence[Cut]) -> 
 
 def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:
     return np.linalg.norm(map_points(transform, pairs.fixed) - pairs.moving, axis=1).tolist()
-
-
-def _anonymous(labels: tuple[str, ...]) -> list[str]:
-    """Slicer labels points "NODE-1", "NODE-2", and a node may be named after its patient. Initials such as F- stay."""
-    found = [re.fullmatch(r"(.{4,})-(\d+)", label) for label in labels]
-    automatic = len({match[1] for match in found if match}) == 1
-    return [f"point {match[2]}" if match and automatic else label for label, match in zip(labels, found)]
 
 
 def _binned(values: np.ndarray) -> np.ndarray:
