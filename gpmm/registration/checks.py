@@ -56,10 +56,8 @@ def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | No
         raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
     if fit.overlap < LEAST_OVERLAP:
         raise RegistrationError("The images do not overlap in their starting pose. Use the automatic alignment.")
-    if start is None or scans is None:
-        return []
-    if fit.agreement >= DOUBTFUL or confirmed(start, scans):
-        return _ambiguity(start)
+    if fit.agreement >= DOUBTFUL or (start and scans and confirmed(start, scans)):
+        return _ambiguity(start) if start else []
     if fit.agreement < FAILED:
         raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")
     return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"]
@@ -68,7 +66,7 @@ def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | No
 def judged_alignment(start: Start) -> list[str]:
     """The same for an alignment that is the only step."""
     if not isinstance(start, Start):
-        return []
+        start = Start(np.eye(1), "images", start, True)
     if start.score is not None and start.score < UNALIGNED:
         raise RegistrationError(f"No pose was found in which the images match (score {start.score:.2f}). {_CURE}")
     return _ambiguity(start)

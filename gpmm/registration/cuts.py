@@ -12,10 +12,10 @@ from gpmm.registration.outline import Outline, Plane
 
 SIZEABLE = 0.25
 """A cut face has at least this share of the largest cross-section parallel to it."""
-FLAT, FLAT_OPPOSITE = 0.36, 0.2
+FLAT, FLAT_OPPOSITE = 0.36, 0.15
 """An oblique face must be truly flat over this share, which the side of a long bone is not. The other end of a slab
 needs less."""
-STICKING_OUT = 0.2
+STICKING_OUT = 0.15
 """At most this share of the body lies beyond an oblique cut."""
 
 

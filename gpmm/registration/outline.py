@@ -51,15 +51,16 @@ class Outline:
         self._points = coarse.to_world(index) + self._normals * self.voxel * depths
 
     def planes(self) -> Iterator[Plane]:
-        """The largest flat faces, each facing another way."""
-        normals = self._normals[:SEEDS]
-        support = self._on(normals, np.vecdot(normals, self._points[:SEEDS])[:, None])
+        """The largest flat faces."""
+        normals, points = self._normals[:SEEDS], self._points[:SEEDS]
+        support = self._on(normals, np.vecdot(normals, points)[:, None])
         counts = support.sum(1)
         for _ in range(PLANES):
             if not counts.any():
                 return
             seed = counts.argmax()
-            counts[normals @ normals[seed] > 0.9] = counts[seed] = 0
+            level = np.abs((points - points[seed]) @ normals[seed]) < 3 * self.voxel
+            counts[level & (normals @ normals[seed] > 0.9)] = counts[seed] = 0
             if plane := self._fitted(support[seed]):
                 yield plane
 
