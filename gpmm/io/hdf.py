@@ -1,0 +1,108 @@
+"""HDF5 files and their JSON form, as flat dictionaries: "group/dataset" and "group@attribute" name arrays."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpmm.errors import InputError
+from gpmm.io.paths import check_limit
+
+Tree = dict[str, np.ndarray]
+MAX_NUMBERS = 500_000_000
+MAX_JSON_BYTES = 1_000_000_000
+_CURE = "Save the model with fewer modes."
+_TYPES = {
+    "f": {"class": "H5T_FLOAT", "base": "H5T_IEEE_F32LE"},
+    "i": {"class": "H5T_INTEGER", "base": "H5T_STD_I32LE"},
+    "S": {"class": "H5T_STRING", "charSet": "H5T_CSET_ASCII", "strPad": "H5T_STR_NULLPAD"},
+}
+
+
+def _h5py() -> Any:
+    try:
+        import h5py
+    except ImportError:
+        raise InputError(
+            "Statismo's .h5 files need the package h5py. Install it with: pip install h5py "
+            "(in Slicer: slicer.util.pip_install('h5py')). A .h5.json file needs nothing."
+        ) from None
+    return h5py
+
+
+def read_hdf5(path: Path) -> Tree:
+    """Only what lies in the file itself is read: no links to others are followed."""
+    h5py, items = _h5py(), dict[str, Any]()
+    with h5py.File(path, "r") as file:
+        file.visititems(items.__setitem__)
+        datasets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+        check_limit(path, sum(item.size or 0 for item in datasets.values()), MAX_NUMBERS, "numbers", _CURE)
+        tree = {name: np.asarray(item[()]) for name, item in datasets.items() if not (item.external or item.is_virtual)}
+        return tree | {
+            f"{name}@{key}": np.asarray(item.attrs[key]) for name, item in items.items() for key in item.attrs
+        }
+
+
+def write_hdf5(tree: Tree, path: Path) -> None:
+    with _h5py().File(path, "w") as file:
+        for key, array in sorted(tree.items(), key=lambda item: "@" in item[0]):
+            name, _, attribute = key.partition("@")
+            if attribute:
+                file[name].attrs[attribute] = array
+            else:
+                file.create_dataset(name, data=array, track_times=False)
+
+
+def read_hdf5_json(path: Path) -> Tree:
+    check_limit(path, path.stat().st_size, MAX_JSON_BYTES, "bytes", _CURE)
+    content = json.loads(path.read_bytes())
+    tree, waiting, seen = {}, [("", "groups", content["root"])], set()
+    while waiting:
+        name, collection, identifier = waiting.pop()
+        if identifier not in seen:
+            seen.add(identifier)
+            item = content[collection][identifier]
+            tree |= {f"{name}@{own['name']}": np.asarray(own["value"]) for own in item.get("attributes", ())}
+            if collection == "datasets":
+                tree[name] = np.asarray(item["value"])
+            links = [link for link in item.get("links", ()) if "id" in link]
+            waiting += [(f"{name}/{link['title']}".lstrip("/"), link["collection"], link["id"]) for link in links]
+    return tree
+
+
+def write_hdf5_json(tree: Tree, path: Path) -> None:
+    """Arrays are float32, int32 or bytes."""
+    collections: dict[str, dict[str, Any]] = {"groups": {}, "datasets": {}}
+
+    def item(name: str) -> dict[str, Any]:
+        collection, identifier = "datasets" if name in tree else "groups", _identifier(name)
+        if identifier not in collections[collection]:
+            collections[collection][identifier] = {"alias": [f"/{name}"]}
+            parent, _, title = name.rpartition("/")
+            if name:
+                link = {"class": "H5L_TYPE_HARD", "collection": collection, "id": identifier, "title": title}
+                item(parent).setdefault("links", []).append(link)
+        return collections[collection][identifier]
+
+    for key, array in tree.items():
+        text = array.dtype.kind == "S"
+        value = {
+            "type": _TYPES[array.dtype.kind] | ({"length": array.itemsize} if text else {}),
+            "shape": {"class": "H5S_SIMPLE", "dims": array.shape} if array.ndim else {"class": "H5S_SCALAR"},
+            "value": (array.astype(str) if text else array).tolist(),
+        }
+        name, _, attribute = key.partition("@")
+        if attribute:
+            item(name).setdefault("attributes", []).append({"name": attribute, **value})
+        else:
+            item(name).update(value)
+    content = {"apiVersion": "1.1.1", "root": _identifier(""), **collections}
+    path.write_text(json.dumps(content, separators=(",", ":"), allow_nan=False), "utf-8")
+
+
+def _identifier(name: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))

@@ -1,0 +1,175 @@
+"""Statismo's and Scalismo's models. The files record no units and no space, and are taken as LPS millimetres."""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpmm
+from gpmm.errors import GPMMWarning, InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.procrustes import apply_pose
+from gpmm.geometry.surface import Surface
+from gpmm.io import hdf
+from gpmm.io.atomic import writing
+from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.surfaces import read_surface
+from gpmm.kernels import PrincipalComponents
+from gpmm.models.basis import Places, as_points
+from gpmm.models.build import build
+from gpmm.models.learning import orthogonal_modes
+from gpmm.models.model import Model
+
+STATISMO_SUFFIXES = (".h5", ".h5.json")
+MODES = 100
+"""A model with a larger rank, and analytic terms, is written with this many modes unless told otherwise."""
+_COUNT, _POSE = (f"modelinfo/modelBuilder-0/parameters/{name}" for name in ("examples", "pose"))
+
+
+def read_statismo(path: PathLike) -> Model:
+    """A shape or deformation model, with its modes made orthogonal. Of a catalog, the first shape model is taken."""
+    with reading(path, "a Statismo model") as file:
+        with file.open("rb") as stream:  # Scalismo writes JSON whatever the file is called.
+            is_json = stream.read(64).lstrip().startswith(b"{")
+        tree = _chosen(hdf.read_hdf5_json(file) if is_json else hdf.read_hdf5(file), path)
+        domain = _grid(tree) if "representer/size" in tree else _surface(tree)
+        places = domain if isinstance(domain, Grid) else domain.points
+        mean, variances = tree["model/mean"].astype(float), tree["model/pcaVariance"].astype(float).ravel()
+        shape = (domain.count, domain.dimension) if isinstance(domain, Grid) else domain.points.shape
+        if mean.size != np.prod(shape):
+            raise InputError(f"{path} models intensities or colours. Give a model of shapes or deformations.")
+        mean = mean.reshape(1, *shape) - (0 if isinstance(places, Grid) else places)
+        modes = tree["model/pcaBasis"].reshape(mean.size, len(variances)).T.astype(float)
+        if "version/majorVersion" in tree:  # Before that, the basis came scaled.
+            modes *= np.sqrt(np.maximum(variances, 0))[:, None]
+        if not (np.isfinite(modes).all() and np.isfinite(mean).all() and modes.any()):
+            raise ValueError("it has no variance, or numbers that are not finite")
+        table = np.vstack([mean, orthogonal_modes(modes.reshape(-1, *shape))])
+        scores = tree.get("modelinfo/scores", np.zeros(0)).shape
+        count = int(_text(tree[_COUNT])) if _COUNT in tree else scores[1] if scores[:-1] == variances.shape else 0
+        pose = _text(tree[_POSE]) if _POSE in tree else "rigid"
+        return build(PrincipalComponents(places, table, None, count if count > 1 else None, pose), domain)
+
+
+def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> None:
+    """Write the mean and the principal modes, given the landmarks if there are any, in format 0.9."""
+    with writing(path, STATISMO_SUFFIXES) as file:
+        places, mean, fields = _components(model, modes)
+        flat, points = fields.reshape(len(fields), -1), as_points(places)
+        if model.pose is not None:
+            flat = (fields @ model.pose[:-1, :-1].T).reshape(flat.shape)
+            flat, mean = orthogonal_modes(flat), apply_pose(model.pose, points + mean) - points
+        variances = np.einsum("kp,kp->k", flat, flat, dtype=float)
+        tree = {
+            "version/majorVersion": 0,
+            "version/minorVersion": 9,
+            "model/mean": (mean if isinstance(places, Grid) else points + mean).ravel(),
+            "model/pcaBasis": flat.T / np.sqrt(variances),
+            "model/pcaVariance": variances,
+            "model/noiseVariance": [0.0],
+            "modelinfo/build-time": "unknown",
+            "modelinfo/scores": [[0.0]],
+            "modelinfo/modelBuilder-0/buildTime": "unknown",
+            "modelinfo/modelBuilder-0/builderName": f"gpmm {gpmm.__version__}",
+            "modelinfo/modelBuilder-0/dataInfo/space": "LPS",
+            _POSE: getattr(model.kernel, "pose", "rigid"),
+            **({_COUNT: str(count)} if (count := getattr(model.kernel, "count", None)) and not model.pairs else {}),
+            **(_image_representer(places) if model.surface is None else _mesh_representer(model.surface)),
+        }
+        kinds = {"f": np.float32, "i": np.int32, "U": np.bytes_}
+        arrays = {key: np.asarray(value).astype(kinds[np.asarray(value).dtype.kind]) for key, value in tree.items()}
+        (hdf.write_hdf5 if suffix_of(path, STATISMO_SUFFIXES) == ".h5" else hdf.write_hdf5_json)(arrays, file)
+
+
+def _components(model: Model, count: int | None) -> tuple[Places, np.ndarray, np.ndarray]:
+    """Where the model is written, its mean (n, d) there, and its modes (k, n, d)."""
+    kernel, places = model.kernel, model.reference.places
+    if isinstance(kernel, PrincipalComponents) and model.surface is None and isinstance(kernel.places, Grid):
+        places = kernel.places
+    mean, exact = model.mean(places), isinstance(kernel, PrincipalComponents)
+    if isinstance(kernel, PrincipalComponents) and model.pairs is None:
+        return places, mean, orthogonal_modes(kernel.features(as_points(places)).T, count)
+    found = model.modes(count or (model.rank if exact else min(model.rank, MODES)), places)
+    if (held := found.variances.sum() / model.variance(places).sum()) < 0.999:
+        message = f"The Statismo file holds {len(found.variances)} modes, with {held:.1%} of the variance."
+        warnings.warn(f"{message} A .gpmm file keeps the whole model.", GPMMWarning, stacklevel=3)
+    fields = [model.displacement(model.mean_coefficients + own, places) - mean for own in found.coefficients]
+    return places, mean, np.array(fields)
+
+
+def _mesh_representer(surface: Surface) -> dict[str, Any]:
+    meshed = len(surface.triangles) > 0
+    return {
+        "representer/points": surface.points.T,
+        **({"representer/cells": surface.triangles.T} if meshed else {}),
+        "representer@name": "itkStandardMeshRepresenter",
+        "representer@version": "0.1",
+        "representer@datasetType": "POLYGON_MESH" if meshed else "POINT_SET",
+    }
+
+
+def _image_representer(grid: Any) -> dict[str, Any]:
+    return {
+        "representer/origin": grid.origin[:, None],
+        "representer/spacing": grid.spacing[::-1, None],
+        "representer/size": np.array(grid.shape)[::-1, None],
+        "representer/direction": grid.direction[:, ::-1],
+        "representer/imageDimension": grid.dimension,
+        "representer/pointData/pixelDimension": grid.dimension,
+        "representer/pointData/pixelValues": np.zeros((grid.dimension, grid.count)),
+        "representer/pointData/pixelValues@datatype": 10,
+        "representer@name": "itkStandardImageRepresenter",
+        "representer@version": "0.1",
+        "representer@datasetType": "IMAGE",
+    }
+
+
+def _chosen(tree: hdf.Tree, path: PathLike) -> hdf.Tree:
+    """The part of the file that is the model."""
+    if "model/mean" in tree:
+        return tree
+    for key in sorted(key for key in tree if key.startswith("catalog/") and key.endswith("/modelType")):
+        if _text(tree[key]).endswith(("MESH_MODEL", "SET_MODEL", "IMAGE_MODEL")):
+            prefix = _text(tree[key.replace("/modelType", "/modelPath")]).strip("/") + "/"
+            own = {name.removeprefix(prefix): array for name, array in tree.items() if name.startswith(prefix)}
+            return {name: array for name, array in tree.items() if name.startswith("version/")} | own
+    raise InputError(f"{path} holds no Statismo model. If it is a transform, give it where a transform is asked for.")
+
+
+def _surface(tree: hdf.Tree) -> Surface:
+    if "representer/reference" in tree:
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder) / "reference.vtk").write_bytes(tree["representer/reference"].astype("u1").tobytes())
+            return read_surface(file)
+    points, cells = tree["representer/points"].T, tree.get("representer/cells", np.zeros((3, 0))).T.astype(np.int64)
+    if cells.shape[1] == 4:  # Tetrahedra, whatever the file says. Their outer faces are those that occur once.
+        cells = _outer_faces(points, cells)
+    faces = cells.ravel() if cells.shape[1] == 3 else np.zeros(0)
+    return Surface.of_cells(points, {"Polys": (np.arange(0, len(faces) + 1, 3), faces)})
+
+
+def _outer_faces(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    faces = np.vstack([cells[:, [*own, 6 - sum(own)]] for own in combinations(range(4), 3)])
+    _, first, counts = np.unique(np.sort(faces[:, :3]), axis=0, return_index=True, return_counts=True)
+    faces = faces[first[counts == 1]]
+    inward = np.linalg.det(points[faces[:, 1:]] - points[faces[:, :1]]) > 0
+    return np.where(inward[:, None], faces[:, 2::-1], faces[:, :3])
+
+
+def _grid(tree: hdf.Tree) -> Grid:
+    size, origin, spacing = (
+        tree[f"representer/{name}"].astype(float).ravel() for name in ("size", "origin", "spacing")
+    )
+    direction = tree.get("representer/direction", np.eye(len(size))).reshape(len(size), -1)
+    if len(size) not in (2, 3) or not np.isfinite(origin).all() or not abs(np.linalg.det(direction * spacing)) > 0:
+        raise ValueError("its grid is malformed")
+    return Grid(tuple(int(n) for n in size[::-1]), origin, (direction * spacing)[:, ::-1])
+
+
+def _text(array: np.ndarray) -> str:
+    return str(array.astype(str).item()).strip("\0 ")
