@@ -17,6 +17,8 @@ _HOMES = {
     "register": "gpmm.registration.register",
     "Registration": "gpmm.registration.result",
     "fit": "gpmm.registration.surfaces.fit",
+    "cohort": "gpmm.workflows.cohort.run",
+    "learn": "gpmm.workflows.learn",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
     "preset": "gpmm.models.presets",

@@ -13,6 +13,8 @@ from gpmm.errors import GPMMError, GPMMWarning, RegistrationError
 COMMANDS = {
     "register": "register a moving scan to a fixed one",
     "fit": "fit a reference surface or a shape model to a target surface",
+    "cohort": "register many images or surfaces to a reference or a template",
+    "learn": "learn a shape or deformation model from a cohort",
     "warp": "apply a saved transform to an image, labels, a mesh or points",
     "compare": "register with GPMM and with Elastix, and score both",
     "evaluate": "score any transform: accuracy, folds, similarity",

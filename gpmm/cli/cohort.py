@@ -1,0 +1,46 @@
+"""Register many images or surfaces to one reference.
+
+    gpmm cohort femurs --reference femurs/a.ply --either-side --output results
+    gpmm cohort scans --pattern "*_ct.nii.gz" --template --output results
+    gpmm cohort cases.csv --reference atlas.nrrd --output results --scheduler tcp://HOST:8786
+
+CASES is a folder, or a CSV table with a column path and, at will, name, landmarks and mirror. Run the same command
+again to resume, or after adding cases. The exit status is 3 if no case could be registered.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from gpmm.cli.console import say, show_progress
+from gpmm.cli.fit import add_mirror_arguments
+from gpmm.errors import RegistrationError
+from gpmm.workflows.cohort.folder import TABLE
+from gpmm.workflows.cohort.run import cohort
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("cases", metavar="CASES", help="a folder or a CSV table")
+    add("--output", "-o", required=True, metavar="FOLDER", help="where the results go")
+    add("--reference", metavar="IMAGE_OR_MESH", help="what the cases are registered to")
+    add("--template", action="store_true", help="build an unbiased reference, starting from that or the first case")
+    add("--pattern", help="which of the folder's files to take")
+    add("--segment", metavar="NAME", help="fit the surface of this segment, for cases that are segmentations")
+    add("--model", metavar="PRIOR", help="a preset, a .toml prior or a model")
+    add("--reference-landmarks", metavar="FILE", help="use these, and those of each case")
+    add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
+    add_mirror_arguments(parser, "every case is of the other side")
+    add("--workers", type=int, metavar="N", help="the number of local processes (default: one a core, up to 8)")
+    add("--scheduler", metavar="ADDRESS", help="use this Dask cluster in their place")
+
+
+def run(arguments: Namespace) -> None:
+    with show_progress() as progress:
+        found = cohort(**vars(arguments), progress=progress)
+    for row in found.rows:
+        if row["notes"]:
+            say(f"{row['name']} ({row['status']}): {row['notes']}")
+    counts = ", ".join(f"{len(found.named(status))} {status}" for status in ("ok", "doubtful", "failed"))
+    resumed = f"; {found.resumed} from an earlier run" * bool(found.resumed)
+    print(f"{len(found.rows)} cases: {counts}{resumed}. The table is {found.folder / TABLE}.")
+    if not found.named("ok", "doubtful"):
+        raise RegistrationError("No case could be registered. The table gives each cause.")

@@ -1,0 +1,1 @@
+"""Registering many cases to one reference. See docs/cohorts.md."""

@@ -1,0 +1,182 @@
+"""A cohort from start to finish."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from gpmm import io
+from gpmm.errors import InputError, RegistrationError
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.geometry.surface import Surface
+from gpmm.io.models import as_model, write_model
+from gpmm.io.paths import PathLike
+from gpmm.io.priors import as_prior, is_model_file, read_reference
+from gpmm.kernels import Kernel
+from gpmm.models.build import build
+from gpmm.models.model import Model
+from gpmm.models.presets import preset_name
+from gpmm.progress import Progress, part, silent
+from gpmm.registration.surfaces.inputs import as_shape, given_model, is_path
+from gpmm.workflows.cohort import runners, work
+from gpmm.workflows.cohort.cases import Case, find_cases
+from gpmm.workflows.cohort.folder import TABLE, Folder, digest
+from gpmm.workflows.cohort.table import Cohort, tabulated
+from gpmm.workflows.cohort.template import averaged
+
+ROUNDS = 2
+"""How often a template is averaged. Every case is registered once more than that."""
+
+
+def cohort(
+    cases: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    reference: Any = None,
+    template: bool = False,
+    model: Any = None,
+    reference_landmarks: Any = None,
+    landmark_space: str | None = None,
+    segment: str | None = None,
+    pattern: str | None = None,
+    mirror: bool | str = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> Cohort:
+    """Register every case to a reference, and keep the results in the folder `output`. Call it again to resume.
+
+    cases: a folder, a CSV table, or paths. pattern: which of a folder's files to take, such as "*_ct.nii.gz".
+    reference: a mesh or an image. With `template`, it is only the start, and by default it is the first case.
+    template: build an unbiased reference, by averaging the fits and registering again.
+    model: the prior, as for `fit` and `register`.
+    reference_landmarks: with these, each case's own landmarks are used, if it has any.
+    segment: fit the surface of this segment, for cases that are segmentations.
+    mirror: for all cases that do not say otherwise. For surfaces it may be "auto".
+    workers: the number of local processes. scheduler: the address of a Dask scheduler to use in their place.
+    """
+    if reference is None and not template:
+        raise InputError("A cohort needs a reference. Give one, or ask for a template.")
+    if workers is not None and (workers < 1 or scheduler):
+        raise InputError("Give either a positive number of local workers, or a scheduler.")
+    progress(0, "Reading")
+    first = None if reference is None else _reference(reference, segment)
+    found = find_cases(cases, pattern, meshes=None if first is None else isinstance(first, Surface))
+    first = _reference(found[0].path, segment) if first is None else first
+    landmarks = None
+    if reference_landmarks is not None:
+        image = first if isinstance(first, sitk.Image) else None
+        landmarks = io.as_landmarks(reference_landmarks, landmark_space, image)
+        if not any(case.landmarks for case in found):
+            raise InputError(
+                "No case has landmarks. Put them beside each case under its name, or list them in a table."
+            )
+    if mirror not in (True, False, "auto") or (mirror == "auto" and not isinstance(first, Surface)):
+        raise InputError('mirror must be True or False or, for surfaces, "auto".')
+    prior, model = _prior(model, first, template)
+    description = {
+        "kind": "surfaces" if isinstance(first, Surface) else "images",
+        "template": bool(template),
+        "prior": prior and (preset_name(prior) or digest(Path(prior))),
+        "segment": segment,
+        "mirror": mirror,
+        "landmark_space": landmark_space,
+    }
+    runner = (
+        partial(runners.run_on_cluster, scheduler=scheduler)
+        if scheduler
+        else partial(runners.run_locally, workers=workers)
+    )
+    job = _Job(Path(output).expanduser().resolve(), found, description, prior, model, runner)
+    rounds = ROUNDS * bool(template)
+    if rounds:
+        Folder(job.path).claim(description)
+    for number in range(rounds):
+        own = replace(job, path=job.path / f"round-{number + 1}")
+        done = own.run(first, landmarks, part(progress, number / (rounds + 1), (number + 1) / (rounds + 1)))
+        first, landmarks = _template(
+            first, landmarks, done, found, job.path / f"round-{number + 2}" if number + 1 < rounds else job.path
+        )
+    return job.run(first, landmarks, part(progress, rounds / (rounds + 1), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    path: Path
+    cases: list[Case]
+    description: dict[str, Any]
+    prior: str | None
+    model: Model | Kernel | None
+    runner: Callable[[Sequence[work.Task], runners.Report], None]
+
+    def run(self, reference: Any, landmarks: Landmarks | None, progress: Progress) -> Cohort:
+        files: dict[str, Callable[[Path], None]] = {}
+        if isinstance(reference, Surface):
+            plain = Surface(reference.points, reference.triangles) if len(reference.triangles) else reference
+            files["reference.ply" if len(plain.triangles) else "reference.vtp"] = partial(io.write_surface, plain)
+        else:
+            files["reference.nrrd"] = partial(io.write_image, reference)
+        if landmarks is not None:
+            files["landmarks.csv"] = partial(io.write_landmarks, landmarks)
+        if self.model is not None:
+            model = self.model if isinstance(self.model, Model) else build(self.model, reference)
+            files["model.gpmm"] = partial(write_model, model)
+        folder = Folder(self.path).fill(self.description, files)
+        tasks = [work.task_of(case, folder, self.prior) for case in self.cases]
+        tasks, count = [task for task in tasks if not work.is_done(task, folder)], len(self.cases)
+        resumed = count - len(tasks)
+        if tasks:
+            (folder.path / TABLE).unlink(missing_ok=True)
+            for task in tasks:
+                folder.forget(task["name"])
+            self.runner(
+                tasks, lambda done: progress((resumed + done) / count, f"Registered {resumed + done} of {count}")
+            )
+        for leftover in folder.path.glob("cases/.gpmm-partial-*"):  # Of workers that were killed.
+            shutil.rmtree(leftover, ignore_errors=True)
+        return tabulated(folder, [case.name for case in self.cases], resumed)
+
+
+def _reference(source: Any, segment: str | None) -> Surface | sitk.Image:
+    found = read_reference(source) if is_path(source) else source
+    if isinstance(found, sitk.Image) and segment is None:
+        return io.as_image(found)
+    return as_shape(found, segment if isinstance(found, Segmentation | sitk.Image) else None, "reference")
+
+
+def _prior(model: Any, reference: Any, template: bool) -> tuple[str | None, Model | Kernel | None]:
+    """What the workers build themselves, or else what is saved for them. Either is checked before any work."""
+    if is_path(model) and not is_model_file(model):
+        as_prior(model, reference)
+        return preset_name(os.fspath(model)) or str(Path(model).expanduser().resolve()), None
+    if model is None or isinstance(model, Kernel):
+        return None, model
+    if template:
+        raise InputError(
+            "A saved model belongs to its own reference, and a template changes. Give a preset or a prior."
+        )
+    return None, given_model(model, reference) if isinstance(reference, Surface) else as_model(model)
+
+
+def _template(
+    reference: Any, landmarks: Landmarks | None, done: Cohort, cases: list[Case], home: Path
+) -> tuple[Any, Any]:
+    """The next reference. Once it is in its home it stays, so that cases can be added without moving it."""
+    folder = Folder(home)
+    if (home / "cases").exists():
+        kept = folder.file("landmarks")
+        return read_reference(folder.reference), kept and io.read_landmarks(kept)
+    names = set(
+        done.named("ok") if len(done.named("ok")) > len(done.named("doubtful")) else done.named("ok", "doubtful")
+    )
+    if len(names) < 2:
+        raise RegistrationError(f"A template needs two cases that can be registered. See {done.folder / TABLE}.")
+    return averaged(reference, landmarks, Folder(done.folder), [case for case in cases if case.name in names])

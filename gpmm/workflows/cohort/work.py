@@ -1,0 +1,119 @@
+"""Registering one case. As a program, this is a local worker, which takes one task a line from standard input."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import signal
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gpmm
+from gpmm.errors import GPMMError, GPMMWarning, InputError
+from gpmm.geometry.segmentation import is_label_map
+from gpmm.io import read_image, read_landmarks, write_surface, write_transform
+from gpmm.io.paths import cause_of
+from gpmm.workflows.cohort.cases import Case
+from gpmm.workflows.cohort.folder import MANIFEST, Folder, Record
+
+Task = dict[str, Any]
+"""Plain JSON, so that it can go to another process or machine."""
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def task_of(case: Case, folder: Folder, prior: str | None) -> Task:
+    """`prior` is a preset's name or a prior file."""
+    landmarks = case.landmarks if folder.file("landmarks") else None
+    mirror = folder.manifest["mirror"] if case.mirror is None else case.mirror
+    sizes: list[Any] = [mirror]
+    for path in filter(None, (case.path, landmarks)):
+        with suppress(OSError):
+            files = (
+                sorted(path.rglob("*")) if path.is_dir() else [path, *(path.with_suffix(s) for s in (".raw", ".zraw"))]
+            )
+            sizes += [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
+    return {
+        "folder": str(folder.path),
+        "name": case.name,
+        "path": str(case.path),
+        "landmarks": landmarks and str(landmarks),
+        "mirror": mirror,
+        "prior": prior,
+        "stamp": hashlib.sha256(json.dumps(sizes).encode()).hexdigest(),
+    }
+
+
+def is_done(task: Task, folder: Folder) -> bool:
+    """Whether an earlier run has registered these very files."""
+    return folder.record(task["name"]).get("stamp") == task["stamp"] and folder.result(task["name"]).exists()
+
+
+def run_case(task: Task) -> None:
+    """Write a case's result and then its record, which tells of any failure."""
+    folder = Folder(Path(task["folder"]))
+    if not (folder.path / MANIFEST).exists():
+        raise InputError(f"A worker cannot see {folder.path}. Put the cases and the results on a shared file system.")
+    # Catching warnings is not safe among threads.
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", GPMMWarning)
+        try:
+            record = _registered(task, folder)
+        except Exception as error:  # Whatever is wrong with one case, the others must go on.
+            cause = str(error) if isinstance(error, GPMMError) else f"{type(error).__name__}: {cause_of(error)}"
+            return fail(task, cause)
+    notes = [_without_paths(str(one.message), task) for one in caught if one.category is GPMMWarning]
+    status = "doubtful" if record.pop("doubts") else "ok"
+    folder.finish(task["name"], {"status": status, "notes": notes, "stamp": task["stamp"], **record})
+
+
+def fail(task: Task, cause: str) -> None:
+    folder = Folder(Path(task["folder"]))
+    folder.forget(task["name"])
+    folder.finish(task["name"], {"status": "failed", "notes": [_without_paths(cause, task)]})
+
+
+def _registered(task: Task, folder: Folder) -> Record:
+    settings, model = folder.manifest, folder.file("model") or task["prior"]
+    first = second = None
+    if task["landmarks"]:
+        first, second = folder.file("landmarks"), read_landmarks(task["landmarks"], settings["landmark_space"])
+    options = {"model": model, "mirror": task["mirror"]}
+    if folder.surfaces:
+        landmarks = {"reference_landmarks": first, "target_landmarks": second}
+        found = gpmm.fit(folder.reference, task["path"], target_segment=settings["segment"], **landmarks, **options)
+        write_surface(found.surface, folder.result(task["name"]))
+        return found.summary()
+    fixed, moving = read_image(folder.reference), read_image(task["path"])
+    if is_label_map(moving) and not is_label_map(fixed):
+        raise InputError("It is a label map, and the reference is a scan. Pick the scans with a pattern or a table.")
+    if task["mirror"] == "auto":
+        raise InputError("The side of an image is not found automatically. Set mirror to yes or no.")
+    found = gpmm.register(fixed, moving, fixed_landmarks=first, moving_landmarks=second, **options)
+    write_transform(found.transform, folder.result(task["name"]))
+    return found.summary()
+
+
+def _without_paths(message: str, task: Task) -> str:
+    """Folders and files are often named after patients, and a case's name need not be."""
+    for key, label in (("landmarks", "Its landmark file"), ("path", "Its file"), ("folder", ".")):
+        message = message.replace(task[key], label) if task[key] else message
+    return message
+
+
+def serve() -> None:
+    """Answer each task with a line. The worker ends when its parent does, since its input closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with os.fdopen(os.dup(1), "wb", buffering=0) as answers, suppress(BrokenPipeError):
+        os.dup2(2, 1)  # What libraries print must not pass for an answer.
+        for line in sys.stdin:
+            run_case(json.loads(line))
+            answers.write(b"\n")
+
+
+if __name__ == "__main__":
+    serve()

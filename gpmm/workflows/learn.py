@@ -1,0 +1,187 @@
+"""From examples in correspondence to a statistical shape or deformation model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpmm.errors import InputError
+from gpmm.evaluation.page import document
+from gpmm.evaluation.plots import Series, plot
+from gpmm.geometry.generalised_procrustes import generalised_procrustes
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.procrustes import POSES, apply_pose, fit_pose
+from gpmm.geometry.surface import Surface
+from gpmm.io import as_image, as_surface
+from gpmm.io.models import as_model
+from gpmm.io.priors import as_prior, is_model_file, read_reference
+from gpmm.kernels import Kernel, Named, PrincipalComponents, Scaled
+from gpmm.models.anatomy import Anatomy
+from gpmm.models.build import build
+from gpmm.models.default_prior import default_detail
+from gpmm.models.learning import Quality, principal_components, updated
+from gpmm.models.model import Model
+from gpmm.progress import Progress, part, silent
+from gpmm.registration.surfaces.inputs import is_path
+from gpmm.workflows.examples import Examples, all_unposed
+
+WORTH = 2
+"""The analytic prior counts as this many examples, so its weight falls as the model sees more (section 7.1.1)."""
+_ANALYTIC = "analytic"
+_CURVES = {
+    "compactness": ("Share of the variance", "How much of the examples' variance the first modes hold."),
+    "generalisation": ("Error (mm RMS)", "How far an example lies from the best fit of a model of the others."),
+    "specificity": ("Distance (mm RMS)", "How far a random sample lies from the nearest example."),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Learned(Model):
+    """A model that still has the examples from which it was learned. Those are not saved with it."""
+
+    examples: np.ndarray | None = None
+    """The displacements (count, n, d) without their poses. None after an update."""
+
+    @property
+    def components(self) -> PrincipalComponents:
+        return _components(self)
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Of the learned modes, summed over the vertices or the lattice, in square millimetres."""
+        return self.components.variances
+
+    @cached_property
+    def curves(self) -> dict[str, np.ndarray]:
+        """Compactness and, with the examples at hand, generalisation and specificity, for 1, 2, ... modes."""
+        if self.examples is None:
+            return {"compactness": self.variances.cumsum() / self.variances.sum()}
+        return vars(Quality.of(self.examples))
+
+    def summary(self) -> dict[str, Any]:
+        """Ready for JSON."""
+        known = {"examples": self.components.count, "pose": self.components.pose, "rank": self.rank}
+        return known | {"variances": self.variances, **self.curves}
+
+    def page(self) -> str:
+        """The curves as one HTML page."""
+        body = f"<p>{self.components.count} examples, {len(self.variances)} modes. The curves are those of the learned modes alone.</p>"
+        for name, values in self.curves.items():
+            label, meaning = _CURVES[name]
+            series = [Series("", range(1, len(values) + 1), values, line, "#0072b2") for line in (True, False)]
+            body += f"<h2>{name.capitalize()}</h2><p>{meaning}</p>{plot(series, 'Number of modes', label)}"
+        return document("Learned model", body)
+
+
+def learn(
+    examples: Any,
+    *,
+    reference: Any = None,
+    pose: str | None = None,
+    modes: int | None = None,
+    augment: Any = None,
+    weight: float | None = None,
+    localise: float | None = None,
+    update: Any = None,
+    doubtful: bool = False,
+    progress: Progress = silent,
+) -> Learned:
+    """The principal components of a cohort's results, of shapes in correspondence, or of transforms.
+
+    reference: what the model is built on. By default it is the cohort's reference, or else the mean shape.
+    pose: what is removed: "rigid" (the default for shapes), "similarity", "affine" (for transforms) or "none".
+    modes: the most modes to keep.
+    augment: an analytic prior to add, as a kernel, a preset's name or a prior file.
+    weight: the factor on its variance. By default it is 2 / (2 + the number of examples).
+    localise: points that are further apart than this many millimetres become independent.
+    update: a learned model, or its file, to which the examples are added. It keeps its other settings.
+    doubtful: also use a cohort's doubtful cases.
+    """
+    if pose not in (None, "none", *POSES):
+        raise InputError(f"Unknown pose {pose!r}. Choose one of none, {', '.join(POSES)}.")
+    if any(value is not None and not 0 < value < np.inf for value in (modes, weight, localise)):
+        raise InputError("The number of modes, the weight and the radius of localisation must be positive.")
+    if weight is not None and augment is None:
+        raise InputError("A weight belongs to an analytic prior. Give one to augment the model with.")
+    progress(0, "Reading")
+    given = Examples.of(examples, doubtful)
+    if update is not None:
+        if any(value is not None for value in (reference, pose, augment, localise)):
+            raise InputError("An update keeps the model's reference, pose and analytic kernels. Leave those out.")
+        kernel, domain, found = *_updated(as_model(update), given, modes), None
+    else:
+        reference = given.reference if reference is None else reference
+        pose = pose or ("affine" if given.are_transforms else "rigid")
+        source, domain, places, found = (_deformations if given.are_transforms else _shapes)(given, reference, pose)
+        kernel = principal_components(places, found, pose, modes)
+        kernel = kernel if localise is None else kernel.localised(localise)
+        if augment is not None:
+            kernel += (weight or WORTH / (WORTH + len(found))) * _analytic(augment, source).named(_ANALYTIC)
+    model = build(kernel, domain, progress=part(progress, 0.5, 1))
+    return Learned(**{field.name: getattr(model, field.name) for field in fields(model)}, examples=found)
+
+
+def _shapes(given: Examples, reference: Any, pose: str) -> tuple[Any, Any, Any, np.ndarray]:
+    """What presets are sized by, the model's domain, the places, and the displacements there."""
+    surface = given.surface(0) if reference is None else as_surface(reference)
+    shapes = given.shapes(surface)
+    if pose != "none":
+        found = generalised_procrustes(all_unposed(shapes, surface.points, "rigid"), scaling=pose != "rigid")
+        mean, shapes = (own * (1 if pose == "rigid" else found.sizes.mean()) for own in (found.mean, found.shapes))
+        shapes = apply_pose(
+            fit_pose(mean, surface.points), all_unposed(shapes, mean, pose) if pose == "affine" else shapes
+        )
+    surface = Surface(shapes.mean(0) if reference is None else surface.points, surface.triangles)
+    return surface, surface, surface.points, shapes - surface.points
+
+
+def _deformations(given: Examples, reference: Any, pose: str) -> tuple[Any, Any, Any, np.ndarray]:
+    if reference is None:
+        raise InputError("Transforms need the image on which they are defined. Give the fixed image as the reference.")
+    anatomy = Anatomy(as_image(read_reference(reference) if is_path(reference) else reference))
+    lattice = Grid.around(anatomy.box.corners(), default_detail(anatomy.box), anatomy.box.direction)
+    return anatomy, anatomy.box, lattice, given.fields(lattice, pose)
+
+
+def _analytic(augment: Any, reference: Any) -> Kernel:
+    if isinstance(augment, Kernel):
+        return augment
+    if is_path(augment) and not is_model_file(augment):
+        return as_prior(augment, reference).kernel
+    return as_model(augment).kernel
+
+
+def _updated(model: Model, given: Examples, modes: int | None) -> tuple[Kernel, Any]:
+    known = _components(model)
+    if given.are_transforms != isinstance(known.places, Grid):
+        raise InputError("The model and the examples must both be of shapes, or both of deformations of an image.")
+    if model.surface is None:
+        if given.reference is not None and not Anatomy(as_image(given.reference)).box.matches(model.domain):
+            raise InputError(
+                "The examples were registered to another reference than the model's. Register them to that."
+            )
+        examples = given.fields(known.places, known.pose)
+    else:
+        examples = (
+            all_unposed(given.shapes(model.surface), known.places + known.displacements[0], known.pose) - known.places
+        )
+    new = updated(known, examples, modes)
+    assert known.count and new.count
+    fall = (WORTH + known.count) / (WORTH + new.count)
+
+    def change(node: Any) -> Any:
+        if isinstance(node, Scaled) and isinstance(node.kernel, Named) and node.kernel.name == _ANALYTIC:
+            return replace(node, factor=node.factor * fall)
+        return new if node is known else node
+
+    return model.kernel.rewritten(change), model.surface or model.domain
+
+
+def _components(model: Model) -> PrincipalComponents:
+    for node in model.kernel.walk():
+        if isinstance(node, PrincipalComponents):
+            return node
+    raise InputError("The model has no learned part to update. Make one with gpmm learn.")
