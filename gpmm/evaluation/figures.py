@@ -90,7 +90,7 @@ class Figures:
     def overlay(self) -> Figure:
         key = {"#f0f": "fixed", "#0f0": "moving", "#aaa": "both"}
         return Figure(
-            "Overlay", "Matching anatomy is grey. Coloured fringes show a misfit.", self._pairs(slices.overlay), key=key
+            "Overlay", "Matching anatomy is grey. Colour shows a misfit, or anatomy that only one scan covers.", self._pairs(slices.overlay), key=key
         )
 
     def checkerboard(self) -> Figure:

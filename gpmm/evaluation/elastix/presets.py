@@ -12,7 +12,7 @@ PRESETS = {
 _POINTS_METRIC = "CorrespondingPointsEuclideanDistanceMetric"
 _LANDMARK_WEIGHT = 0.1
 """Per grid spacing of mean landmark distance, against an image metric that spans about 1."""
-_BENDING = 0.01
+_BENDING = 0.1
 """The weight of the bending energy, per squared grid spacing, which makes it the same at every size."""
 
 _COMMON = parameters(
