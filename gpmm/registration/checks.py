@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError, RegistrationError
+from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.models.observations import displacements
 from gpmm.parallel import chunks
@@ -43,11 +44,12 @@ def missed_landmarks(pairs: LandmarkPairs, pose: np.ndarray, mapped: np.ndarray)
     scores = np.einsum("pi,pij,pj->p", misses, np.linalg.inv(np.asarray(pairs.covariances)), misses)
     lengths = np.linalg.norm(misses, axis=1)
     worst = [row for row in np.argsort(-scores) if scores[row] > 25 and lengths[row] > 0.05]
-    listing = ", ".join(f"{pairs.labels[row]} ({lengths[row]:.1f} mm)" for row in worst[:10])
+    labels = anonymous(pairs.labels)  # doubts reach the report
+    listing = ", ".join(f"{labels[row]} ({lengths[row]:.1f} mm)" for row in worst[:10])
     return [f"These landmarks conflict with the images or with each other, and are missed: {listing}."] * bool(worst)
 
 
-def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | None = None) -> list[str]:
+def judged(fit: Fit, masked: bool, start: Start, scans: Scans) -> list[str]:
     """Raise if the fit has clearly failed; otherwise return any doubts about it."""
     if not len(fit.comparison.known):
         where = "within its mask" if masked else "anywhere"
@@ -56,8 +58,8 @@ def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | No
         raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
     if fit.overlap < LEAST_OVERLAP:
         raise RegistrationError("The images do not overlap in their starting pose. Use the automatic alignment.")
-    if fit.agreement >= DOUBTFUL or (start and scans and confirmed(start, scans)):
-        return _ambiguity(start) if start else []
+    if fit.agreement >= DOUBTFUL or confirmed(start, scans):
+        return _ambiguity(start)
     if fit.agreement < FAILED:
         raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")
     return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"]
@@ -65,8 +67,6 @@ def judged(fit: Fit, masked: bool, start: Start | None = None, scans: Scans | No
 
 def judged_alignment(start: Start) -> list[str]:
     """The same for an alignment that is the only step."""
-    if not isinstance(start, Start):
-        start = Start(np.eye(1), "images", start, True)
     if start.score is not None and start.score < UNALIGNED:
         raise RegistrationError(f"No pose was found in which the images match (score {start.score:.2f}). {_CURE}")
     return _ambiguity(start)

@@ -131,7 +131,7 @@ class _Search:
         poses, scores = self._contest(np.concatenate(proposals), stored)
         if scores[0] < DOUBTFUL_SCORE or DOUBTFUL_RIVAL * scores[0] < scores[1:].max(initial=0):
             proposals = [poses, matched_poses(self.small, self.large, mirror, effort=3)]
-            poses, scores = self._contest(np.concatenate(proposals), stored)
+            poses, scores = self._contest(np.concatenate(proposals), stored, breadth=2)
         poses[0] = self._unturned(poses[0], scores[0], stored)
         return replace(self._result(poses, scores), mirrored=self._reflection_wins(poses[0], scores[0], mirror))
 
@@ -151,14 +151,14 @@ class _Search:
         _, scores = self._contest(np.concatenate([pose @ reflections(self.small), along_axes]), None)
         return bool(scores[0] > max(MIRROR_GAIN * score, DOUBTFUL_SCORE))
 
-    def _contest(self, poses: np.ndarray, stored: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def _contest(self, poses: np.ndarray, stored: np.ndarray | None, breadth: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Refine the poses stage by stage. Return the survivors and their scores, the best first."""
         for stage, (patches, (_, _, steps, survivors)) in enumerate(zip(self.patches, STAGES)):
             poses, scores = refine(patches, poses, self.kind if stage else "rigid", steps)
             merits = scores if stored is None else _handicapped(scores, poses, stored)
             order = np.argsort(-merits, kind="stable")
             order = order[scores[order] >= PRUNE * scores[order[0]]]
-            order = order[distinct(poses[order], self.patches[0].places, 2 * self.small.voxel, survivors)]
+            order = order[distinct(poses[order], self.patches[0].places, 2 * self.small.voxel, breadth * survivors)]
             poses, scores = poses[order], scores[order]
         return poses, scores
 
