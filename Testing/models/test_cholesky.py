@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from scipy.linalg.lapack import dpstrf
-from shapes_and_kernels import ramp, sphere
+from shapes_and_kernels import box, inside, ramp, sphere, structured, unstructured
 
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
+from gpmm.models.columns import columns
 
 POINTS = np.random.default_rng(0).uniform(-20, 20, (1200, 3))
 MESH = sphere(500)
@@ -86,13 +87,12 @@ def test_a_fine_term_that_vanishes_under_the_trace_is_reported(wide):
     model = gpmm.build(kernel, x, 0.02, method="newton")
     newton, report = model.terms[0].newton, model.accuracy
     rows = slice(None) if newton.scalar else newton.axes * len(newton.axes) + np.arange(len(newton.axes))
-    both = np.vstack([x, newton.pivots])
     weights = np.linalg.solve(kernel.matrix(*[newton.pivots] * 2)[rows][:, rows], kernel.matrix(newton.pivots, x)[rows])
     for term, row in zip(kernel.terms(), report.terms):
         own, cross = term.matrix(newton.pivots, newton.pivots)[rows][:, rows], term.matrix(newton.pivots, x)[rows]
         missed = np.trace(term.matrix(x, x) - 2 * weights.T @ cross + weights.T @ own @ weights)
         assert row.error == pytest.approx(missed / np.trace(term.matrix(x, x)), rel=1e-5)
-    assert report.error <= 0.02 and report.terms[1].error > 0.5 and "fine" in str(report) and len(both) > len(x)
+    assert report.error <= 0.02 and report.terms[1].error > 0.5 and "fine" in str(report)
     assert np.allclose(sum(model.parts(model.draw()).values()), model.sample())
     assert max(row.error for row in gpmm.build(kernel, x, 0.02).accuracy.terms) <= 0.02
 
@@ -141,9 +141,19 @@ def test_what_cannot_fit_in_memory_stops_before_any_work(kernel):
     assert not steps
 
 
-def test_memory_is_also_watched_when_the_estimate_was_too_low():
-    with pytest.raises(gpmm.InputError, match="short of its variance"):
-        gpmm.build(k.Gaussian(500, 30) + k.Matern(1), POINTS, 1e-6, method="newton", memory=0.002)
+def test_the_estimate_sees_a_faint_fine_term_and_memory_is_watched_when_it_cannot():
+    faint = k.Gaussian(500, 30) + k.Matern(1)
+    for kernel, message in ((faint, "at about rank"), (faint * k.Constant(1), "short of its variance")):
+        with pytest.raises(gpmm.InputError, match=message):
+            gpmm.build(kernel, POINTS, 1e-6, method="newton", memory=0.002)
+
+
+def test_columns_are_those_of_the_matrix():
+    x, y, axes = inside(box(3), 9), inside(box(3), 3, 1)[[0, 1, 1, 2]], np.array([2, 0, 1, 1])
+    for name, kernel in (structured(3) | unstructured(3)).items():
+        for own in (kernel, (3 * kernel + k.Rigid()).within(ramp).named("wrapped")):
+            wanted = own(x, y)[:, range(4), :, axes].transpose(2, 1, 0)
+            assert np.allclose(columns(own, x, y, axes), own(x, y)[..., 0, 0] if own.scalar else wanted), name
 
 
 def test_a_function_that_is_no_covariance_is_named():

@@ -78,7 +78,7 @@ def test_a_sample_that_folds_says_so(folder, capsys):
     [
         ("build liver --reference ball.ply --output m.gpmm", "no preset and no file"),
         ("build general --output m.gpmm", "--reference"),
-        ("build general --reference ball.ply --output m.h5", ".gpmm"),
+        ("build general --reference ball.ply --output m.npz", ".gpmm"),
         ("build symmetric --reference ball.ply --output m.gpmm", "--plane"),
         ("build symmetric --plane 1 0 0 --reference ball.ply --output m.gpmm", "6 numbers"),
         ("build general --reference ball.ply --tolerance 5 --output m.gpmm", "0.01"),

@@ -17,7 +17,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.surface import Surface
 from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike, check_limit, reading
+from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.kernels.node import Node, function_name
 from gpmm.models import growth
 from gpmm.models.build import METHODS, checked_terms, placed, whole_name
@@ -27,7 +27,8 @@ from gpmm.models.reference import Reference, checked_points
 from gpmm.models.structure import WORKING_COPIES, structured
 from gpmm.models.terms import Term, unique_names
 
-MODEL_SUFFIXES = (".gpmm",)
+_STATISMO_SUFFIXES = (".h5", ".h5.json")
+MODEL_SUFFIXES = (".gpmm", *_STATISMO_SUFFIXES)
 VERSION = 1
 MAX_DESCRIPTION = 4_000_000
 MAX_UNPACKED = 4_000_000_000
@@ -48,6 +49,10 @@ class _Foreign(ValueError):
 
 def write_model(model: Model, path: PathLike) -> None:
     """Save a model with its kernel, its reference's geometry and its landmarks. A user's function is saved by name."""
+    if suffix_of(path, _STATISMO_SUFFIXES):
+        from gpmm.io.statismo import write_statismo
+
+        return write_statismo(model, path)
     arrays: dict[int, tuple[str, np.ndarray]] = {}
     functions: dict[str, Any] = {}
 
@@ -79,7 +84,10 @@ def write_model(model: Model, path: PathLike) -> None:
         **record(model, "method", "tolerance", "rank", "domain", "pose", "kernel"),
         "surface": record(model.surface, "points", "triangles"),
         "landmarks": record(model.pairs, "fixed", "moving", "labels", "covariances"),
-        "newton": [record(term.newton, "pivots", "axes", "weights") for term in model.terms],
+        "newton": [
+            term.newton and record(term.newton, "pivots", "axes", "weights") | {"error": term.error}
+            for term in model.terms
+        ],
     }
     text = json.dumps(description, indent=1, allow_nan=False).encode()
     _check_sizes(path, len(text), len(text) + sum(array.nbytes for _, array in arrays.values()))
@@ -95,6 +103,10 @@ def write_model(model: Model, path: PathLike) -> None:
 
 def read_model(path: PathLike, functions: Functions | None = None) -> Model:
     """Open a model. A file holds no code: if its kernel used functions of your own, give them again by name."""
+    if suffix_of(path, _STATISMO_SUFFIXES):
+        from gpmm.io.statismo import read_statismo
+
+        return read_statismo(path)
     with reading(path, "a GPMM model") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -171,13 +183,15 @@ class _Reader:
                 raise _Foreign(f"the basis of {name} is missing")
             return Term(name, kernel, *found, reference)
         pivots, axes, weights = (self.decode(stored[key]) for key in ("pivots", "axes", "weights"))
-        d = reference.grid.dimension
+        d, error = reference.grid.dimension, stored.get("error")
         sized = pivots.shape == (len(weights), d) and axes.shape == (len(weights),) and weights.ndim == 2
         if not (
             sized and 0 < weights.shape[1] <= len(weights) and axes.dtype.kind == "i" and set(axes) <= set(range(d))
         ):
             raise _Foreign(f"the basis of {name} is malformed")
-        return Term.factored(name, Newton(kernel, pivots, axes, weights), reference)
+        return Term.factored(
+            name, Newton(kernel, pivots, axes, weights), reference, error=None if error is None else float(error)
+        )
 
     def decode(self, value: Any, depth: int = 0) -> Any:
         match value:

@@ -107,19 +107,19 @@ class Kernel(Node, ABC):
 
     def transformed(self, matrix: ArrayLike) -> Kernel:
         """Multiply every displacement by a d x d matrix."""
-        return rules.Transformed(self, np.asarray(matrix))
+        return geometric.Transformed(self, np.asarray(matrix))
 
     def along(self, axes: ArrayLike, factors: ArrayLike) -> Kernel:
         """Multiply the standard deviation along one direction, or along each of several orthogonal ones (rows)."""
-        return rules.Transformed(self, rules.stretch(axes, factors))
+        return geometric.Transformed(self, geometric.stretch(axes, factors))
 
     def warped(self, mapping: ArrayLike | Callable[[np.ndarray], np.ndarray]) -> Kernel:
         """Measure closeness after mapping the points, by a linear or homogeneous matrix or by a function."""
-        return rules.Warped(self, mapping)
+        return geometric.Warped(self, mapping)
 
     def symmetric(self, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
         """Make this share of the variance mirror-symmetric about a plane, and leave the rest free."""
-        return rules.Symmetric(self, np.asarray(point), np.asarray(normal), share)
+        return geometric.Symmetric(self, np.asarray(point), np.asarray(normal), share)
 
     def named(self, name: str) -> Kernel:
         """Give this part a name in error reports and in the parts of a fit."""
@@ -152,4 +152,4 @@ def dot(first: np.ndarray, second: np.ndarray, all_pairs: bool) -> np.ndarray:
     return first @ second.swapaxes(-1, -2) if all_pairs else np.einsum("...k,...k->...", first, second)
 
 
-from gpmm.kernels import rules  # noqa: E402  The rules are kernels themselves.
+from gpmm.kernels import geometric, rules  # noqa: E402  The rules are kernels themselves.

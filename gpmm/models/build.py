@@ -6,8 +6,8 @@ from typing import Any
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Kernel
-from gpmm.kernels.rules import Sum, Symmetric, Wrapper
+from gpmm.kernels import Kernel, Sum, Symmetric
+from gpmm.kernels.rules import Wrapper
 from gpmm.models import growth
 from gpmm.models.cholesky import Newton, nystrom
 from gpmm.models.memory import MEMORY, TooLarge

@@ -13,6 +13,7 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.kernels.base import FiniteKernel, Kernel
 from gpmm.kernels.node import node
+from gpmm.models.columns import columns, gram
 from gpmm.models.memory import check_memory
 from gpmm.models.reference import thinned
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
@@ -85,23 +86,6 @@ class Factor:
         return Factor(replace(self.newton, weights=self.newton.weights @ vectors), vectors.T @ self.table)
 
 
-def columns(kernel: Kernel, points: np.ndarray, pivots: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """The kernel between points and pivots: (n, m) if it is scalar, otherwise (d, n, m)."""
-    if kernel.scalar:
-        return kernel.between(points[:, None], pivots[None])
-    distinct, which = np.unique(pivots, axis=0, return_inverse=True)
-    return kernel.between(points[:, None], distinct[None]).transpose(0, 2, 1, 3)[:, :, axes, which.ravel()]
-
-
-def gram(kernel: Kernel, pivots: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """The kernel between pivots and themselves, (m, m)."""
-    if kernel.scalar:
-        return kernel.between(pivots[:, None], pivots[None])
-    distinct, which = np.unique(pivots, axis=0, return_inverse=True)
-    rows = axes * len(distinct) + which.ravel()
-    return kernel.matrix(distinct, distinct)[np.ix_(rows, rows)]
-
-
 @single_threaded_blas()
 def pivoted_cholesky(
     start: Factor, points: np.ndarray, tolerance: float, count: int | None, memory: float, progress: Progress
@@ -113,33 +97,23 @@ def pivoted_cholesky(
     updated, by matrix products.
     """
     newton, table, n = start.newton, start.table.copy(), len(points)
-    kernel, variances = newton.kernel, _variances(newton.kernel, points)
+    kernel, variances = newton.kernel, _checked_variances(newton.kernel, points)
     total, floor, size = variances.sum(), EXHAUSTED * variances.max(), len(variances)
     residual = variances - np.einsum("kp,kp->p", table, table)
-    expected = min(count or size, _expected_count(kernel, points, variances, tolerance) if tolerance else size)
-    check_memory(
-        expected * (size + expected),
-        memory,
-        f"{kernel.label} at about rank {expected * points.size // size:,} on {n:,} points",
-        _CURE,
-    )
+    expected = min(count or size, size, _expected_count(kernel, points, tolerance) if tolerance else size)
+    what = f"{kernel.label} at about rank {expected * points.size // size:,} on {n:,} points"
+    check_memory(expected * (size + expected), memory, what, _CURE)
     while residual.sum() > tolerance * total and len(table) < (count or size) and residual.max() > floor:
         done, left = len(table), residual.sum() / total
-        progress(
-            max(done / (count or size), np.log(left) / np.log(max(tolerance, EXHAUSTED)), 0),
-            f"Factoring {kernel.label}",
-        )
+        fraction = max(done / (count or size), np.log(left) / np.log(max(tolerance, EXHAUSTED)), 0)
+        progress(fraction, f"Factoring {kernel.label}")
         order = _largest(residual, min(32 + 4 * done, 768) + 1)
         rows, bound = (order, 0) if len(order) == size else (order[:-1], residual[order[-1]])
         block = gram(kernel, points[rows % n], rows // n) - (known := table[:, rows]).T @ known
         picked, lower = _pivots(block, residual[rows], max(bound, floor), min((count or size) - done, 128))
         rows, known, inverse = rows[picked], known[:, picked], np.tril(np.linalg.inv(lower))
-        check_memory(
-            (done + len(rows)) * (size + done),
-            memory,
-            f"{kernel.label}, still {left:.2g} short of its variance,",
-            _CURE,
-        )
+        what = f"{kernel.label}, still {left:.2g} short of its variance,"
+        check_memory((done + len(rows)) * (size + done), memory, what, _CURE)
         table.resize((done + len(rows), size), refcheck=False)  # In place, so that the factor is never held twice.
         _append(table, kernel, points, rows, known, inverse)
         traces = residual.sum() - np.cumsum(np.einsum("kp,kp->k", table[done:], table[done:]))
@@ -184,7 +158,7 @@ def nystrom(kernel: Kernel, points: np.ndarray, tolerance: float, count: int | N
     subset = thinned(points, max(NYSTROM_POINTS, (count or 0) // per_point + 1))
     pivots, axes = np.tile(subset, (per_point, 1)), np.repeat(np.arange(per_point), len(subset))
     check_memory(4.0 * len(pivots) ** 2, memory, f"Nystrom's method on {len(subset):,} points", "Give a lower rank.")
-    _variances(kernel, subset)
+    _checked_variances(kernel, subset)
     variances, vectors = (np.flip(part, -1) for part in np.linalg.eigh(gram(kernel, pivots, axes)))
     enough = 1 + np.count_nonzero(np.cumsum(variances) < (1 - tolerance) * variances.sum())
     kept = min(enough, count or enough, np.count_nonzero(variances > EXHAUSTED * variances[0]))
@@ -194,22 +168,34 @@ def nystrom(kernel: Kernel, points: np.ndarray, tolerance: float, count: int | N
 def _variances(kernel: Kernel, points: np.ndarray) -> np.ndarray:
     pieces = parallel_map(lambda own: kernel.between(points[own], points[own]), chunks(len(points), 4096))
     values = np.concatenate(pieces, axis=-1)
-    variances = values if kernel.scalar else np.einsum("iip->ip", values).ravel()
+    return values if kernel.scalar else np.einsum("iip->ip", values).ravel()
+
+
+def _checked_variances(kernel: Kernel, points: np.ndarray) -> np.ndarray:
+    variances = _variances(kernel, points)
     if variances.max() <= 0:
         raise InputError(f"{kernel.label} has no variance on the reference. Check that its region lies on the anatomy.")
     return variances
 
 
-def _expected_count(kernel: Kernel, points: np.ndarray, variances: np.ndarray, tolerance: float) -> int:
-    """The functions needed if eigenvalues fall exponentially, from the trace and a sampled Frobenius norm."""
-    n, chances = len(points), np.maximum(variances, 0) / np.maximum(variances, 0).sum()
-    rows = np.random.default_rng(0).choice(len(variances), 16, p=chances)
-    squares = parallel_map(
-        lambda own: np.square(columns(kernel, points[own], points[rows % n], rows // n)).reshape(-1, len(rows)).sum(0),
-        chunks(n, 4096),
-    )
-    effective = variances.sum() ** 2 / np.mean(np.sum(squares, 0) / chances[rows])
-    return int(min(effective * max(np.log(1 / tolerance) / 2, 1 - tolerance), np.count_nonzero(variances))) + 1
+def _expected_count(kernel: Kernel, points: np.ndarray, tolerance: float) -> int:
+    """The functions needed by the most demanding term, if it could spend all of the tolerance.
+
+    Its eigenvalues are taken to fall exponentially, at the rate that its trace and a sampled Frobenius norm imply.
+    """
+    x, most = thinned(points, 20_000), 0.0
+    terms = [(term, np.maximum(_variances(term, x), 0)) for term in kernel.terms()]
+    copies = [x.shape[1] if term.scalar and not kernel.scalar else 1 for term, _ in terms]
+    total = sum(copy * variances.sum() for copy, (_, variances) in zip(copies, terms))
+    for copy, (term, variances) in zip(copies, terms):
+        if (share := copy * variances.sum() / (total or 1)) > tolerance:
+            chances = variances / variances.sum()
+            rows = np.random.default_rng(0).choice(len(chances), 16, p=chances)
+            squares = np.square(columns(term, x, x[rows % len(x)], rows // len(x))).reshape(-1, len(rows)).sum(0)
+            effective = variances.sum() ** 2 / np.mean(squares / chances[rows])
+            needed = effective * max(np.log(share / tolerance) / 2, 1 - tolerance / share)
+            most = max(most, copy * min(needed, np.count_nonzero(variances) * len(points) / len(x)))
+    return int(most) + 1
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from gpmm.models.separable import SplineBasis
 from gpmm.models.wrappers import TransformedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
+MOST_MARGIN = 24
+"""The knots over which the field may fade outside its box."""
 _MARGIN = 5
 """Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""
 
@@ -33,7 +36,7 @@ def as_spline(
     """The spline that follows `mean + B a` over a box, where `mean` gives (n, d) on a grid, or None.
 
     Nested B-spline levels and affine terms collapse exactly. For other terms the knots start `detail` or more apart,
-    and are halved until the error is under the tolerance or there would be too many.
+    and are halved until the error is under the tolerance or there would be too many. Outside the box it fades to zero.
     """
     groups: dict[Region | None, list[Part]] = {}
     for term, own in zip(basis.terms, basis.slices):
@@ -49,7 +52,7 @@ def as_spline(
             wide = _cells(frame, box).pad(_MARGIN)
             collapsed[region] = Spline.through(_sum(nested, wide), wide)
     if list(collapsed) == [None] and not rest and mean(box.crop(*[slice(1)] * box.dimension)) is None:
-        return _cropped(collapsed[None])
+        return _faded(_cropped(collapsed[None]))
 
     def field(grid: Grid) -> np.ndarray:
         total, average = _sum(rest, grid), mean(grid)
@@ -69,7 +72,7 @@ def as_spline(
                 tuple(max(n // 2, 1) for n in cells.shape), cells.origin + cells.steps.sum(1) / 2, 2 * cells.steps
             )
             if last or np.linalg.norm(spline.on(probes) - field(probes), axis=0).max() <= tolerance:
-                return _cropped(spline)
+                return _faded(_cropped(spline))
         cells = _halved(cells)
 
 
@@ -84,6 +87,25 @@ def _cropped(spline: Spline) -> Spline:
     """With two knots left beyond the cells on every side."""
     kept = [slice(_MARGIN - 1, 1 - _MARGIN)] * spline.knots.dimension
     return Spline(spline.knots.crop(*kept), spline.coefficients[:, *kept])
+
+
+def _faded(spline: Spline) -> Spline:
+    """Continue the outermost coefficients, and bring them to zero gently enough not to fold."""
+    coefficients, d = spline.coefficients, spline.knots.dimension
+    widths, windows = [], []
+    for axis, (direction, spacing) in enumerate(zip(spline.knots.direction.T, spline.knots.spacing)):
+        faces = (np.tensordot(direction, coefficients.take(end, axis + 1), 1) for end in (0, -1))
+        # Only a face that moves outwards squeezes the margin; the others shear or stretch it.
+        outward = [
+            max(sign * face.max(), sign * face.min(), 0.3 * np.abs(face).max()) for sign, face in zip((-1, 1), faces)
+        ]
+        before, after = (int(min(np.ceil(2.5 * reach / spacing) + 1, MOST_MARGIN)) for reach in outward)
+        widths.append((before, after))
+        ramps = [np.arange(1, n + 1) / (n + 1) for n in (before, after)]
+        windows.append(np.concatenate([ramps[0], np.ones(spline.knots.shape[axis]), ramps[1][::-1]]))
+    faded = np.pad(coefficients, [(0, 0), *widths], mode="edge") * reduce(np.multiply.outer, windows)
+    origin = spline.knots.to_world([-widths[axis][0] for axis in range(d)])
+    return Spline(Grid(faded.shape[1:], origin, spline.knots.steps), faded)
 
 
 def _halved(cells: Grid) -> Grid:

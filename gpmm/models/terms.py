@@ -11,7 +11,8 @@ import numpy as np
 
 from gpmm.kernels.base import Kernel
 from gpmm.models.basis import Basis, Design
-from gpmm.models.cholesky import Factor, Newton, columns, gram
+from gpmm.models.cholesky import Factor, Newton
+from gpmm.models.columns import columns, gram
 from gpmm.models.features import FeatureBasis, FeatureDesign
 from gpmm.models.reference import Reference, thinned
 
@@ -52,10 +53,19 @@ class Term:
     reference: Reference
     table: np.ndarray | None = field(default=None, repr=False)
     """For a Newton basis, its values at the points that were factored, if they are still at hand."""
+    known_error: float | None = None
+    """A Newton basis's `error` as its file states it, which spares computing the table."""
 
     @classmethod
-    def factored(cls, name: str, newton: Newton, reference: Reference, table: np.ndarray | None = None) -> Term:
-        return cls(name, newton.kernel, FeatureBasis(newton, reference.grid), newton, reference, table)
+    def factored(
+        cls,
+        name: str,
+        newton: Newton,
+        reference: Reference,
+        table: np.ndarray | None = None,
+        error: float | None = None,
+    ) -> Term:
+        return cls(name, newton.kernel, FeatureBasis(newton, reference.grid), newton, reference, table, error)
 
     @property
     def newton(self) -> Newton | None:
@@ -98,26 +108,40 @@ class Term:
             places = (thinned(self.reference.points, 4000), self.reference.other_points)
             wanted, held = ([_trace(kernel, points) for points in places] for kernel in (self.kernel, self.covariance))
             return np.array([[(want.mean(), np.abs(want - have).mean()) for want, have in zip(wanted, held)]])
-        other = self.reference.other_points
-        own = self._newton_traces(self.newton, self.support, self.factor(self.newton).table)
-        return np.stack([own, self._newton_traces(self.newton, other, self.newton.table(other))], axis=1)
+        own, elsewhere = (self._shared(self.newton, points) for points in (self.support, self.reference.other_points))
+        if own[:, 1].any():  # The sample's errors are scaled to the exact total.
+            own[:, 1] *= self.error * own[:, 0].sum() / own[:, 1].sum()
+        return np.stack([own, elsewhere], axis=1)
 
-    def _newton_traces(self, newton: Newton, points: np.ndarray, table: np.ndarray) -> np.ndarray:
+    @cached_property
+    def error(self) -> float:
+        """The share of the trace that a Newton basis misses at the points that were factored."""
+        if self.known_error is not None or self.newton is None:
+            return self.known_error or 0.0
+        table, d = self.factor(self.newton).table, self.support.shape[1]
+        return max(
+            1
+            - float(np.vdot(table, table) / _trace(self.kernel, self.support).sum()) * (d if self.newton.scalar else 1),
+            0,
+        )
+
+    def _shared(self, newton: Newton, points: np.ndarray) -> np.ndarray:
         """The model reproduces a field from its values at the pivots. A summand's error is that of its own fields."""
-        wanted = np.array([_trace(share.kernel, points).mean() for share in self.shares])
-        copies = (points.shape[1] if newton.scalar else 1) / len(points)
-        if len(wanted) == 1:
-            return np.array([[wanted[0], max(wanted[0] - copies * np.vdot(table, table), 0)]])
-        overlap, missed = table @ table.T, wanted.copy()
-        table = table.reshape(len(table), -1, len(points))
-        for j, share in enumerate(self.shares):
-            own = newton.weights.T @ gram(share.kernel, newton.pivots, newton.axes) @ newton.weights
-            missed[j] += copies * np.vdot(own, overlap)
-            for start in range(0, len(points), 1024):
-                values = columns(share.kernel, points[start : start + 1024], newton.pivots, newton.axes)
-                rows = table[..., start : start + 1024].reshape(len(table), -1)
-                missed[j] -= 2 * copies * np.vdot(values.reshape(rows.shape[1], -1), (newton.weights @ rows).T)
-        return np.column_stack([wanted, np.maximum(missed, 0)])
+        x, rows = thinned(points, 1500), []
+        table, copies = newton.table(x), x.shape[1] if newton.scalar else 1
+        if len(self.shares) == 1:
+            wanted = _trace(self.kernel, x).sum()
+            return np.array([[wanted, max(wanted - copies * np.vdot(table, table), 0)]]) / len(x)
+        interpolation = newton.weights @ table
+        overlap = interpolation @ interpolation.T
+        for share in self.shares:
+            values = columns(share.kernel, x, newton.pivots, newton.axes).reshape(-1, len(overlap))
+            change = np.vdot(gram(share.kernel, newton.pivots, newton.axes), overlap) - 2 * np.vdot(
+                values, interpolation.T
+            )
+            wanted = _trace(share.kernel, x).sum()
+            rows.append((wanted, max(wanted + copies * change, 0)))
+        return np.array(rows) / len(x)
 
 
 def accuracy(terms: Sequence[Term]) -> Accuracy:

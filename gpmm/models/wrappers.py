@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
 from gpmm.kernels.base import Kernel
+from gpmm.kernels.geometric import Symmetric, Warped
 from gpmm.kernels.regions import Region
-from gpmm.kernels.rules import Symmetric, Warped
 from gpmm.models.basis import Basis, Design, Places, as_points
 from gpmm.models.features import InterpolatedDesign, coarser
 
