@@ -1,0 +1,76 @@
+"""The GPMM Model Builder module. Its panel is made of the sections in GPMMModelBuilderLib."""
+
+import sys
+from pathlib import Path
+
+import slicer
+from slicer.i18n import tr as _
+from slicer.i18n import translate
+from slicer.ScriptedLoadableModule import (
+    ScriptedLoadableModule,
+    ScriptedLoadableModuleLogic,
+    ScriptedLoadableModuleTest,
+    ScriptedLoadableModuleWidget,
+)
+
+# In a checkout, gpmm lies beside this module's folder. It is imported on first use, to keep Slicer's start quick.
+_CHECKOUT = Path(__file__).resolve().parents[1]
+if (_CHECKOUT / "gpmm").is_dir() and str(_CHECKOUT) not in sys.path:
+    sys.path.append(str(_CHECKOUT))
+
+
+class GPMMModelBuilder(ScriptedLoadableModule):
+    def __init__(self, parent):
+        super().__init__(parent)
+        parent.title = _("GPMM Model Builder")
+        parent.categories = [translate("qSlicerAbstractCoreModule", "Registration")]
+        parent.dependencies = ["Markups", "Segmentations"]
+        parent.contributors = ["The GPMM for 3D Slicer contributors"]
+        parent.helpText = _(
+            "Describe how an anatomy may deform: pick a reference and a preset, or edit the kernel's terms, and press "
+            "Build. The model is saved with the scene, and appears in GPMM Registration."
+            "<p>This is research software, not a medical device."
+        )
+        parent.acknowledgementText = _("Built on Gaussian Process Morphable Models, 3D Slicer and SimpleITK.")
+
+
+class GPMMModelBuilderWidget(ScriptedLoadableModuleWidget):
+    def setup(self):
+        from gpmm.scene.gui.panel import Panel
+
+        super().setup()
+        self.logic = GPMMModelBuilderLogic()
+        self.panel = Panel(self, self.logic, "GPMMModelBuilderLib")
+
+    def enter(self):
+        self.panel.enter()
+
+    def cleanup(self):
+        self.panel.cleanup()
+
+
+class GPMMModelBuilderLogic(ScriptedLoadableModuleLogic):
+    """Holds the parameter node. The work is done by the calls of `gpmm.scene`."""
+
+
+class GPMMModelBuilderTest(ScriptedLoadableModuleTest):
+    def setUp(self):
+        slicer.mrmlScene.Clear()
+
+    def runTest(self):
+        self.setUp()
+        self.test_demo()
+
+    def test_demo(self):
+        """Build a model of the demo through the panel, and see that its landmarks hold the anatomy in place."""
+        from gpmm import scene
+        from gpmm.scene.gui.self_test import press
+
+        panel = slicer.util.getModuleWidget("GPMMModelBuilder").panel
+        arm, _moving = scene.load_demo(slicer.mrmlScene, voxel=2)
+        panel.sections[0].ui.reference.setCurrentNode(arm.volume)
+        self.delayDisplay(press(panel, panel.sections[0].ui.buildButton))
+        self.assertLessEqual(scene.read_node(panel.form["model"]).accuracy.error, 0.01)
+        shown = scene.explore(panel.form["model"], arm.volume, arm.landmarks)
+        self.assertLess(shown.survey.mean_sd, shown.survey.prior_sd / 2)
+        self.delayDisplay("Test passed")

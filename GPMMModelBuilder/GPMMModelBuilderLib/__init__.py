@@ -1,0 +1,1 @@
+"""The sections of the GPMM Model Builder panel, one to a file."""

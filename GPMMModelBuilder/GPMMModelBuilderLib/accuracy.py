@@ -1,0 +1,49 @@
+"""How closely a model follows its prior."""
+
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import scene
+from gpmm.scene import views
+from gpmm.scene.building import accuracy_of
+from gpmm.scene.gui.section import Section
+
+
+class Accuracy(Section):
+    ui_file, order = "GPMMModelBuilderAccuracy.ui", 20
+
+    def choices(self) -> dict[str, dict[str, str]]:
+        methods = {
+            "auto": _("Automatic"),
+            "newton": _("Newton (pivoted Cholesky)"),
+            "eigen": _("Eigenfunctions"),
+            "nystrom": _("Nystrom"),
+        }
+        return {"method": methods}
+
+    def setup(self) -> None:
+        self.on_click("refineButton", self.refine, "model")
+        self.on_click("errorButton", self.show, "model", lambda: accuracy_of(self.form["model"]).find("plot"))
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "tolerance": self.form["tolerance"] / 100,
+            "rank": self.form["rank"] or None,
+            "method": self.form["method"],
+        }
+
+    def refine(self) -> None:
+        wanted = self.options()
+        task = scene.refine_model.task(self.form["model"], tolerance=wanted["tolerance"], rank=wanted["rank"])
+        self.start(task, self.built)
+
+    def built(self, result: Any) -> str:
+        self.form["model"] = result.model
+        text = _("The model has rank {rank:,}, and misses {error:.2%} of the prior's variance.")
+        return text.format(rank=result.rank, error=result.error)
+
+    def show(self) -> None:
+        figures = accuracy_of(self.form["model"])
+        views.show_figures(slicer.mrmlScene, figures.find("table"), figures.find("plot"))

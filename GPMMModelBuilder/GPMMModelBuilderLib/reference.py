@@ -1,0 +1,62 @@
+"""The first view: a reference, a prior and Build; and the model's file."""
+
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import scene
+from gpmm.scene.building import can_rebuild
+from gpmm.scene.gui.section import Section
+from gpmm.scene.models import MODEL
+from GPMMModelBuilderLib.accuracy import Accuracy
+from GPMMModelBuilderLib.terms import OWN, Terms
+
+
+class Reference(Section):
+    ui_file, order = "GPMMModelBuilder.ui", 0
+
+    def choices(self) -> dict[str, dict[str, str]]:
+        presets = {
+            "general": _("General"),
+            "long-bone": _("Long bone"),
+            "lung": _("Lung"),
+            "symmetric": _("Symmetric"),
+            "bones-in-tissue": _("Rigid bones in soft tissue"),
+            OWN: _("My own kernel terms"),
+        }
+        return {"preset": presets}
+
+    def setup(self) -> None:
+        self.ui.model.addAttribute("vtkMRMLTextNode", MODEL)
+        self.on_click("buildButton", self.build, "reference")
+        self.on_click("loadButton", self.load)
+        self.on_click("saveButton", self.save, "model")
+
+    def refresh(self) -> None:
+        ui, preset, reference = self.ui, self.form["preset"], self.form["reference"]
+        ui.referenceSegment.visible = reference is not None and bool(reference.IsA("vtkMRMLSegmentationNode"))
+        ui.planeLabel.visible = ui.plane.visible = preset == "symmetric"
+        ui.bonesLabel.visible = ui.bones.visible = ui.bonesSegment.visible = preset == "bones-in-tissue"
+
+    def build(self) -> None:
+        form, terms = self.form, self.panel.section(Terms)
+        prior = {"prior": terms.terms()} if form["preset"] == OWN else {"prior": form["preset"], **terms.preset_nodes()}
+        into = form["model"] if can_rebuild(form["model"], form["reference"]) else None
+        task = scene.build_model.task(form.segments("reference"), into=into, **prior, **self.panel.options())
+        self.start(task, self.panel.section(Accuracy).built)
+
+    def load(self) -> None:
+        if path := self.ask(qt.QFileDialog.getOpenFileName, _("Load a model"), ""):
+            self.form["model"] = scene.load_model(slicer.mrmlScene, path)
+
+    def save(self) -> str | None:
+        if not (path := self.ask(qt.QFileDialog.getSaveFileName, _("Save the model"), "model.gpmm")):
+            return None
+        path = path if path.lower().endswith(".gpmm") else f"{path}.gpmm"
+        scene.save_model(self.form["model"], path)
+        return _("Saved {path}.").format(path=path)
+
+    def ask(self, dialog: Any, title: str, name: str) -> str:
+        return dialog(slicer.util.mainWindow(), title, name, _("GPMM model (*.gpmm)"))

@@ -1,0 +1,1 @@
+gpmm_add_module(GPMMRegistration)

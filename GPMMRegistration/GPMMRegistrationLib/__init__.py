@@ -1,0 +1,1 @@
+"""The sections of the GPMM Registration panel, one to a file."""

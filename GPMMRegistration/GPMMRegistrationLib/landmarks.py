@@ -1,0 +1,101 @@
+"""Landmarks for the fit, and their live warp."""
+
+import warnings
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import GPMMError, GPMMWarning, scene
+from gpmm.scene import views
+from gpmm.scene.gui.section import Section
+from gpmm.scene.gui.watch import Watch
+
+_LISTS = ("fixedLandmarks", "movingLandmarks")
+_MOVED = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
+_POINT_EVENTS = (slicer.vtkMRMLMarkupsNode.PointModifiedEvent, slicer.vtkMRMLMarkupsNode.PointRemovedEvent, _MOVED)
+
+
+class Landmarks(Section):
+    ui_file, order = "GPMMRegistrationLandmarks.ui", 30
+
+    def setup(self) -> None:
+        self.on_click("placeFixedButton", lambda: self.place("fixedLandmarks", _("Fixed points")))
+        self.on_click("placeMovingButton", lambda: self.place("movingLandmarks", _("Moving points")))
+        self.live: Any = None
+        self.sources: Any = None
+        # The timer turns the many events of one drag into one update for each turn of the event loop.
+        self.timer = qt.QTimer()
+        self.timer.setSingleShot(True)
+        self.timer.connect("timeout()", self.follow)
+        self.points, self.volumes = Watch(self.timer.start), Watch(self.rebuild)
+        self.say("")
+
+    def refresh(self) -> None:
+        if self.form["live"] or self.live:
+            self.timer.start()
+
+    def reset(self) -> None:
+        self.timer.stop()
+        self.stop()
+        self.say("")
+
+    def options(self) -> dict[str, Any]:
+        fixed, moving = (self.form[name] for name in _LISTS)
+        if not any(node and node.GetNumberOfDefinedControlPoints() for node in (fixed, moving)):
+            return {}
+        return {"fixed_landmarks": fixed, "moving_landmarks": moving, "landmark_sd": self.form["landmarkSd"] or None}
+
+    def place(self, name: str, title: str) -> None:
+        if self.form[name] is None:
+            self.form[name] = views.new_points(slicer.mrmlScene, title, moving=name == _LISTS[1])
+        views.start_placing(self.form[name])
+
+    def rebuild(self) -> None:
+        self.sources = None
+        self.timer.start()
+
+    def follow(self) -> None:
+        """Bring the live warp up to date. Its problems go in a note, since a dialog would interrupt a drag."""
+        form = self.form
+        if form.deaf:
+            return
+        if self.live and not slicer.mrmlScene.IsNodePresent(self.live.warped):
+            form["live"] = False
+        sources = form["fixedVolume"], form["movingVolume"], form["model"] or form["preset"]
+        if not form["live"] or None in sources:
+            self.stop()
+            self.say(_("Choose both volumes.") if form["live"] else "")
+            return
+        try:
+            with warnings.catch_warnings(action="ignore", category=GPMMWarning):  # Half-placed pairs are normal here.
+                self.say(self.update(sources))
+        except GPMMError as error:
+            self.say(str(error))
+
+    def update(self, sources: Any) -> str:
+        lists = [self.form[name] for name in _LISTS]
+        if sources != self.sources:
+            self.stop()
+            self.live, self.sources = scene.LiveLandmarks(*sources), sources
+            self.volumes.follow(sources[:2], [_MOVED])
+            views.show_pair(sources[0], self.live.warped, sources[1], self.form["blend"])
+            self.fit_slices()
+        self.points.follow(lists, _POINT_EVENTS)
+        if not all(node and node.GetNumberOfDefinedControlPoints() for node in lists):
+            return _("Place a point on the fixed volume (top row) and its partner on the moving one (bottom row).")
+        found = self.live.update(*lists, self.form["landmarkSd"] or None, self.form["mirror"])
+        if found.folded:
+            return _("This warp folds space. Check that the points are paired correctly, or raise their uncertainty.")
+        return _("Pairs: {pairs}. Largest miss: {miss:.1f} mm.").format(pairs=found.pairs, miss=found.largest_miss)
+
+    def stop(self) -> None:
+        live, self.live, self.sources = self.live, None, None
+        self.points.follow()
+        self.volumes.follow()
+        if live is not None:
+            live.close()
+
+    def say(self, text: str) -> None:
+        self.ui.liveNote.text, self.ui.liveNote.visible = text, bool(text)

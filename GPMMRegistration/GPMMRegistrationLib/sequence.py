@@ -1,0 +1,30 @@
+"""A sequence, registered to one of its phases."""
+
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import scene
+from gpmm.scene import views
+from gpmm.scene.gui.section import Section
+
+
+class Sequence(Section):
+    ui_file, order = "GPMMRegistrationSequence.ui", 70
+
+    def setup(self) -> None:
+        self.on_click("sequenceButton", self.register, "sequence")
+
+    def register(self) -> None:
+        given = self.panel.options()
+        options = {name: given[name] for name in ("model", "similarity", "detail", "deformable")}
+        options |= {name: given[name] for name in ("fixed_mask", "fixed_exclude")}
+        if given["alignment"] != "auto":
+            options["alignment"] = given["alignment"]
+        self.start(scene.register_sequence.task(self.form["sequence"], self.form["phase"], **options), self.done)
+
+    def done(self, result: Any) -> str:
+        views.show_main(slicer.mrmlScene, result.browser.GetProxyNode(result.warped))
+        self.fit_slices()
+        return _("Registered all phases. Play the sequence: the anatomy should now stand still.")

@@ -1,0 +1,135 @@
+"""`slicer.app`, `qt` and `ctk`, and the loading of module files as Slicer loads them."""
+
+import os
+import runpy
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import slicer
+from PySide6 import QtCore, QtWidgets
+
+from slicer_host import proxy, scripted
+from slicer_host.logics import Logics
+from slicer_host.members import CLASSES
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(slots=True)
+class Module:
+    """qSlicerScriptedLoadableModule, which a module's class knows as its `parent`."""
+
+    path: str
+    code: dict
+    title: str = ""
+    helpText: str = ""
+    acknowledgementText: str = ""
+    categories: list = field(default_factory=list)
+    dependencies: list = field(default_factory=list)
+    contributors: list = field(default_factory=list)
+    widget: object = None
+
+    def widgetRepresentation(self):
+        if self.widget is None:
+            parent = QtWidgets.QWidget()
+            QtWidgets.QVBoxLayout(parent)
+            self.widget = self.code[f"{Path(self.path).stem}Widget"](proxy.Proxy(parent))
+            self.widget.setup()
+            self.widget.enter()
+        return SimpleNamespace(self=lambda: self.widget)
+
+
+class Application:
+    """There is one to a process. Dialogs do not wait: they are logged in `dialogs`, and answered from `paths`."""
+
+    applicationName = "Slicer"
+
+    def __init__(self, folder):
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
+        self.qt, self.logics = QtWidgets.QApplication([]), Logics()
+        self.modules, self.samples, self.at_startup = {}, {}, []
+        self.dialogs, self.paths, self.opened, self.installed = [], [], [], []
+        slicer.app, slicer.mrmlScene = self, self.logics.scene
+        slicer.qSlicerScriptedLoadableModuleWidget = SimpleNamespace
+        slicer.modules = SimpleNamespace(sampledata=None)
+        self._provide("qt", **self._qt(Path(folder, "settings.ini")))
+        self._provide("ctk", ctkMessageBox=self._message_box)
+        self._provide("slicer.i18n", tr=lambda text: text, translate=lambda context, text: text)
+        self._provide("slicer.ScriptedLoadableModule", **vars(scripted))
+        self._provide("SampleData", SampleDataLogic=SimpleNamespace(registerCustomSampleDataSource=self._sample))
+
+    # What a test does
+
+    def load(self, *files):
+        for file in files or sorted(CHECKOUT.glob("GPMM*/*.py")):
+            file.read_text("ascii")
+            sys.path.append(str(file.parent))
+            module = self.modules[file.stem] = Module(str(file), runpy.run_path(str(file), run_name=file.stem))
+            setattr(slicer.modules, file.stem.lower(), module)
+            module.code[file.stem](module)
+        while self.at_startup:
+            self.at_startup.pop()()
+
+    def wait(self, condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while self.processEvents() or not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+
+    # What the modules and slicer.util see
+
+    def connect(self, signal, slot):
+        assert signal == "startupCompleted()"
+        self.at_startup.append(slot)
+
+    def processEvents(self):
+        self.qt.processEvents()
+
+    def applicationLogic(self):
+        return self.logics.application
+
+    def moduleManager(self):
+        return SimpleNamespace(module=self.modules.get)
+
+    def extensionsManagerModel(self):
+        return SimpleNamespace(installExtensionFromServer=lambda name: self.installed.append(name) or True)
+
+    def topLevelWidgets(self):
+        return []
+
+    def testingEnabled(self):
+        return False
+
+    def _qt(self, settings):
+        def path(parent, caption, folder="", kinds=""):
+            return str(self.paths.pop(0))
+
+        names = [name for name in CLASSES if hasattr(QtWidgets, name)]
+        constants = {name: getattr(QtCore.Qt, name) for name in ("Checked", "PlainText", "Unchecked")}
+        return {name: proxy.constructor(getattr(QtWidgets, name)) for name in names} | {
+            "Qt": SimpleNamespace(**constants),
+            "QTimer": proxy.constructor(QtCore.QTimer),
+            "QFile": proxy.constructor(QtCore.QFile, ReadOnly=QtCore.QFile.ReadOnly),
+            "QUiLoader": proxy.constructor(proxy.QUiLoader),
+            "QSettings": lambda: proxy.Proxy(QtCore.QSettings(str(settings), QtCore.QSettings.IniFormat)),
+            "QMessageBox": QtWidgets.QMessageBox,
+            "QFileDialog": SimpleNamespace(getOpenFileName=path, getSaveFileName=path),
+            "QUrl": SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),
+            "QDesktopServices": SimpleNamespace(openUrl=lambda url: self.opened.append(url.toLocalFile())),
+        }
+
+    def _message_box(self, parent):
+        box = SimpleNamespace(deleteLater=lambda: None)
+        box.exec_ = lambda: self.dialogs.append(box.text) or QtWidgets.QMessageBox.Ok
+        return box
+
+    def _sample(self, *, category, sampleName, uris, fileNames, thumbnailFileName, customDownloader):
+        assert Path(thumbnailFileName).is_file()
+        self.samples[sampleName] = lambda: customDownloader(None)
+
+    def _provide(self, name, **content):
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update({key: value for key, value in content.items() if not key.startswith("__")})

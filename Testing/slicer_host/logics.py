@@ -1,0 +1,58 @@
+"""A scene with Slicer's real logics, and views that follow its layout. This needs slicer-core alone."""
+
+from pathlib import Path
+
+import slicer
+import vtk
+
+_LOGICS = {
+    "Colors": "vtkSlicerColorLogic",
+    "Volumes": "vtkSlicerVolumesLogic",
+    "Markups": "vtkSlicerMarkupsLogic",
+    "Segmentations": "vtkSlicerSegmentationsModuleLogic",
+    "Sequences": "vtkSlicerSequencesLogic",
+    "Cameras": "vtkSlicerCamerasModuleLogic",
+    "Plots": "vtkSlicerPlotsLogic",
+}
+
+
+class Logics:
+    def __init__(self):
+        self.scene, self.application = slicer.vtkMRMLScene(), slicer.vtkSlicerApplicationLogic()
+        self.slices, self.modules = vtk.vtkCollection(), []
+        self.application.SetHomeDirectory(str(Path(slicer.__file__).parent))
+        self.application.SetShareDirectory(".")
+        self.application.SetMRMLScene(self.scene)
+        self.application.SetSliceLogics(self.slices)
+        self.application.SetViewLogics(vtk.vtkCollection())
+        manager = slicer.vtkDataIOManager()
+        manager.SetCacheManager(slicer.vtkCacheManager())
+        self.scene.SetDataIOManager(manager)
+        self.scene.SetCacheManager(manager.GetCacheManager())
+        slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(self.scene)
+        for name, kind in _LOGICS.items():
+            self.modules.append(getattr(slicer, kind)())
+            self.modules[-1].SetMRMLApplicationLogic(self.application)
+            self.modules[-1].SetMRMLScene(self.scene)
+            self.application.SetModuleLogic(name, self.modules[-1])
+        self.layout = slicer.vtkMRMLLayoutLogic()
+        self.layout.SetMRMLScene(self.scene)
+        self.layout.GetLayoutNode().AddObserver(vtk.vtkCommand.ModifiedEvent, lambda *_: self._follow_layout(), -1)
+        self.layout.GetLayoutNode().SetViewArrangement(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+
+    def slice(self, name):
+        return self.application.GetSliceLogicByLayoutName(name)
+
+    def _follow_layout(self):
+        """The application's layout manager gives each slice view a logic, and marks the views on show."""
+        shown = list(self.layout.GetViewNodes())
+        for view in list(self.scene.GetNodes()):
+            if view.IsA("vtkMRMLAbstractViewNode"):
+                view.SetMappedInLayout(view in shown)
+            if view.IsA("vtkMRMLSliceNode") and not self.slice(view.GetLayoutName()):
+                logic = slicer.vtkMRMLSliceLogic()
+                logic.SetMRMLApplicationLogic(self.application)
+                logic.SetMRMLScene(self.scene)
+                logic.SetSliceNode(view)
+                logic.ResizeSliceNode(300, 300)
+                self.slices.AddItem(logic)

@@ -1,0 +1,58 @@
+"""A module's panel, as its user can reach it: by the names of widgets that are enabled and not hidden."""
+
+import slicer
+from PySide6 import QtCore, QtWidgets
+
+from slicer_host import widgets
+
+
+class User:
+    def __init__(self, module):
+        self.widget = slicer.util.getModuleWidget(module)
+        self.panel, self.window = self.widget.panel, self.widget.parent.qt
+
+    def __getitem__(self, name):
+        (widget,) = self.window.findChildren(QtWidgets.QWidget, name)
+        return widget
+
+    def reach(self, name):
+        assert self[name].isEnabled() and self[name].isVisibleTo(self.window), f"{name} is out of reach"
+        return self[name]
+
+    def choose(self, **values):
+        """Nodes, lists of nodes, the text of combo boxes' entries, ticks or numbers."""
+        for name, value in values.items():
+            match widget := self.reach(name):
+                case widgets.qMRMLCheckableNodeComboBox():
+                    for node in value:
+                        assert node in widget.nodes
+                        widget.setCheckState(node, QtCore.Qt.Checked)
+                case widgets.qMRMLNodeComboBox():
+                    assert value is None or value in widget.nodes, f"{name} does not list {value.GetName()}"
+                    widget.setCurrentNode(value)
+                case QtWidgets.QComboBox():
+                    index = widget.findText(value)
+                    assert index >= 0, f"{name} does not list {value}"
+                    widget.setCurrentIndex(index)
+                    widget.activated.emit(index)
+                case QtWidgets.QListWidget():
+                    widget.setCurrentRow(value)
+                case QtWidgets.QCheckBox():
+                    widget.setChecked(value)
+                case widgets.ctkSliderWidget():
+                    widget.value = value
+                case _:
+                    widget.setValue(value)
+        slicer.app.processEvents()
+
+    def click(self, name):
+        self.reach(name).click()
+
+    def press(self, name):
+        """Click, wait for any job, and return what the panel says."""
+        self.click(name)
+        return self.wait()
+
+    def wait(self):
+        slicer.app.wait(lambda: self.panel.job is None)
+        return f"{self.panel.status.message.text} {self.panel.status.doubts.text}".strip()

@@ -1,0 +1,40 @@
+"""GPMM in a 3D Slicer scene: calls that take nodes and return nodes. docs/slicer.md describes them.
+
+Nothing here but `gui` needs the application: every call works in its inputs' own scene.
+"""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that the worker process can import this package without Slicer's libraries.
+_HOMES = {
+    "LiveLandmarks": "live",
+    "Segments": "segmentations",
+    "Term": "priors",
+    "build_model": "building",
+    "compare": "registration",
+    "explore": "exploring",
+    "load_demo": "demo",
+    "load_model": "models",
+    "preset_terms": "priors",
+    "read_node": "nodes",
+    "refine_model": "building",
+    "register": "registration",
+    "register_sequence": "sequences",
+    "save_model": "models",
+    "save_report": "registration",
+    "show_sample": "exploring",
+    "store_model": "models",
+}
+
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"gpmm.scene.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gpmm.scene' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

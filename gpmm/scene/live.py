@@ -1,0 +1,86 @@
+"""The landmark posterior as a warp that follows the points while they are dragged."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpmm.geometry.landmarks import pair
+from gpmm.geometry.procrustes import apply_pose
+from gpmm.kernels import Kernel
+from gpmm.models.build import build
+from gpmm.models.model import Model
+from gpmm.models.observations import chosen_pose
+from gpmm.models.presets import preset
+from gpmm.parallel import single_threaded_blas
+from gpmm.registration.alignment import pose_from_landmarks
+from gpmm.scene.nodes import checked, read_node
+from gpmm.scene.outputs import Outputs
+from gpmm.scene.registration import read_prior, results_of
+from gpmm.scene.space import Placement, write_transform
+from gpmm.scene.volumes import read_volume
+from gpmm.scene.work import unpacked
+from gpmm.scene.work.previews import folds, spline_on
+from gpmm.transforms import to_itk
+
+_LATTICE = 40_000
+"""The warp is drawn through this many points, which keeps an update within one frame or two."""
+
+
+@dataclass(frozen=True)
+class Update:
+    pairs: int
+    largest_miss: float
+    """Between a warped landmark and its partner, in millimetres."""
+    folded: bool
+
+
+class LiveLandmarks:
+    """Keeps `warped`, a copy of the moving volume under the node `transform`, at the posterior mean.
+
+    It uses no intensities and runs in Slicer's own process. Call `update` when a point moves, and `close` to remove
+    both nodes. `model` is a preset's name, a kernel, a model or a model node.
+    """
+
+    def __init__(self, fixed: Any, moving: Any, model: Any = "general") -> None:
+        for role, node in (("fixed", fixed), ("moving", moving)):
+            checked(node, "vtkMRMLScalarVolumeNode", f"The {role} input", "a volume")
+        prior = unpacked(read_prior(model))
+        if not isinstance(prior, Model):
+            image = read_volume(fixed, Placement.of(fixed))
+            prior = build(prior if isinstance(prior, Kernel) else preset(prior, image), image)
+        self._model, self._lattice = prior, prior.reference.lattice(_LATTICE)
+        self._below = results_of(fixed, moving).find("transform")
+        target, copy = Outputs("live", fixed, moving), read_volume(moving, Placement.of(moving, self._below))
+        self.transform = target.put("transform", f"{moving.GetName()} landmark warp", to_itk(np.eye(4)))
+        self.warped = target.put("warped", f"{moving.GetName()} warped by landmarks", copy, moving)
+        self.warped.SetAndObserveTransformNodeID(self.transform.GetID())
+        self._nodes = [*_displays(self.warped), self.warped, self.transform]
+        for node in self._nodes:
+            node.SetSaveWithScene(False)
+
+    @single_threaded_blas()
+    def update(
+        self, fixed_landmarks: Any, moving_landmarks: Any, sd: float | None = None, mirror: bool = False
+    ) -> Update:
+        pairs = pair(read_node(fixed_landmarks), read_node(moving_landmarks, self._below))
+        pose = self._model.pose
+        if pose is None:
+            pose = pose_from_landmarks(pairs, mirror) if mirror else chosen_pose("auto", pairs, 3)
+        if pose is None:  # Too few pairs to turn the volume, but they can shift it.
+            pose = np.eye(4)
+            pose[:3, 3] = (pairs.moving - pairs.fixed).mean(0)
+        posterior = self._model.posterior(pairs, sd=sd, pose=pose)
+        spline = spline_on(self._lattice, posterior, posterior.mean_coefficients)
+        write_transform(self.transform, [spline, pose])
+        misses = np.linalg.norm(apply_pose(pose, pairs.fixed + spline.at(pairs.fixed)) - pairs.moving, axis=1)
+        return Update(len(misses), float(misses.max()), folds(spline))
+
+    def close(self) -> None:
+        for node in self._nodes:
+            if (scene := node.GetScene()) is not None:
+                scene.RemoveNode(node)
+
+
+def _displays(node: Any) -> list[Any]:
+    return [node.GetNthDisplayNode(n) for n in range(node.GetNumberOfDisplayNodes())]

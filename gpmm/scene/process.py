@@ -1,0 +1,118 @@
+"""Slicer's end of a worker process. Each does one job, so that its memory and its files always go with it."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpmm.errors import GPMMError, InputError
+from gpmm.io.paths import cause_of
+from gpmm.scene.exchange import ANSWER, NO_WINDOW, PROGRESS, REQUEST, kill_tree, receive, send
+
+_spare: list[Worker] = []
+
+
+def warm_up() -> None:
+    """Start the next job's process now, so that the job does not wait for its libraries."""
+    if not _spare:
+        _spare.append(Worker())
+
+
+def cool_down() -> None:
+    """End the process that `warm_up` started."""
+    while _spare:
+        _spare.pop().close()
+
+
+def take_worker() -> Worker:
+    if _spare and _spare[0].process.poll() is None:
+        return _spare.pop()
+    cool_down()
+    return Worker()
+
+
+class Worker:
+    folder: Path
+
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process: Any = subprocess.Popen(
+            [shutil.which("PythonSlicer") or sys.executable, "-m", "gpmm.scene.worker"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"ITK_AUTOLOAD_PATH": ""},
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            bufsize=0,
+            start_new_session=True,
+            creationflags=NO_WINDOW,
+        )
+        atexit.register(self.close)
+
+    @property
+    def closed(self) -> bool:
+        return self._log.closed
+
+    def submit(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        try:
+            self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
+            self._say(json.dumps(str(self.folder)))
+            send((function, arguments, Path.cwd()), self.folder / REQUEST)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"An argument cannot be sent to the worker process ({error}). "
+                "For a kernel with a function of your own, use gpmm.register on gpmm.scene.read_node's data."
+            ) from error
+        except OSError as error:
+            raise GPMMError(
+                f"The data could not be handed over ({cause_of(error)}). Free space in {tempfile.gettempdir()}."
+            ) from error
+        self._say("go")
+
+    def progress(self) -> tuple[float, str]:
+        file = self.folder / PROGRESS
+        lines = file.read_text().split("\n")[:-1] if file.exists() else []
+        return tuple(json.loads(lines[-1])) if lines else (0.0, "Starting")
+
+    def answer(self) -> tuple[Any, GPMMError | None, list[str]] | None:
+        """The value, the error and the warnings, or None while the job runs."""
+        if (self.folder / ANSWER).exists():
+            return receive(self.folder / ANSWER)
+        if self.process.poll() is None:
+            return None
+        error = GPMMError(
+            f"The worker process stopped with status {self.process.returncode}, and the scene is unchanged. "
+            "If memory or disk space ran out, crop the volumes or close other programs."
+        )
+        self._log.seek(0)
+        error.add_note(self._log.read().decode(errors="replace")[-3000:])
+        return None, error, []
+
+    def close(self) -> None:
+        """End the process with its children, and delete its files."""
+        if self.closed:
+            return
+        atexit.unregister(self.close)
+        with suppress(ProcessLookupError, PermissionError):
+            kill_tree(self.process.pid)
+        self.process.wait()
+        self.process.stdin.close()
+        self._log.close()
+        deadline = time.monotonic() + 0.8
+        while hasattr(self, "folder") and self.folder.exists() and time.monotonic() < deadline:
+            shutil.rmtree(self.folder, ignore_errors=True)  # A dying child may still hold or write a file.
+
+    def _say(self, line: str) -> None:
+        with suppress(OSError):  # `answer` reports a process that has ended.
+            self.process.stdin.write(f"{line}\n".encode())

@@ -1,0 +1,85 @@
+"""Registration of a sequence, such as a 4DCT, to one of its phases."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import slicer
+
+from gpmm.errors import InputError
+from gpmm.scene.jobs import SceneCall, Task
+from gpmm.scene.nodes import checked, class_for, read_node, write_node
+from gpmm.scene.outputs import Outputs, copy_look
+from gpmm.scene.registration import check_options, read_prior
+from gpmm.scene.space import Placement
+from gpmm.scene.volumes import read_volume
+from gpmm.scene.work.registration import register_phases
+
+
+@dataclass(frozen=True)
+class SequenceNodes:
+    """Two sequences with the input's index values, and the browser that plays all three."""
+
+    transforms: Any
+    warped: Any
+    browser: Any
+
+
+@SceneCall
+def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
+    """Register every volume of a sequence node to the one with this item number, and return `SequenceNodes`.
+
+    `options` are those of `register` that need no moving node: the model, the fixed masks and the fit's settings.
+    """
+    checked(sequence, "vtkMRMLSequenceNode", "The input", "a sequence")
+    check_options(options)
+    items = [sequence.GetNthDataNode(n) for n in range(sequence.GetNumberOfDataNodes())]
+    if len(items) < 2 or not all(item.IsA("vtkMRMLScalarVolumeNode") for item in items):
+        raise InputError(f"{sequence.GetName()} does not hold two or more volumes. Choose a sequence that does.")
+    if phase not in range(len(items)):
+        raise InputError(f"{sequence.GetName()} has no item {phase}. Choose one from 0 to {len(items) - 1}.")
+    if own := [name for name in options if name.startswith("moving_") or name.endswith(("landmarks", "segments"))]:
+        raise InputError(f"{own[0]} belongs to one pair of phases. Leave it out, or register that pair alone.")
+    target, browser = Outputs("sequence", sequence), _browser_of(sequence)
+    proxy = None if browser is None else browser.GetProxyNode(sequence)
+    earlier = None if browser is None else browser.GetProxyNode(target.find("transforms"))
+    placement = Placement.under(None) if proxy is None else Placement.of(proxy, earlier)
+    masks = {name: read_node(options.get(name)) for name in ("fixed_mask", "fixed_exclude")}
+    index = [sequence.GetNthIndexValue(n) for n in range(len(items))]
+
+    def deliver(found: list[Any]) -> SequenceNodes:
+        player = _browser_of(sequence) or target.node("vtkMRMLSequenceBrowserNode", "browser", sequence.GetName())
+        if not player.IsSynchronizedSequenceNode(sequence, True):
+            player.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+        made = []
+        for role, ending, series in zip(("transforms", "warped"), ("transforms", "registered"), zip(*found)):
+            made.append(target.node("vtkMRMLSequenceNode", role, f"{sequence.GetName()} {ending}"))
+            _refill(made[-1], sequence, dict(zip(index, series)))
+            if not player.IsSynchronizedSequenceNode(made[-1], True):
+                player.AddSynchronizedSequenceNodeID(made[-1].GetID())
+        if (shown := player.GetProxyNode(made[1])) is not None:
+            shown.CreateDefaultDisplayNodes()
+            copy_look(player.GetProxyNode(sequence), shown)
+        return SequenceNodes(made[0], made[1], player)
+
+    arguments = {
+        "phases": [read_volume(item, placement) for item in items],
+        "fixed": phase,
+        # The phases of one scan share their frame.
+        "options": {"alignment": "none"} | options | masks | {"model": read_prior(options.get("model"))},
+    }
+    return Task(register_phases, arguments, deliver)
+
+
+def _browser_of(sequence: Any) -> Any:
+    browsers = (node for node in sequence.GetScene().GetNodes() if node.IsA("vtkMRMLSequenceBrowserNode"))
+    return next((browser for browser in browsers if browser.IsSynchronizedSequenceNode(sequence, True)), None)
+
+
+def _refill(sequence: Any, like: Any, items: dict[str, Any]) -> None:
+    with slicer.util.NodeModify(sequence):
+        sequence.RemoveAllDataNodes()
+        sequence.SetIndexName(like.GetIndexName())
+        sequence.SetIndexUnit(like.GetIndexUnit())
+        sequence.SetIndexType(like.GetIndexType())
+        for value, data in items.items():
+            sequence.SetDataNodeAtValue(write_node(getattr(slicer, class_for(data))(), data), value)

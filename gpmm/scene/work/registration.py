@@ -1,0 +1,120 @@
+"""A registration, and what is made from it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm import transforms
+from gpmm.errors import GPMMError
+from gpmm.evaluation.tables import Table
+from gpmm.geometry.segmentation import Segmentation
+from gpmm.progress import Progress, part
+from gpmm.registration.register import register
+from gpmm.registration.result import Registration
+from gpmm.scene.work import Plot, unpacked
+
+SUGGESTIONS = 5
+
+
+def register_pair(
+    inputs: Mapping[str, Any],
+    checks: Mapping[str, Any],
+    wanted: Collection[str],
+    cargo: Sequence[tuple[Any, bool]],
+    elastix: Mapping[str, Any] | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    """The transform and the wanted outputs, by name. `cargo` lists data to carry, and whether to carry each back."""
+    fitting = part(progress, 0, 0.8 if elastix is None else 0.1)
+    result = register(**{**inputs, "model": unpacked(inputs.get("model"))}, progress=fitting)
+    made = {"transform": result.transform, "summary": result.summary()}
+    if elastix is not None or {"quality", "report"} & set(wanted):
+        made |= _scored(result, checks, wanted, elastix, part(progress, 0.8 if elastix is None else 0.1, 0.9))
+    makers: dict[str, Any] = {
+        "warped": lambda: result.warp(),
+        "jacobian": lambda: result.jacobian(),
+        "uncertainty": lambda: result.uncertainty(),
+        "suggested": lambda: result.suggest_landmarks(SUGGESTIONS),
+    }
+    progress(0.9, "Making the outputs")
+    made |= {name: make() for name, make in makers.items() if name in wanted}
+    made["limits"] = {name: _limits(made[name]) for name in ("jacobian", "uncertainty") if name in made}
+    return made | {"cargo": [_carried(result, data, back) for data, back in cargo]}
+
+
+def register_phases(
+    phases: Sequence[sitk.Image], fixed: int, options: Mapping[str, Any], progress: Progress
+) -> list[tuple[sitk.Transform, sitk.Image]]:
+    """Each phase's transform and warped image."""
+    options, found = {**options, "model": unpacked(options.get("model"))}, []
+    for k, phase in enumerate(phases):
+        if k == fixed:
+            found.append((transforms.to_itk(np.eye(4)), phase))
+            continue
+
+        def report(done: float, stage: str, k: int = k) -> None:
+            progress((k + done) / len(phases), f"Phase {k + 1} of {len(phases)}")
+
+        try:
+            result = register(phases[fixed], phase, progress=report, **options)
+        except GPMMError as error:
+            raise type(error)(f"Phase {k + 1} of {len(phases)}: {error}") from error
+        found.append((result.transform, result.warp()))
+    return found
+
+
+def _carried(result: Registration, data: Any, back: bool) -> Any:
+    """As `result.warp`, except that a node's class has already said whether an image holds labels."""
+    if not isinstance(data, sitk.Image):
+        return result.warp(data, inverse=back)
+    transform, side = (result.inverse(), result.moving) if back else (result.transform, result.fixed)
+    return transforms.warp_image(data, transform, side.grid)
+
+
+def _limits(image: sitk.Image) -> list[float]:
+    """The range of nearly all of a map's values."""
+    values = sitk.GetArrayViewFromImage(image).ravel()
+    return np.nanpercentile(values[:: len(values) // 200_000 | 1], [0.5, 99.5]).tolist()
+
+
+def _scored(
+    result: Registration,
+    checks: Mapping[str, Sequence[Segmentation]],
+    wanted: Collection[str],
+    elastix: Mapping[str, Any] | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    from gpmm.evaluation import tables
+    from gpmm.evaluation.page import page
+    from gpmm.workflows.compare import with_elastix
+    from gpmm.workflows.evaluate import assess
+
+    progress(0, "Scoring")
+    findings, made = assess(result, **checks), {}  # type: ignore[arg-type]
+    if elastix is not None:
+        findings = with_elastix(findings, result, progress=part(progress, 0.05, 0.95), **elastix)
+        theirs = findings.methods[1].transform
+        made["elastix_transform"], made["plot"] = theirs, _plot(findings)
+        made["elastix_warped"] = transforms.warp_image(result.moving.image, theirs, result.fixed.grid)
+    if "report" in wanted:
+        progress(0.95, "Drawing the report")
+        made["report"] = page(findings)
+    overview: Table = tables.overview(findings)
+    return made | {"quality": overview, "conclusions": [*findings.conclusions(), *findings.warnings()]}
+
+
+def _plot(findings: Any) -> Plot:
+    """The best evidence that the case has: landmarks, else segments, else similarity."""
+    qualities = {"Before": findings.before} | {method.name: method.quality for method in findings.methods}
+    if count := len(findings.before.errors()):
+        errors = {name: np.sort(quality.errors()).tolist() for name, quality in qualities.items()}
+        shares = (100 * np.arange(1, count + 1) / count).tolist()
+        x: Sequence[Any] = shares if count > 1 else ["1"]
+        return Plot("Error at the check landmarks", "Landmarks, best first (%)", "Error (mm)", x, errors)
+    if names := [score.name for score in findings.before.segments if not score.used_in_fit]:
+        dice = {name: [s.dice for s in own.segments if not s.used_in_fit] for name, own in qualities.items()}
+        return Plot("Overlap of the check segments", "Segment", "Dice", names, dice)
+    similarity = {name: [quality.similarity.correlation or 0] for name, quality in qualities.items()}
+    return Plot("Similarity, which does not show accuracy", "Measure", "Correlation", ["Correlation"], similarity)

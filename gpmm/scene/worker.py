@@ -1,0 +1,66 @@
+"""The worker process: `python -m gpmm.scene.worker`. It loads the libraries, does one job and ends.
+
+Its standard input names the job's folder, and then says that the request is there. If that input ends, Slicer is gone.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+import warnings
+from importlib import import_module
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, BinaryIO
+
+from gpmm.errors import GPMMError, GPMMWarning
+from gpmm.scene.exchange import ANSWER, PROGRESS, REQUEST, kill_tree, receive, send
+
+
+def main() -> None:
+    # On Windows, a library cannot load while a thread waits on descriptor 0.
+    lifeline, ready = os.fdopen(os.dup(0), "rb"), SimpleQueue[Path]()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_watch, args=(lifeline, ready), daemon=True).start()
+    import_module("gpmm.scene.work.registration")
+    folder = ready.get()
+    tempfile.tempdir = str(folder)  # So that Elastix's copies of the scans go with the job's.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", GPMMWarning)
+        value, error = _outcome(folder)
+    doubts = dict.fromkeys(str(each.message) for each in caught if issubclass(each.category, GPMMWarning))
+    send((value, error, list(doubts)), folder / ANSWER)
+    threading.Event().wait()  # Slicer ends the process when it has the answer.
+
+
+def _outcome(folder: Path) -> tuple[Any, GPMMError | None]:
+    try:
+        with (folder / PROGRESS).open("w", buffering=1) as file:
+            function, arguments, directory = receive(folder / REQUEST)
+            os.chdir(directory)
+            return function(**arguments, progress=lambda done, stage: print(json.dumps([done, stage]), file=file)), None
+    except GPMMError as error:
+        return None, error
+    except MemoryError:
+        return None, GPMMError("The job ran out of memory. Crop the volumes, or close other programs.")
+    except Exception as error:
+        failure = GPMMError(f"The job failed unexpectedly ({type(error).__name__}: {error}). Please report this.")
+        failure.add_note(traceback.format_exc())
+        return None, failure
+
+
+def _watch(lifeline: BinaryIO, ready: SimpleQueue[Path]) -> None:
+    if line := lifeline.readline():
+        folder = Path(json.loads(line))
+        for _ in lifeline:
+            ready.put(folder)
+        for _ in range(2):  # The job may write a file during the first pass.
+            shutil.rmtree(folder, ignore_errors=True)
+    kill_tree(os.getpid() if sys.platform == "win32" else os.getpgrp())
+
+
+if __name__ == "__main__":
+    main()
