@@ -19,8 +19,10 @@ _THREAD_NAME = "gpmm-worker"
 
 
 def cores() -> int:
-    """The number of cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores this process may use. The environment variable GPMM_THREADS can lower it."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("GPMM_THREADS", "")
+    return max(min(int(limit), available), 1) if limit.isdecimal() else available
 
 
 @cache

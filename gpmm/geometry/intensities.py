@@ -45,7 +45,8 @@ class Window:
         if low == values.max():
             low = float(values.min())
         values -= low
-        body = values[values > max(values.mean(), 0)]
+        noise = np.median(np.abs(np.diff(values[:200_000])))
+        body = values[values > max(values.mean(), min(7 * noise, values.max() / 2), 0)]
         if not len(body):
             return None
         body = body[body <= 8 * np.percentile(body, 80)]  # metal would otherwise set the range

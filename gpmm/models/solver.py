@@ -8,9 +8,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from gpmm.models.basis import Basis, Design
+from gpmm.models.basis import Basis, Design, SumBasis
 from gpmm.models.conditioning import DENSE_POINTS, Operator, conjugate_gradients, with_noise
 from gpmm.models.features import dense
+from gpmm.models.model import Model
+from gpmm.models.observations import displacements
 from gpmm.parallel import parallel_map
 
 OVERLAP = 4
@@ -72,6 +74,16 @@ class Anchors:
         self.design, self.seen, self.noise = basis.at(points), seen, noise
         self.precision = np.linalg.inv(noise).transpose(1, 2, 0)
         self._preconditioner: Operator | None = None
+
+    @classmethod
+    def of(cls, model: Model, basis: SumBasis) -> Anchors | None:
+        """A model's landmarks, for some of its terms. The variance of the other terms adds to their noise."""
+        pairs = model.landmarks
+        if pairs is None:
+            return None
+        seen, mean = displacements(pairs, model.pose), model.prior_mean(pairs.fixed)
+        waiting = [term.at(pairs.fixed).covariance().T for term in model.basis.terms if term not in basis.terms]
+        return cls(basis, pairs.fixed, (seen if mean is None else seen - mean).T, sum(waiting, pairs.covariances))
 
     def force(self, displacements: np.ndarray) -> np.ndarray:
         return self.design.adjoint(np.einsum("ijp,jp->ip", self.precision, displacements))

@@ -9,6 +9,7 @@ from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.models.observations import displacements
 from gpmm.parallel import chunks
+from gpmm.registration.alignment.search import CHANCE
 from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit
 from gpmm.registration.start import Start, confirmed
@@ -16,8 +17,6 @@ from gpmm.registration.start import Start, confirmed
 LEAST_OVERLAP = 0.02
 FAILED, DOUBTFUL = 0.3, 0.36
 """Of the patches' final agreement. Noise lowers it too, so it counts only against a pose that is not confirmed."""
-UNALIGNED, AMBIGUOUS = 0.15, 0.35
-"""Of the score of a search that had no clear winner."""
 _CURE = "Check that both show the same anatomy, add three or more landmarks, or try the multimodal similarity."
 
 
@@ -67,13 +66,13 @@ def judged(fit: Fit, masked: bool, start: Start, scans: Scans) -> list[str]:
 
 def judged_alignment(start: Start) -> list[str]:
     """The same for an alignment that is the only step."""
-    if start.score is not None and start.score < UNALIGNED:
+    if start.score is not None and start.score < CHANCE:
         raise RegistrationError(f"No pose was found in which the images match (score {start.score:.2f}). {_CURE}")
     return _ambiguity(start)
 
 
 def _ambiguity(start: Start) -> list[str]:
-    if start.score is None or start.clear or start.score >= AMBIGUOUS:
+    if not start.ambiguous:
         return []
     return [f"Several poses match about equally poorly (score {start.score:.2f}), so look at the result. {_CURE}"]
 

@@ -12,13 +12,12 @@ from gpmm.geometry.grid import Grid
 from gpmm.models.basis import SumBasis
 from gpmm.models.default_prior import PATCH, typical_size
 from gpmm.models.model import Model
-from gpmm.models.observations import displacements
 from gpmm.models.solver import Anchors, Observations, posterior_step
 from gpmm.parallel import cores, parallel_map, single_threaded_blas
 from gpmm.progress import Progress, silent
 from gpmm.registration import patches
 from gpmm.registration.folds import barrier
-from gpmm.registration.patches import Channel, Comparison, Patches, Target
+from gpmm.registration.patches import HALO, Channel, Comparison, Patches, Target
 from gpmm.registration.scan import Scan
 from gpmm.transforms.chain import lattice
 
@@ -34,7 +33,7 @@ RELAXATION = 1.4
 """Patches overstate their precision while they do not match yet, so the steps are made this much longer."""
 DAMPING = 0.1
 """Added to each patch's precision, per squared sample, so that a step along an edge stays short."""
-MOMENTUM = 0.0
+MOMENTUM = 0.3
 SLAB = 6000
 """A level is shared among the cores in slabs of at least this many patches."""
 
@@ -45,6 +44,7 @@ class Fit:
 
     model: Model
     coefficients: np.ndarray
+    box: Grid
     centres: Grid
     comparison: Comparison
 
@@ -92,7 +92,7 @@ def fit(
                 own += change
             coefficients[:] = 0
             coefficients[level.active] = own
-            result = Fit(model, coefficients.astype(float), level.centres, level.comparison())
+            result = Fit(model, coefficients.astype(float), box, level.centres, level.comparison())
             if growth and remaining:
                 model, share = _grown(result, growth // remaining), growth // remaining
                 coefficients, growth = model.adopt(result.model, coefficients).astype(np.float32), growth - share
@@ -120,7 +120,7 @@ class _Level:
         ]
         self.active = np.repeat(wanted, [term.rank for term in terms])
         basis = SumBasis(tuple(term for term, used in zip(terms, wanted) if used))
-        self.anchors = _anchors(model, basis)
+        self.anchors = Anchors.of(model, basis)
         pose = np.eye(d + 1) if model.pose is None else model.pose
         self.targets = [Target(channel.moving, pose, centres, voxel) for channel in channels]
         scans = [_sampled(channel.fixed, patches.samples(centres), voxel) for channel in channels]
@@ -157,7 +157,7 @@ class _Slab:
         self.mean = model.prior_mean(self.centres)
         if self.mean is not None:
             self.corners += np.transpose(model.prior_mean(corners))
-        own = (slice(rows.start * PATCH, rows.stop * PATCH),)
+        own = (slice(rows.start * PATCH, rows.stop * PATCH + 2 * HALO),)
         self.patches = [Patches(scan.crop(own), channel.similarity) for scan, channel in zip(scans, channels)]
         self.damping = np.float32(DAMPING * (PATCH / centres.spacing.max()) ** 2)
 
@@ -188,7 +188,7 @@ def _sampled(scan: Scan, grid: Grid, voxel: float) -> Scan:
 def _balanced(centres: Grid, scans: Sequence[Scan]) -> list[slice]:
     """Slabs of rows that take about equally long."""
     rows, count = centres.shape[0], min(max(centres.count // SLAB, 1), centres.shape[0], cores())
-    thinned = (slice(PATCH // 2, None, PATCH),) * centres.dimension
+    thinned = (slice(HALO + PATCH // 2, -HALO, PATCH),) * centres.dimension
     busy = sum(
         (np.abs(np.diff(scan.values[thinned])) > 0.02).reshape(rows, -1).sum(1) / (centres.count / rows)
         for scan in scans
@@ -196,13 +196,3 @@ def _balanced(centres: Grid, scans: Sequence[Scan]) -> list[slice]:
     work = np.cumsum(0.6 + busy)
     ends = np.searchsorted(work, work[-1] * np.arange(1, count) / count + work[-1] / rows / 2)
     return [slice(a, b) for a, b in pairwise(np.unique([0, *ends, rows]).tolist())]
-
-
-def _anchors(model: Model, basis: SumBasis) -> Anchors | None:
-    """The model's landmarks, with the variance of the terms that are not in `basis` added to their noise."""
-    pairs = model.landmarks
-    if pairs is None:
-        return None
-    seen, mean = displacements(pairs, model.pose), model.prior_mean(pairs.fixed)
-    waiting = [term.at(pairs.fixed).covariance().T for term in model.basis.terms if term not in basis.terms]
-    return Anchors(basis, pairs.fixed, (seen if mean is None else seen - mean).T, sum(waiting, pairs.covariances))

@@ -7,7 +7,7 @@ import numpy as np
 from gpmm.geometry.grid import Grid
 from gpmm.models.solver import Constraints
 from gpmm.transforms import Spline
-from gpmm.transforms.matrices import determinant
+from gpmm.transforms.matrices import cofactors, determinant
 
 FLOOR = 0.4
 """The barrier resists where a piece of tissue keeps less than this share of its volume."""
@@ -26,7 +26,7 @@ def barrier(displacements: np.ndarray, lattice: Grid) -> Constraints | None:
             corner = strides @ squeezed + (sign < 0) * strides.sum()
             own = np.array([[edge[squeezed] for edge in row] for row in edges])
             # Volume changes with each edge by its cofactors; with the shared corner, by minus their sum.
-            slopes = _cofactors(own) * np.float32(sign * STIFFNESS / np.linalg.det(lattice.steps))
+            slopes = cofactors(own) * np.float32(sign * STIFFNESS / np.linalg.det(lattice.steps))
             slopes = np.concatenate([slopes, -slopes.sum(1, keepdims=True)], axis=1)
             places = corner + sign * np.append(strides, 0)[:, None]
             found.append((places, slopes, STIFFNESS * (FLOOR - volumes[squeezed])))
@@ -74,11 +74,3 @@ def _simplices(displacements: np.ndarray, lattice: Grid) -> Iterator[tuple[int, 
         for i, k in np.ndindex(d, d):
             table[i, k] = edges[i][k]
         yield sign, edges, determinant(table) / np.float32(np.linalg.det(lattice.steps))
-
-
-def _cofactors(matrices: np.ndarray) -> np.ndarray:
-    """Of matrices (d, d, n)."""
-    if len(matrices) == 2:
-        return matrices[::-1, ::-1] * np.array([[1, -1], [-1, 1]], matrices.dtype)[..., None]
-    one, two = np.array([1, 2, 0]), np.array([2, 0, 1])
-    return matrices[one][:, one] * matrices[two][:, two] - matrices[one][:, two] * matrices[two][:, one]

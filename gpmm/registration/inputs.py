@@ -62,6 +62,10 @@ class Side:
     def grid(self) -> Grid:
         return Grid.of(self.image)
 
+    @property
+    def masked(self) -> bool:
+        return self.mask is not None or self.exclude is not None
+
     @cached_property
     def mask_box(self) -> Grid | None:
         """The voxels round what the mask covers."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, reduce
+from math import prod
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import BODY
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
 from gpmm.models.default_prior import PATCH
@@ -20,6 +23,9 @@ FINENESS = 0.72
 faster than interpolating, and since the two lattices never line up, the rounding averages out within each patch."""
 MARGIN = 0.25
 """How far the moving image is prepared beyond where the pose takes the fixed one, as a share of its size."""
+_PAD = 4
+"""Edge values beyond the moving image, so that a patch that sticks out of it keeps its shape."""
+HALO = PATCH // 2
 BATCH = 1024
 """Patches compared at once, so that their samples stay in the cache."""
 
@@ -46,8 +52,9 @@ def corners(centres: Grid) -> Grid:
 
 
 def samples(centres: Grid) -> Grid:
+    """The samples of all patches, and `HALO` more on every side."""
     first = centres.to_world([0.5 / PATCH - 0.5] * centres.dimension)
-    return Grid(tuple(n * PATCH for n in centres.shape), first, centres.steps / PATCH)
+    return Grid(tuple(n * PATCH for n in centres.shape), first, centres.steps / PATCH).pad(HALO)
 
 
 class Target:
@@ -58,13 +65,17 @@ class Target:
         reached = moving.grid.to_index(apply_pose(pose, corners(centres).corners()))
         margin, last = MARGIN * np.ptp(reached, axis=0).max(), np.array(moving.grid.shape) - 0.5
         ends = np.clip([reached.min(0) - margin, reached.max(0) + margin], -0.5, last)
-        grid = Grid.around(moving.grid.to_world(ends), FINENESS * voxel, moving.grid.direction)
+        grid = Grid.around(moving.grid.to_world(ends), FINENESS * voxel, moving.grid.direction).pad(_PAD)
         self.values = moving.bytes_on(grid, voxel)
         to_index = np.linalg.inv(grid.steps)
         self.matrix = (to_index @ pose[:d, :d]).astype(np.float32)
         self.offset = grid.to_index(apply_pose(pose, centres.origin[None])).T.astype(np.float32)
         self.last = np.array(grid.shape, np.float32)[:, None] - 1
-        self.fade = np.minimum(PATCH / 2 / FINENESS, self.last / 2 + 1e-3).astype(np.float32)
+        # Where the anatomy reaches a face, what lies beyond is unknown. Behind other faces is more background.
+        cut = [[np.mean(self.values.take(end, axis) > 255 * BODY) > 0.01 for axis in range(d)] for end in (0, -1)]
+        ends = [np.full((d, 1), _PAD), self.last - _PAD]
+        self.low, self.high = np.where(np.array(cut)[..., None], ends, [[[-1e9]], [[1e9]]]).astype(np.float32)
+        self.fade = np.minimum(PATCH / 2 / FINENESS, self.last / 2 - _PAD + 1e-3).astype(np.float32)
         self.valid = None
         if moving.valid is not None:
             coarse = grid.crop(*[slice(None, None, PATCH)] * d)
@@ -77,7 +88,7 @@ class Target:
 
     def known(self, index: np.ndarray) -> np.ndarray:
         """How much of a patch centred at each index holds data, from 0 (half of it or less) to 1."""
-        share = np.clip(np.minimum(index, self.last - index) / self.fade, 0, 1).min(0)
+        share = np.clip(np.minimum(index - self.low, self.high - index) / self.fade, 0, 1).min(0)
         if self.valid is not None:
             share *= np.clip((interpolate(self.valid, index / PATCH) - 0.5) / 0.4, 0, 1)
         return share
@@ -98,19 +109,34 @@ class Patches:
     """The informative patches of a fixed scan, on a lattice of centres."""
 
     def __init__(self, fixed: Scan, similarity: type[Similarity]) -> None:
-        d, values = fixed.grid.dimension, _cut(fixed.values)
-        self.shape = tuple(n // PATCH for n in fixed.grid.shape)
-        informative, inside = informative_patches(values), None
-        if fixed.valid is not None:
-            inside = _cut(fixed.valid)
-            informative &= inside.sum(1) >= 2**d
-        self.used = np.flatnonzero(informative)
-        first = np.ravel_multi_index(np.unravel_index(self.used, self.shape), np.add(self.shape, 1))
-        self.corners = first[:, None] + np.ravel_multi_index(np.indices((2,) * d), np.add(self.shape, 1)).ravel()
-        self.batches = [
-            (own, similarity(values[self.used[own]], None if inside is None else inside[self.used[own]], d))
-            for own in chunks(len(self.used), BATCH)
-        ]
+        """`fixed` holds the patches' samples, and `HALO` more on every side for the derivatives."""
+        d = fixed.grid.dimension
+        shape = tuple((n - 2 * HALO) // PATCH for n in fixed.grid.shape)
+        first = np.indices(shape).reshape(d, -1)
+        strides = [prod(fixed.grid.shape[k + 1 :]) for k in range(d)]
+        runs = _blocks(first * PATCH, fixed.grid.shape, (PATCH,) * (d - 1) + (1,)) // PATCH
+
+        def fetch(array: np.ndarray, which: np.ndarray, shift: int = 0) -> np.ndarray:
+            """Patches (p, n). Each run of samples along the last axis moves as one item."""
+            flat = array.ravel()[HALO * sum(strides) + shift :]
+            return flat[: len(flat) // PATCH * PATCH].view(f"V{PATCH * flat.itemsize}").take(which).view(flat.dtype)
+
+        used, self.batches = [], []
+        for own in chunks(len(runs), 4 * BATCH):
+            informative = _informative(fetch(fixed.values, runs[own]))
+            if fixed.valid is not None:
+                informative &= fetch(fixed.valid, runs[own]).sum(1) >= 2**d
+            used.append(own.start + np.flatnonzero(informative))
+        self.used = np.concatenate(used)
+        self.corners = _blocks(first[:, self.used], np.add(shape, 1), (2,) * d)
+        for own in chunks(len(self.used), BATCH):
+            which = runs[self.used[own]]
+            rows = np.empty((1 + d, len(which), PATCH**d), np.float32)
+            rows[0] = fetch(fixed.values, which)
+            for row, stride in zip(rows[1:], strides):
+                np.subtract(fetch(fixed.values, which, stride), fetch(fixed.values, which, -stride), out=row)
+            rows[1:] *= 0.5
+            self.batches.append((own, similarity(rows, None if fixed.valid is None else fetch(fixed.valid, which))))
         self.to_world = np.linalg.inv(fixed.grid.steps).T.astype(np.float32)
         self.structure = np.zeros((d, d, len(self.used)), np.float32)
         for own, batch in self.batches:
@@ -141,19 +167,16 @@ class Comparison:
     known: np.ndarray
 
 
-def informative_patches(values: np.ndarray) -> np.ndarray:
+def _blocks(first: np.ndarray, shape: ArrayLike, size: tuple[int, ...]) -> np.ndarray:
+    """The flat indices (p, m) of blocks of an array, given the index (d, p) at which each starts."""
+    return np.ravel_multi_index(first, shape)[:, None] + np.ravel_multi_index(np.indices(size), shape).ravel()
+
+
+def _informative(values: np.ndarray) -> np.ndarray:
     """Which patches (p, n) have more contrast than noise."""
     count = values.shape[1]
     mean = values @ np.full(count, 1 / count, np.float32)
     return base.dots(values, values) / count - mean**2 > base.NOISE**2
-
-
-def _cut(values: np.ndarray) -> np.ndarray:
-    """An array as rows of patches. Each run of samples along the last axis moves as one item."""
-    d, runs = values.ndim, np.ascontiguousarray(values).view(f"V{PATCH * values.itemsize}")
-    blocks = runs.reshape(*(n for length in values.shape[:-1] for n in (length // PATCH, PATCH)), -1)
-    order = (*range(0, 2 * d - 1, 2), *range(1, 2 * d - 1, 2))
-    return np.ascontiguousarray(blocks.transpose(order)).view(values.dtype).reshape(-1, PATCH**d)
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def register(
     with single_threaded_blas():
         progress(0.05, "Aligning")
         scans = Scans(first, second, similarity)
-        prior = given_prior(model, scans)
+        prior = given_prior(model, scans, detail)
         box = fitted_box(prior, scans)
         pairs = _pairs(first, second, landmark_sd, landmark_covariance, prior, scans.box(None))
         domain = box if pairs is None else _enclosing(box, pairs.fixed, first.grid)
@@ -92,13 +93,13 @@ def register(
                 raise InputError('Only a Newton basis can grow, by a positive count. Build it with method="newton".')
             channels = scans.channels(box, start.pose, scale / PATCH)
             found = fit(posed, channels, box, pyramid(box, scale), grow, part(progress, 0.2, 0.95))
-            doubts = checks.judged(found, masked=any(side.matched is not None for side in (first, second)))
+            doubts = checks.judged(found, first.masked or second.masked, start, scans)
             transform = to_itk(start.pose, to_spline(found.model, found.coefficients, domain, scale))
             if pairs is not None:
                 doubts += checks.missed_landmarks(pairs, start.pose, map_points(transform, pairs.fixed))
             settings |= {"similarity": similarity, "detail_mm": scale, "prior": repr(found.model.kernel)}
         else:
-            found, transform, doubts = None, to_itk(start.pose), checks.judged_alignment(start.score)
+            found, transform, doubts = None, to_itk(start.pose), checks.judged_alignment(start)
     progress(1, "Registered")
     seconds = (time.perf_counter() - began, aligned - began)
     return Registration(transform, start.pose, first, second, pairs, found, settings, *seconds, checks.voiced(doubts))
@@ -149,5 +150,5 @@ def _start(
     start = find_start(scans, alignment, pairs, mirror, precise=not deformable)
     if deformable and pairs is None and typical_size(box) < 0.5 * typical_size(scans.box(None)):
         points = box.crop(*(slice(None, None, max(n // 6, 1)) for n in box.shape)).points()
-        return Start(local_pose(scans, start.pose, points), start.origin, start.score)
+        return replace(start, pose=local_pose(scans, start.pose, points))
     return start

@@ -13,11 +13,14 @@ from numpy.typing import ArrayLike
 from gpmm import transforms
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.landmarks import LandmarkPairs, Landmarks
 from gpmm.geometry.segmentation import Segmentation, is_label_map
 from gpmm.models.model import Model
+from gpmm.models.reference import checked_points
+from gpmm.registration.export import to_spline
 from gpmm.registration.fitting import Fit
 from gpmm.registration.inputs import Side
+from gpmm.registration.uncertainty import Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +99,26 @@ class Registration:
         """The displacements (n, d) that each term of the prior explains, at fixed points or on a grid."""
         return self.model.parts(self.coefficients, places)
 
+    def uncertainty(self, grid: Grid | None = None) -> sitk.Image:
+        """The expected error in millimetres, `sqrt(trace(covariance))`, on the fixed grid or on another."""
+        return self._posterior.sd(grid or self.fixed.grid)
+
+    def covariance(self, points: ArrayLike) -> np.ndarray:
+        """The covariance (n, d, d) of where fixed points (n, d) land, along the moving image's world axes."""
+        return self._posterior.covariance(checked_points(points, "The points", len(self.pose) - 1))
+
+    def alternatives(self, count: int = 1, seed: int = 0) -> list[sitk.Transform]:
+        """Other transforms that the images and the prior find plausible."""
+        rng, fit = np.random.default_rng(seed), self._deformable()
+        draws = (self._posterior.alternative(rng) for _ in range(count))
+        splines = (to_spline(fit.model, draw, fit.box, self.settings["detail_mm"]) for draw in draws)
+        return [transforms.to_itk(self.pose, spline) for spline in splines]
+
+    def suggest_landmarks(self, count: int = 5, candidates: ArrayLike | None = None) -> Landmarks:
+        """Fixed points at which a landmark would help most, the best first: any, or some of the candidates (n, d)."""
+        points = None if candidates is None else checked_points(candidates, "The candidates", len(self.pose) - 1)
+        return Landmarks(self._posterior.suggest(count, points), tuple(f"S{k + 1}" for k in range(count)))
+
     def summary(self) -> dict[str, Any]:
         """The settings and the outcome, ready for JSON."""
         figures: dict[str, Any] = {"seconds": self.seconds, "alignment_seconds": self.alignment_seconds}
@@ -106,6 +129,10 @@ class Registration:
     @cached_property
     def _inverse(self) -> transforms.Inverse:
         return transforms.invert(self.transform, self.fixed.grid, self.moving.grid)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        return Posterior(self._deformable())
 
     def _resample(self, warp: Any, data: Any, inverse: bool) -> Any:
         grid: Grid = (self.moving if inverse else self.fixed).grid

@@ -18,7 +18,7 @@ from gpmm.transforms import to_itk, warp_labels
 
 OVERVIEW_VOXELS = 12_000_000
 """Larger images are averaged down to this, unless a finer region is asked for."""
-BLUR = 0.5
+BLUR = 0.65
 """The standard deviation of the smoothing, in voxels of the result."""
 SPLINE_SD = 3**-0.5
 SHARPEN = 0.2

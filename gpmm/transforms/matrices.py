@@ -20,12 +20,22 @@ def determinant(matrices: np.ndarray) -> np.ndarray:
     return reduce(np.add, (matrices[0, j] * _cofactor(matrices, 0, j) for j in range(len(matrices))))
 
 
+def cofactors(matrices: np.ndarray) -> np.ndarray:
+    """The derivatives of the determinants by each entry."""
+    axes = range(len(matrices))
+    return np.array([[_cofactor(matrices, i, j) for j in axes] for i in axes])
+
+
+def inverse(matrices: np.ndarray) -> np.ndarray:
+    return cofactors(matrices).swapaxes(0, 1) / determinant(matrices)
+
+
 def solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Solve for vectors (d, n). Where a matrix is singular, the vector is returned as it is."""
     axes = range(len(matrices))
-    cofactors = [[_cofactor(matrices, i, j) for j in axes] for i in axes]
-    volume = sum(matrices[0, j] * cofactors[0][j] for j in axes)
-    scaled = np.stack([sum(cofactors[i][j] * vectors[i] for i in axes) for j in axes])
+    minors = cofactors(matrices)
+    volume = sum(matrices[0, j] * minors[0, j] for j in axes)
+    scaled = np.stack([sum(minors[i, j] * vectors[i] for i in axes) for j in axes])
     return np.divide(scaled, volume, out=vectors.copy(), where=np.abs(volume) > 1e-6)
 
 

@@ -1,12 +1,9 @@
 """What the fit needs from a similarity measure."""
 
 from abc import ABC, abstractmethod
-from functools import cache, reduce
 from typing import ClassVar
 
 import numpy as np
-
-from gpmm.models.default_prior import PATCH
 
 NOISE = 0.015
 """Contrast below this share of the intensity range is taken for noise."""
@@ -24,8 +21,11 @@ class Similarity(ABC):
     """(d, d, p): the precision of each patch's shift, before its weight."""
 
     @abstractmethod
-    def __init__(self, fixed: np.ndarray, inside: np.ndarray | None, dimension: int) -> None:
-        """`fixed` is (p, n) and may be overwritten. Where `inside` (p, n) is 0, a sample does not count."""
+    def __init__(self, rows: np.ndarray, inside: np.ndarray | None) -> None:
+        """`rows` (1 + d, p, n) holds the fixed samples and their derivatives, and may be overwritten.
+
+        Where `inside` (p, n) is 0, a sample does not count.
+        """
 
     @abstractmethod
     def compare(self, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -33,14 +33,6 @@ class Similarity(ABC):
 
         The agreement is near 1 for a perfect match, and near 0 for unrelated patches.
         """
-
-
-@cache
-def derivatives(dimension: int) -> np.ndarray:
-    """The matrices (d, n, n) that take a patch, as a row, to its derivatives along each axis."""
-    along, same = np.gradient(np.eye(PATCH), axis=0).T, np.eye(PATCH)
-    axes = range(dimension)
-    return np.array([reduce(np.kron, [along if k == axis else same for k in axes]) for axis in axes], np.float32)
 
 
 def dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:

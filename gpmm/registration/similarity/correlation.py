@@ -3,20 +3,17 @@
 import numpy as np
 
 from gpmm.registration.similarity import base
-from gpmm.registration.similarity.base import Similarity, derivatives, dots, products
+from gpmm.registration.similarity.base import Similarity, dots, products
 
-TOLERANCE = 0.3
+TOLERANCE = 0.4
 """A patch weighs `1 / (TOLERANCE + 1 - correlation)`, so that poor matches count less."""
-STRENGTH = 6.0
+STRENGTH = 7.5
 
 
 class Correlation(Similarity):
-    def __init__(self, fixed: np.ndarray, inside: np.ndarray | None, dimension: int) -> None:
-        self.inside, self.ones = inside, np.ones(fixed.shape[1], np.float32)
-        self.count = np.float32(fixed.shape[1]) if inside is None else inside @ self.ones
-        rows = np.empty((1 + dimension, *fixed.shape), np.float32)
-        rows[0] = fixed
-        np.matmul(fixed, derivatives(dimension), out=rows[1:])
+    def __init__(self, rows: np.ndarray, inside: np.ndarray | None) -> None:
+        self.inside, self.ones = inside, np.ones(rows.shape[2], np.float32)
+        self.count = np.float32(rows.shape[2]) if inside is None else inside @ self.ones
         rows -= ((rows @ self.ones if inside is None else dots(rows, inside)) / self.count)[..., None]
         if inside is not None:
             rows *= inside
@@ -31,7 +28,7 @@ class Correlation(Similarity):
         return self._observe(self._correlations(moving))
 
     def _correlations(self, moving: np.ndarray) -> np.ndarray:
-        """With the fixed patch and with each of its derivatives, (1 + d, p)."""
+        """With the fixed patch and with each of its (1 + d, p)."""
         if self.inside is not None:
             moving *= self.inside
         spread = dots(moving, moving) - (moving @ self.ones) ** 2 / self.count

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpmm.registration.similarity.base import Similarity, derivatives, dots, products
+from gpmm.registration.similarity.base import Similarity, dots, products
 
 
 class SquaredDifference(Similarity):
@@ -11,9 +11,8 @@ class SquaredDifference(Similarity):
     """The root-mean-square difference, as a share of the intensity range, at which a patch's weight is halved."""
     strength = 6.0
 
-    def __init__(self, fixed: np.ndarray, inside: np.ndarray | None, dimension: int) -> None:
-        self.fixed, self.inside, self.variance = fixed, inside, fixed.var(1)
-        self.slopes = fixed @ derivatives(dimension)
+    def __init__(self, rows: np.ndarray, inside: np.ndarray | None) -> None:
+        self.fixed, self.slopes, self.inside, self.variance = rows[0], rows[1:], inside, rows[0].var(1)
         if inside is not None:
             self.slopes *= inside
         self.structure = products(self.slopes)

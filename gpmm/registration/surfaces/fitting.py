@@ -14,10 +14,9 @@ from gpmm.models.basis import SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.model import Model
 from gpmm.models.observations import displacements
-from gpmm.models.solver import Observations, posterior_step
+from gpmm.models.solver import Anchors, Observations, posterior_step
 from gpmm.parallel import chunks, cores, parallel_map
 from gpmm.progress import Progress, silent
-from gpmm.registration.fitting import _anchors as landmark_anchors
 from gpmm.registration.surfaces.matching import Matcher, Matches
 from gpmm.registration.surfaces.nested import design_at
 from gpmm.registration.surfaces.poses import Motions
@@ -36,11 +35,11 @@ class Stage:
 
 
 STAGES = (
-    Stage(500, 2e-3, 0.08, 4, 15),
-    Stage(500, 6e-4, 0.05, 4, 20),
-    Stage(1500, 2e-4, 0.03, 3, 20),
-    Stage(4000, 5e-5, 0.015, 2, 15),
-    Stage(12000, 1e-5, 0.008, 2, 10),
+    Stage(500, 2e-3, 0.08, 4, 10),
+    Stage(500, 6e-4, 0.05, 4, 12),
+    Stage(1500, 1.5e-4, 0.03, 3, 12),
+    Stage(4000, 3e-5, 0.018, 2, 10),
+    Stage(8000, 6e-6, 0.01, 2, 8),
 )
 TRIAL = STAGES[:2]
 NOISE = 1.5
@@ -129,7 +128,7 @@ class _Level:
     def fit(self, coefficients: np.ndarray, start: Mesh, current: Mesh, stage: Stage) -> Fit:
         model, matcher, rank, pose = self.model, self.matcher, int(self.active.sum()), self.model.pose
         assert pose is not None
-        rows, size, anchors = matcher.own.rows, matcher.reference.size, landmark_anchors(model, self.basis)
+        rows, size, anchors = matcher.own.rows, matcher.reference.size, Anchors.of(model, self.basis)
         own = np.pad(coefficients[self.active], (0, self.basis.rank - rank)).astype(np.float32)
         for _ in range(stage.steps):
             points = start.points[rows] + np.hstack([design.apply(own) for design in self.designs]).T

@@ -1,0 +1,186 @@
+"""How unsure a fit is: the Laplace posterior of its model, with each patch trusted as far as it matches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import along_axes, interpolate
+from gpmm.geometry.volumes import new_image, place
+from gpmm.models.basis import Basis, SumBasis
+from gpmm.models.reference import thinned
+from gpmm.models.solver import Observations, posterior_step
+from gpmm.parallel import parallel_map
+from gpmm.registration.fitting import Fit
+from gpmm.transforms.chain import blocks
+from gpmm.transforms.matrices import inverse, multiply
+
+# The calibration, the same for all data. docs/uncertainty.md says how it was measured.
+TRUST = 0.5
+SHARPNESS = 2.0
+"""A patch counts `TRUST * agreement ** SHARPNESS` times as much as it did in the fit."""
+SPREAD = 1.0
+"""The standard deviation of the prior, as a multiple of the one that the fit used."""
+STRAIN = 0.3
+"""A patch sees only its mean shift. The true one is as uncertain as the shift changes over this share of a patch."""
+DRIFT = 0.2
+"""The standard deviation gained per millimetre outside the fitted box."""
+REACH = 1.5
+"""In patches: how far the help of a landmark reaches."""
+DRAWS = 24
+ITERATIONS = 12
+POOLED_CELLS = 4000
+"""The broad terms are sampled on a lattice of at most this many cells."""
+
+
+class Posterior:
+    """Covariances of the mapped point, at the centres of the finest patches and interpolated between them.
+
+    The broad terms of the model couple distant places, so they are sampled, on a coarse lattice. The fine terms are
+    local: from the finest up, each is integrated out in closed form, as noise on what the patches say.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.centres = fit, fit.centres
+        said, d, pairs = fit.comparison, fit.centres.dimension, fit.model.landmarks
+        trust = SPREAD**2 * TRUST * np.clip(said.agreement, 0, 1) ** SHARPNESS
+        self.precision = np.zeros((d, d, fit.centres.count), np.float32)
+        for total, part in zip(self.precision.reshape(d * d, -1), (said.precision * trust).reshape(d * d, -1)):
+            np.add.at(total, said.places, part.astype(np.float32))
+        if pairs is not None:
+            inside = fit.centres.contains(pairs.fixed)
+            nearest = np.ravel_multi_index(
+                np.rint(fit.centres.to_index(pairs.fixed[inside])).astype(int).T, fit.centres.shape, "clip"
+            )
+            np.add.at(self.precision.T, nearest, SPREAD**2 * np.linalg.inv(np.asarray(pairs.covariances)[inside]))
+
+    @cached_property
+    def covariances(self) -> np.ndarray:
+        """(d, d, *centres.shape)."""
+        d, grid = self.centres.dimension, self.centres
+        own = SPREAD**2 * _covariance(list(self.fit.model.basis.terms), grid, self.precision)
+        field = self.fit.model.displacement(self.fit.coefficients, grid).T.reshape(d, *grid.shape).astype(np.float32)
+        for axis in np.flatnonzero(np.array(grid.shape) > 1):
+            change = STRAIN * np.gradient(field, axis=1 + axis).reshape(d, -1)
+            own += change[:, None] * change
+        turn = np.asarray(self.fit.model.pose, np.float32)[:d, :d]
+        return (np.kron(turn, turn) @ own.reshape(d * d, -1)).reshape(d, d, *grid.shape)
+
+    def covariance(self, points: np.ndarray) -> np.ndarray:
+        """At fixed points (n, d), as (n, d, d)."""
+        index, d = self.centres.to_index(points).T, self.centres.dimension
+        entries = [interpolate(entry, index) for entry in self.covariances.reshape(d * d, *self.centres.shape)]
+        return np.reshape(entries, (d, d, -1)).T + self._beyond(index)[:, None, None] * np.eye(d) / d
+
+    def sd(self, grid: Grid) -> sitk.Image:
+        """The root of the covariance's trace at each point of a grid."""
+        image, array = new_image(grid.shape[::-1], np.dtype(np.float32))
+        variance = np.ascontiguousarray(self.covariances.trace())
+
+        def fill(box: tuple[slice, ...]) -> None:
+            part = grid.crop(*box)
+            axes = part.axes_in(self.centres)
+            if axes is None:
+                index = self.centres.to_index(part.points()).T.reshape(-1, *part.shape)
+                array[box] = np.sqrt(interpolate(variance, index) + self._beyond(index))
+            else:
+                inside = along_axes(variance, [_linear(x, n) for x, n in zip(axes, variance.shape)])
+                array[box] = np.sqrt(inside + self._beyond(np.ix_(*axes)))
+
+        parallel_map(fill, blocks(grid.shape))
+        return place(image, grid)
+
+    def suggest(self, count: int, candidates: np.ndarray | None = None) -> np.ndarray:
+        """The fixed points (count, d) at which landmarks, one after another, would remove the most variance.
+
+        The error is counted over the candidates. By default they are the patches with contrast in every direction,
+        where a landmark can be told apart.
+        """
+        if candidates is None:
+            said = self.fit.comparison
+            distinct = np.linalg.eigvalsh(said.precision.T)[:, 0] * (said.agreement > 0)
+            candidates = self.centres.points()[thinned(np.unique(said.places[distinct >= np.median(distinct)]), 2000)]
+        if not 0 < count <= len(candidates) <= 5000:
+            raise InputError(f"Ask for 1 to {len(candidates):,} landmarks, from at most 5,000 candidates.")
+        variance = np.einsum("pii->p", self.covariance(candidates))
+        points = (candidates - candidates.mean(0)) / (REACH * self.centres.spacing.mean())
+        squares = (points**2).sum(1)
+        shared = np.exp(-np.sqrt(np.maximum(squares[:, None] + squares - 2 * points @ points.T, 0)))
+        noise, chosen = self.centres.spacing.mean() ** 2 / 64, list[int]()
+        for _ in range(count):
+            share = variance / (variance + noise)
+            gain = share * (shared @ variance)
+            gain[chosen] = -1
+            chosen.append(int(gain.argmax()))
+            variance = variance * (1 - share[chosen[-1]] * shared[chosen[-1]])
+        return candidates[chosen]
+
+    def _beyond(self, index: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """Outside the fitted box nothing was seen, so the variance grows with the distance from it."""
+        parts = zip(index, self.centres.shape, DRIFT * self.centres.spacing)
+        squares = [(np.maximum(np.abs(x - (n - 1) / 2) - n / 2, 0) * h).astype(np.float32) ** 2 for x, n, h in parts]
+        return reduce(np.add, squares)
+
+    def alternative(self, rng: np.random.Generator) -> np.ndarray:
+        """Coefficients drawn from the posterior."""
+        basis = self.fit.model.basis
+        return self.fit.coefficients + SPREAD * _draws(basis, self.centres, self.precision, [rng], 4 * ITERATIONS)[0]
+
+
+def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.ndarray:
+    """Of the sum of the terms on a lattice, (d, d, n), given observations of it there."""
+    d = grid.dimension
+    if not terms:
+        return np.zeros_like(precision)
+    if grid.count <= POOLED_CELLS:
+        basis = SumBasis(tuple(terms))
+        design, seeds = basis.at(grid, np.float32), map(np.random.default_rng, range(DRAWS))
+        fields = np.array([design.apply(draw) for draw in _draws(basis, grid, precision, list(seeds), ITERATIONS)])
+        return np.einsum("kip,kjp->ijp", fields, fields) / DRAWS
+    # Splines reach over two knots, so a term is independent from cell to cell only if its knots are this close.
+    fine = [term for term in terms if term.scale < 1.5 * grid.spacing.max() and term.rank > grid.count / 8]
+    prior = SumBasis(tuple(fine)).at(grid, np.float32).covariance() if fine else np.zeros_like(precision)
+    near = along_axes(precision.reshape(d, d, *grid.shape), [_neighbours(n) for n in grid.shape]).reshape(d, d, -1)
+    gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, OVERLAP * near))
+    coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.origin, 2 * grid.steps)
+    up = [_linear(np.arange(n) / 2, m) for n, m in zip(grid.shape, coarse.shape)]
+    pooled = along_axes(multiply(near, gain).reshape(d, d, *grid.shape), [matrix.T for matrix in up])
+    broad = _covariance([term for term in terms if term not in fine], coarse, pooled.reshape(d, d, -1))
+    broad = along_axes(broad.reshape(d, d, *coarse.shape), up).reshape(d, d, -1)
+    return multiply(gain, prior + multiply(broad, gain.swapaxes(0, 1)))
+
+
+OVERLAP = 3.0
+
+
+def _linear(index: np.ndarray, count: int) -> np.ndarray:
+    """The matrix that interpolates `count` samples linearly, holding the edge values."""
+    return np.maximum(1 - np.abs(np.clip(index, 0, count - 1)[:, None] - np.arange(count)), 0).astype(np.float32)
+
+
+def _neighbours(count: int) -> np.ndarray:
+    """The matrix that takes the mean of each sample and the two beside it, weighted 1, 2, 1."""
+    return (_linear(np.arange(count) - 0.5, count) + _linear(np.arange(count) + 0.5, count)) / 2
+
+
+def _draws(
+    basis: Basis, grid: Grid, precision: np.ndarray, generators: list[np.random.Generator], iterations: int
+) -> list[np.ndarray]:
+    """Deviations from the most probable coefficients: each is the fit to a perturbed prior and perturbed data."""
+    d, design = grid.dimension, basis.at(grid, np.float32)
+    blocks = precision.T.astype(float)
+    blocks = (blocks + blocks.swapaxes(1, 2)) / 2
+    floor = 1e-5 * np.einsum("pii->p", blocks) + 1e-12
+    root = np.linalg.cholesky(blocks + floor[:, None, None] * np.eye(d)).transpose(1, 2, 0).astype(np.float32)
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        pull = np.einsum("ijp,jp->ip", root, rng.standard_normal((d, grid.count), np.float32))
+        prior = rng.standard_normal(basis.rank, np.float32)
+        return posterior_step([Observations(design, precision, pull)], prior, iterations)
+
+    return parallel_map(draw, generators)
