@@ -1,6 +1,7 @@
 """The automatic start, on phantoms whose true pose is known and on real scans."""
 
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
+import gpmm
+from gpmm.errors import RegistrationError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.registration.alignment import align
@@ -231,3 +234,19 @@ def test_mice_from_their_raw_poses(data):
 def test_a_precise_pose_is_good_to_a_twentieth_of_a_voxel(fixed):
     truth = pose_of((25, -10, 40), (7, 0, 3))
     assert error(align(fixed, scan(pose=truth), "rigid", precise=True), truth) < 0.15
+
+
+def test_unrelated_images_are_named():
+    noise = CUBE.image(np.random.default_rng(0).normal(size=CUBE.shape))
+    for deformable in (True, False):
+        with pytest.raises(RegistrationError, match="match"):
+            gpmm.register(image(), noise, deformable=deformable)
+
+
+@pytest.mark.parametrize("alignment", ["auto", "none"])
+def test_heavy_noise_alone_does_not_fail_a_fit(alignment):
+    noises = np.random.default_rng(0).normal(0, 150, (2, *CUBE.shape))
+    images = [CUBE.image(body(CUBE.points()).reshape(CUBE.shape) + noise) for noise in noises]
+    with warnings.catch_warnings(action="error"):
+        transform = gpmm.register(*images, alignment=alignment).transform
+    assert np.abs([transform.TransformPoint(point) for point in PROBES] - PROBES).mean() < 1.5  # half a voxel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -16,13 +16,15 @@ from gpmm.io import as_transform
 from gpmm.models.build import build
 from gpmm.models.default_prior import default_detail, default_prior
 from gpmm.models.observations import chosen_pose
-from gpmm.registration.alignment import align, landmarks_mirrored, pose_from_landmarks
+from gpmm.registration.alignment import Alignment, align, landmarks_mirrored, pose_from_landmarks
 from gpmm.registration.alignment.refine import Kind
+from gpmm.registration.alignment.search import CHANCE, DOUBTFUL_RIVAL
 from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit, fit, pyramid
 from gpmm.transforms import from_itk
 
 KINDS = get_args(Kind)
+AMBIGUOUS = 0.35
 NEAR = 0.1
 """Two poses are alike within this share of the fixed anatomy's diagonal."""
 _MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
@@ -37,6 +39,11 @@ class Start:
     """How well the images agree under it, from 0 to 1, if they were searched."""
     clear: bool = False
     """Whether that search had a clear winner."""
+
+    @property
+    def ambiguous(self) -> bool:
+        """Whether several poses matched about equally, and none of them well."""
+        return self.score is not None and self.score < AMBIGUOUS and not self.clear
 
 
 def given_pose(alignment: Any, dimension: int) -> np.ndarray | None:
@@ -70,7 +77,21 @@ def find_start(scans: Scans, kind: Kind, pairs: LandmarkPairs | None, mirror: bo
         return Start(found.pose if after <= 1.5 * before + 0.03 * size else rigid, "landmarks")
     if found.mirrored and not mirror:
         raise RegistrationError(f"The two images are mirror images, {_MIRRORED}.")
-    return Start(found.pose, "images", found.score, found.clear)
+    start = Start(found.pose, "images", found.score, found.clear)
+    return replace(start, pose=_best_after_fit(scans, found)) if start.ambiguous and not precise else start
+
+
+def _best_after_fit(scans: Scans, found: Alignment) -> np.ndarray:
+    """Of the closest rivals, the pose that also deforms best. A bent neck can hide the right one from a linear fit."""
+    rivals = [own for own in (found, *found.runners_up[:2]) if own.score >= DOUBTFUL_RIVAL * found.score]
+    if len(rivals) == 1 or found.score < CHANCE:
+        return found.pose
+
+    def merit(rival: Alignment) -> float:
+        rough = coarse_fit(scans, rival.pose)
+        return rival.score * rough.agreement * rough.overlap**0.3
+
+    return max(rivals, key=merit).pose
 
 
 def confirmed(start: Start, scans: Scans) -> bool:
