@@ -11,6 +11,7 @@ _HOMES = {
     "GPMMWarning": "gpmm.errors",
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
+    "analyze": "gpmm.workflows.analyze",
     "assess": "gpmm.workflows.evaluate",
     "compare": "gpmm.workflows.compare",
     "evaluate": "gpmm.workflows.evaluate",

@@ -21,6 +21,7 @@ COMMANDS = {
     "build": "build a model of a preset or a prior file",
     "info": "describe a model: its kernel, rank and error",
     "sample": "draw random deformations from a model",
+    "analyze": "statistics of a cohort's shape and appearance: PCA, PLS, MDL and more",
     "demo": "register two generated forearms; needs no data",
 }
 

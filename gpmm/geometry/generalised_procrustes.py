@@ -1,6 +1,7 @@
 """Generalised Procrustes analysis: many shapes brought into one pose, by least squares."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,7 @@ class Superimposition:
     sizes: np.ndarray
     """The centroid size of each shape as it was given: the root of its points' summed squared distances from it."""
     mirrored: np.ndarray
-    """Which shapes would fit far better as their mirror image, like a left bone among right ones."""
+    """Which shapes are mirror images of the majority, like a left bone among right ones."""
 
 
 def generalised_procrustes(shapes: ArrayLike, scaling: bool = True) -> Superimposition:
@@ -52,9 +53,18 @@ def generalised_procrustes(shapes: ArrayLike, scaling: bool = True) -> Superimpo
     mean, linear = mean @ upright, turns @ upright * scales[:, None, None]
     poses = np.tile(np.eye(d + 1), (count, 1, 1))
     poses[:, :d, :d], poses[:, :d, d] = linear.swapaxes(1, 2), -np.einsum("ij,ijk->ik", centres, linear)
-    cosines = np.stack([singular.sum(1), np.abs(singular).sum(1)]) / sizes / np.linalg.norm(mean)
-    turned, reflected = 1 - cosines
-    return Superimposition(mean, centred.swapaxes(1, 2) @ linear, poses, sizes, turned > 4 * reflected + 1e-9)
+    # Handedness is told against one shape, since the mean of as many left as right ones is flat.
+    singular = _rotations((rows @ centred[0].T).reshape(count, d, d))[1] / (sizes * sizes[0])[:, None]
+    other = 1 - singular.sum(1) > 2 * (1 - np.abs(singular).sum(1)) + 1e-9
+    mirrored = other if 2 * other.sum() <= count else ~other
+    return Superimposition(mean, centred.swapaxes(1, 2) @ linear, poses, sizes, mirrored)
+
+
+def similarity_motions(points: np.ndarray) -> np.ndarray:
+    """(parameters, n, d): how points move under a small shift along each axis, a stretch, and a turn in each plane."""
+    eye = np.eye(points.shape[1])
+    turns = [np.outer(a, b) - np.outer(b, a) for a, b in combinations(eye, 2)]
+    return np.concatenate([np.repeat(eye[:, None], len(points), 1), points @ np.array([eye, *turns])])
 
 
 def _rotations(cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,1 @@
+"""Statistics of shape and appearance, one method a module. See docs/analysis.md."""

@@ -1,0 +1,66 @@
+"""Which landmarks move together: canonical correlations, which do not depend on the frame, and their clusters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
+from scipy.spatial.distance import squareform
+
+from gpmm.errors import InputError
+
+MAX_LANDMARKS = 500
+
+
+def canonical_correlations(shapes: np.ndarray) -> np.ndarray:
+    """(n, n): for each two landmarks of aligned shapes (count, n, d), the highest correlation of any two directions."""
+    count, n, d = shapes.shape
+    if count < 4 * d:
+        raise InputError(
+            f"Canonical correlation of {d}D landmarks takes at least {4 * d} specimens, not {count}: "
+            "with fewer, unrelated landmarks correlate almost perfectly. Add specimens."
+        )
+    if n > MAX_LANDMARKS:
+        raise InputError(f"Canonical correlation takes up to {MAX_LANDMARKS} landmarks, not {n:,}. Choose fewer.")
+    bases, spread, _ = np.linalg.svd((shapes - shapes.mean(0)).swapaxes(0, 1), full_matrices=False)
+    whitened = (bases * (spread > 1e-9 * spread.max())[:, None]).swapaxes(1, 2).reshape(n * d, count)
+    cross = (whitened @ whitened.T).reshape(n, d, n, d).swapaxes(1, 2)
+    correlations = np.minimum(np.linalg.svd(cross, compute_uv=False)[..., 0], 1)
+    np.fill_diagonal(correlations, 1)
+    return (correlations + correlations.T) / 2
+
+
+def chance_level(count: int, dimension: int) -> float:
+    """The correlation that one in twenty pairs of independent Gaussian landmarks exceeds, by simulation."""
+    noise = np.random.default_rng(0).normal(size=(count, 80, dimension))
+    return float(np.quantile(squareform(canonical_correlations(noise), checks=False), 0.95))
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Landmarks joined by single linkage."""
+
+    linkage: np.ndarray
+    """As scipy has it, with one minus the correlation as distance."""
+    order: list[int]
+    line: np.ndarray
+    """The dendrogram in one stroke: rows of a rank in `order` and a correlation."""
+
+    @classmethod
+    def of(cls, correlations: np.ndarray) -> Tree:
+        joins = linkage(squareform(1 - correlations, checks=False).round(10), "single")
+        order = leaves_list(joins)
+        strokes = [[(float(rank), 1.0)] for rank in np.argsort(order)]
+        for first, second, distance, _ in joins:
+            # A stroke starts and ends at its top.
+            left, right, height = strokes[int(first)], strokes[int(second)], 1 - distance
+            a, b, top = (left[0][0], height), (right[0][0], height), ((left[0][0] + right[0][0]) / 2, height)
+            strokes.append([top, a, *left, a, b, *right, b, top])
+        return cls(joins, order.tolist(), np.array(strokes[-1]))
+
+    def clusters(self, count: int) -> np.ndarray:
+        """For each landmark a number from 1, when the tree is cut into at most `count` branches."""
+        if count < 1:
+            raise InputError(f"Ask for at least one cluster, not {count}.")
+        return fcluster(self.linkage, count, "maxclust")

@@ -1,0 +1,136 @@
+"""The search of an appearance model for its landmarks in a new image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpmm.analysis.appearance import SHARE, mean_frame
+from gpmm.analysis.pca import Components, principal_components
+from gpmm.analysis.textures import Coder, Coding, Frame, Picture, Pictures, Pixels
+from gpmm.geometry.generalised_procrustes import similarity_motions
+from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.registration.alignment import align
+
+LEVELS, STEPS = 3, 8
+"""Each level has a quarter of the pixels of the next, and takes this many Gauss-Newton steps."""
+OBSERVATIONS = 100
+"""How many independent pixels a texture counts as, against the prior on shape."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Gaussian:
+    """The textures of one cluster."""
+
+    texture: Components
+    slopes: np.ndarray
+    """How the coded mean changes with each motion, less what the texture's own modes could explain."""
+    curvature: np.ndarray
+
+    def rest(self, code: np.ndarray) -> np.ndarray:
+        return code - self.texture.rows(self.texture.scores(code))
+
+
+@dataclass(frozen=True, eq=False)
+class _Level:
+    frame: Frame
+    coding: Coding
+    gaussians: list[_Gaussian]
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    shape: Components
+    motions: np.ndarray
+    """(parameters, n, d): those of a similarity, then the modes of shape."""
+    levels: list[_Level]
+    usual: np.ndarray
+    """The mean shape where the landmarks lie on average."""
+    guide: tuple[Picture, np.ndarray]
+    """One example, which the automatic alignment of `gpmm.register` lays on a new image."""
+
+    @classmethod
+    def of(
+        cls, pictures: Pictures, shapes: np.ndarray, coder: Coder = Pixels, clusters: np.ndarray | None = None
+    ) -> Search:
+        """Learn from examples. With a cluster number for each, every cluster has a texture model of its own."""
+        finest, rows = mean_frame(pictures, shapes)
+        mean, shape = finest.shape, principal_components(rows, share=SHARE)
+        motions = np.concatenate([similarity_motions(mean - mean.mean(0)), shape.modes.reshape(-1, *mean.shape)])
+        clusters = np.zeros(len(shapes)) if clusters is None else clusters
+        levels = []
+        for level in reversed(range(LEVELS)):
+            if level and len(finest) < 100 * 4**level:
+                continue
+            frame = Frame.of(mean, finest.voxel * 4 ** (level / mean.shape[1])) if level else finest
+            textures = _standard(np.array([frame.texture(*example) for example in zip(pictures, shapes)]))
+            coding = coder(frame, textures)
+            groups = [textures[clusters == cluster] for cluster in np.unique(clusters)]
+            gaussians = [_gaussian(frame, coding, own, motions) for own in groups if len(own) > 1]
+            levels.append(_Level(frame, coding, gaussians))
+        usual = apply_pose(fit_pose(mean, shapes.mean(0)), mean)
+        return cls(shape, motions, levels, usual, (pictures[0], shapes[0]))
+
+    @property
+    def nbytes(self) -> int:
+        """The memory of the model's arrays: frames, codings, modes and slopes."""
+        return _nbytes([self.shape, self.motions, self.levels], set())
+
+    def start(self, picture: Picture) -> np.ndarray:
+        """The mean shape in the pose of the image's anatomy, or where it usually lies if it fits better there."""
+        mean = self.levels[0].frame.shape
+        guided = apply_pose(align(self.guide[0].scan, picture.scan).pose, self.guide[1])
+        starts = [apply_pose(fit_pose(mean, guided, "similarity"), mean), self.usual]
+        return min(starts, key=lambda start: self._descend(self.levels[0], picture, start)[1])
+
+    def find(self, picture: Picture, start: np.ndarray | None = None) -> np.ndarray:
+        """The landmarks (n, d) in a new image."""
+        shape = self.start(picture) if start is None else start
+        for level in self.levels:
+            shape = self._descend(level, picture, shape)[0]
+        return shape
+
+    def _descend(self, level: _Level, picture: Picture, shape: np.ndarray) -> tuple[np.ndarray, float]:
+        """The shape after this level's steps, and the share of its texture that the model leaves unexplained."""
+        mean, posing = level.frame.shape, len(self.motions) - len(self.shape.modes)
+        precisions = np.append(np.zeros(posing), 1 / self.shape.variances)
+        for _ in range(STEPS):
+            code = level.coding.encode(_standard(level.frame.texture(picture, shape)[None]))[0]
+            rest, gaussian = min(((own.rest(code), own) for own in level.gaussians), key=lambda item: item[0] @ item[0])
+            if not code.any():  # The shape lies on nothing.
+                return shape, np.inf
+            pose = fit_pose(mean, shape, "similarity")
+            scores = np.append(np.zeros(posing), self.shape.scores(apply_pose(np.linalg.inv(pose), shape).ravel()))
+            prior = precisions * (rest @ rest) / OBSERVATIONS
+            step = np.linalg.lstsq(gaussian.curvature + np.diag(prior), gaussian.slopes @ rest + prior * scores)[0]
+            shape = apply_pose(pose, mean + np.tensordot(scores - step, self.motions, 1))
+        return shape, float(rest @ rest / (code @ code))
+
+
+def _nbytes(item: object, seen: set[int]) -> int:
+    if id(item) in seen:
+        return 0
+    seen.add(id(item))
+    if isinstance(item, np.ndarray):
+        return item.nbytes
+    return sum(
+        _nbytes(part, seen) for part in (item if isinstance(item, list) else getattr(item, "__dict__", {}).values())
+    )
+
+
+def _standard(textures: np.ndarray) -> np.ndarray:
+    """Without each texture's brightness and contrast."""
+    spread = textures.std(1, keepdims=True)
+    return (textures - textures.mean(1, keepdims=True)) / np.where(np.ptp(textures, 1, keepdims=True), spread, np.inf)
+
+
+def _gaussian(frame: Frame, coding: Coding, textures: np.ndarray, motions: np.ndarray) -> _Gaussian:
+    texture, mean = principal_components(coding.encode(textures), share=SHARE), textures.mean(0)
+    # The grid's axes are the world's in reverse order. At the rim, where a neighbour is absent, the gradient is 0.
+    gradient = np.nan_to_num(np.array(np.gradient(frame.painted(mean, np.nan), frame.voxel))[::-1, frame.inside])
+    slopes = np.array([np.einsum("ip,pi->p", gradient, frame.places(motion)) for motion in motions], np.float32)
+    slopes -= slopes.mean(1, keepdims=True) + np.outer(slopes @ mean / (mean @ mean), mean)
+    slopes = coding.encode(slopes)
+    slopes -= slopes @ texture.modes.T @ texture.modes
+    return _Gaussian(texture, slopes, slopes @ slopes.T)

@@ -1,0 +1,96 @@
+"""Analyse a cohort's shape and appearance. See docs/analysis.md, and gpmm analyze METHOD --help.
+
+gpmm analyze pca landmarks.csv --report R.json
+gpmm analyze pls rats.csv --on log:age_days --subject rat --output growth
+gpmm analyze mrf femurs --template z009_R --mirror --output corresponded
+"""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from gpmm.cli.console import show_progress
+from gpmm.errors import InputError
+from gpmm.io import Outputs
+from gpmm.workflows.analyze import METHODS, analyze
+
+_FLAG: dict[str, Any] = {"action": "store_true"}
+_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "against": ("the second block of landmarks (default: the rest)", {"metavar": "5-8"}),
+    "align": ("what to remove: rigid keeps size (default similarity)", {"choices": ("similarity", "rigid", "none")}),
+    "block": ("the first block of landmarks, by numbers or labels", {"metavar": "1-4"}),
+    "check-landmarks": ("landmarks on the outlines, which are only scored", {"metavar": "INPUT"}),
+    "closed": ("join each outline's ends (default: if they nearly meet)", _FLAG),
+    "clusters": ("how many clusters (default: 3 of landmarks; of textures, the best)", {"type": int, "metavar": "N"}),
+    "compare": ("score the other method and gpmm fit too", _FLAG),
+    "components": ("how many (default: by cross-validation)", {"type": int, "metavar": "N"}),
+    "covariates": ("a table of further columns, with a row for each specimen", {"metavar": "TABLE"}),
+    "curvature": ("the weight of the curvature cost (default 10; 0 for none)", {"type": float, "metavar": "W"}),
+    "group": ("a covariate that sorts the specimens into groups", {"metavar": "COLUMN"}),
+    "images": ("images named like the specimens (default: beside them, or in images/)", {"metavar": "FOLDER"}),
+    "l1": ("align in the L1 norm, which resists wrong landmarks", _FLAG),
+    "landmarks": ("landmark files named like the surfaces (default: beside them)", {"metavar": "FOLDER"}),
+    "marks": ("points on each outline (default 64)", {"type": int, "metavar": "N"}),
+    "mirror": ("turn over the specimens that are mirror images of the rest", _FLAG),
+    "missing": ("what to do about missing landmarks", {"choices": ("drop-specimens", "drop-landmarks", "estimate")}),
+    "modes": ("how many modes get scores (default 50)", {"type": int, "metavar": "N"}),
+    "on": ("covariates: size, a column, or log:COLUMN", {"nargs": "+", "metavar": "COLUMN"}),
+    "open": ("leave each outline's ends apart", {"action": "store_false", "dest": "closed"}),
+    "ratio": ("keep one wavelet coefficient for every R pixels", {"type": float, "metavar": "R"}),
+    "ratios": ("the compressions to try, in pixels for each number", {"type": float, "nargs": "+", "metavar": "R"}),
+    "search": ("new images, whose landmarks are written to --output", {"nargs": "+", "metavar": "IMAGE"}),
+    "space": ("for files that do not say (default LPS)", {"type": str.upper, "choices": ("LPS", "RAS")}),
+    "subject": ("the covariate that tells whose repeated scans stay together", {"metavar": "COLUMN"}),
+    "template": ("the surface whose mesh the others get (default: the first)", {"metavar": "NAME"}),
+}
+_SHAPES = "align l1 mirror missing covariates space"
+_SURFACES = "landmarks template compare mirror space"
+_IMAGES = "images subject missing covariates space"
+_TAKES = {
+    "procrustes": f"group {_SHAPES}",
+    "pca": f"modes group {_SHAPES}",
+    "cca": f"clusters {_SHAPES}",
+    "pls": f"on subject components {_SHAPES}",
+    "two-block-pls": f"block against on subject {_SHAPES}",
+    "mdl": "marks curvature open closed check-landmarks",
+    "tps": _SURFACES,
+    "mrf": _SURFACES,
+    "appearance": f"search ratio {_IMAGES}",
+    "wavelet": f"ratios {_IMAGES}",
+    "wedgelet": f"ratios {_IMAGES}",
+    "multimodal": f"clusters search {_IMAGES}",
+}
+_PATHS = ("input", "covariates", "images", "landmarks", "check_landmarks", "search")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    methods = parser.add_subparsers(dest="method", metavar="METHOD", required=True, title="methods")
+    for name, (_, summary) in METHODS.items():
+        add = methods.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.").add_argument
+        add("input", nargs="+", metavar="INPUT", help="a table, a TPS file, a folder, or one file for each specimen")
+        add("--report", metavar="R.html", help="a page with plots and tables or, as .json, every number")
+        add("--output", "-o", metavar="FOLDER", help="for both reports, the tables, plots, shapes and images")
+        for option in _TAKES[name].split():
+            add(f"--{option}", help=_OPTIONS[option][0], default=SUPPRESS, **_OPTIONS[option][1])
+
+
+def run(arguments: Namespace) -> None:
+    from gpmm.analysis.result import REPORT_SUFFIXES, made_folder
+
+    options = dict(vars(arguments))
+    given = [options[name] for name in _PATHS if name in options]
+    paths = [Path(path).expanduser() for own in given for path in (own if isinstance(own, list) else [own])]
+    method, source, report, folder = map(options.pop, ("method", "input", "report", "output"))
+    if "search" in options and not folder:
+        raise InputError("--search writes the landmarks that it finds. Name a folder for them with --output.")
+    if folder and Path(folder).expanduser().resolve() in [path.resolve() for path in paths]:
+        raise InputError(f"{folder} is an input, where results would be taken for specimens. Choose another folder.")
+    with made_folder(folder) if folder else nullcontext():
+        inputs = [file for path in paths for file in (path.glob("*") if path.is_dir() else [path])]
+        Outputs((report, REPORT_SUFFIXES), inputs=inputs)
+        Outputs((folder and Path(folder, "report.html"), ()))
+        with show_progress() as progress:
+            result = analyze(method, source, progress=progress, **options)
+        result.save(report, folder, inputs)
+    print("".join(c if c.isprintable() or c == "\n" else " " for c in str(result)))

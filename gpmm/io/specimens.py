@@ -1,0 +1,166 @@
+"""Cohorts of shapes: from wide tables, TPS files, and folders with one markups file or mesh a specimen."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpmm.errors import GPMMWarning, InputError
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.specimens import Specimens, listing, numbered
+from gpmm.io.images import IMAGE_SUFFIXES
+from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
+from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.space import lps_signs
+from gpmm.io.specimen_tables import coordinate_columns, wide_specimens, with_covariates
+from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
+from gpmm.io.tables import read_table
+from gpmm.io.tps import read_tps
+
+MARKUPS, TABLES = (".mrk.json", ".fcsv", ".json"), (".csv", ".tsv", ".txt")
+MISSING_CODES = (999, 9999)
+"""What other programs write, with either sign, in every coordinate of a missing landmark."""
+Paths = PathLike | Sequence[PathLike]
+
+
+def read_specimens(source: Paths, space: str | None = None, covariates: PathLike | None = None) -> Specimens:
+    """Read a table, a TPS file, a folder or several files. Of a folder, the markups are read, or else the meshes.
+
+    `space` is "LPS" (the default) or "RAS", for files that do not say. `covariates` is a table of further columns.
+    """
+    files = files_of(source, MARKUPS, SURFACE_SUFFIXES, (".tps",), TABLES)
+    if all(suffix_of(file, SURFACE_SUFFIXES) for file in files):
+        found = _meshes(files, space)
+    elif all(suffix_of(file, (".tps",)) for file in files):
+        found = _tps(files, space)
+    elif len(files) == 1:
+        found = _table(files[0], space)
+    else:
+        found = _joined([*map(name_of, files)], [read_landmarks(file, space) for file in files])
+    if (np.abs(found.points) > 1e12).any():
+        raise InputError(f"{files[0]}: a coordinate is too large to be a position. Correct it.")
+    for code in MISSING_CODES:
+        found.points[(np.abs(found.points) == code).all(2)] = np.nan
+    return found if covariates is None else with_covariates(found, covariates)
+
+
+def as_specimens(source: Any, space: str | None = None, covariates: PathLike | None = None) -> Specimens:
+    """Specimens as they are, from an array (count, n, d), or from files."""
+    if is_paths(source):
+        return read_specimens(source, space, covariates)
+    return Specimens.of(source) if covariates is None else with_covariates(Specimens.of(source), covariates)
+
+
+def is_paths(source: object) -> bool:
+    parts = source if isinstance(source, list | tuple) else [source]
+    return all(isinstance(part, str | os.PathLike) for part in parts)
+
+
+def files_of(source: Paths, *kinds: Sequence[str]) -> list[Path]:
+    """These files, and of each folder those of the first kind that it holds, in the order of their numbers."""
+    files: list[Path] = []
+    for part in [source] if isinstance(source, str | os.PathLike) else source:
+        with reading(part, "a folder") as path:
+            if not path.is_dir():
+                files.append(path)
+                continue
+            inside = sorted((file for file in path.iterdir() if not file.name.startswith((".", "~$"))), key=_natural)
+        found = next((own for kind in kinds if (own := [file for file in inside if suffix_of(file, kind)])), None)
+        if found is None:
+            raise InputError(f"{part} holds no {', '.join(sum(map(tuple, kinds), ()))} files. Give another folder.")
+        files += found
+    if not files:
+        raise InputError("No files were given.")
+    if repeated := [name for name, count in Counter((f.parent, name_of(f)) for f in files).items() if count > 1]:
+        raise InputError(f"{repeated[0][0]} has several files for {repeated[0][1]}. Name one file for each specimen.")
+    return files
+
+
+def files_named(names: Sequence[str], source: Paths, *kinds: Sequence[str]) -> list[Path]:
+    """The file in a folder that goes with each specimen."""
+    by_name = {name_of(file).casefold(): file for file in files_of(source, *kinds)}
+    keys = [name_of(name).casefold() for name in names]
+    if absent := [name for name, key in zip(names, keys) if key not in by_name]:
+        raise InputError(f"{source} has no file for {listing(absent, 5)}. Name each file like its specimen.")
+    return [by_name[key] for key in keys]
+
+
+def name_of(path: PathLike) -> str:
+    """A file's name without its ending."""
+    name, suffix = Path(path).name, suffix_of(path, (*LANDMARK_SUFFIXES, *SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".tps"))
+    return name[: len(name) - len(suffix or "")]
+
+
+def _natural(file: Path) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", file.name.casefold())]
+
+
+def _table(path: Path, space: str | None) -> Specimens:
+    if suffix_of(path, MARKUPS):
+        raise InputError(f"{path} is one specimen. Give the folder that holds them all.")
+    table = read_table(path, lambda keys: len(coordinate_columns(keys)) > 1, spaces=True)
+    if not table.header:
+        raise InputError(f"{path} has no header like id,x1,y1,x2,y2. Give it one, and one row for each specimen.")
+    found = wide_specimens(table)
+    found.points[:] *= lps_signs(None, space, found.points.shape[2])
+    return found
+
+
+def _meshes(files: list[Path], space: str | None) -> Specimens:
+    first = read_surface(files[0], space)
+    points = np.empty((len(files), *first.points.shape))
+    for own, file in zip(points, files):
+        mesh = read_surface(file, space)
+        if mesh.points.shape != own.shape or not np.array_equal(np.sort(mesh.triangles), np.sort(first.triangles)):
+            raise InputError(
+                f"{file} ({len(mesh.points):,} vertices) is not in correspondence with {files[0].name} ({len(own):,}). "
+                "Fit one template to them all first, or name their landmark files instead."
+            )
+        own[:] = mesh.points
+    return Specimens(flattened(points), tuple(map(name_of, files)), numbered(len(first.points)), mesh=first)
+
+
+def _tps(files: list[Path], space: str | None) -> Specimens:
+    specimens = []
+    for file in files:
+        with reading(file, "TPS"):
+            specimens += read_tps(file)
+    names = [specimen.name or number for specimen, number in zip(specimens, numbered(len(specimens)))]
+    if any(len(specimen.blocks[0]) and specimen.blocks[1:] for specimen in specimens):
+        warnings.warn(f"{files[0]}: the landmarks are used, and the curves left out.", GPMMWarning, stacklevel=3)
+    blocks = [own.blocks[0] if len(own.blocks[0]) else np.vstack(own.blocks) for own in specimens]
+    found = _joined(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
+    one_unit = len({"scale" in specimen.fields for specimen in specimens}) == 1
+    return Specimens(found.points, found.names, found.labels, one_unit=one_unit)
+
+
+def _joined(names: list[str], lists: list[Landmarks]) -> Specimens:
+    """Points are matched to the longest list's by label, or by order where no label speaks against that."""
+    keys = [[" ".join(label.casefold().split()) for label in own.labels] for own in lists]
+    longest = max(range(len(lists)), key=lambda index: len(lists[index]))
+    model, points = keys[longest], np.full((len(lists), *lists[longest].points.shape), np.nan)
+    row_of = {key: row for row, key in enumerate(model) if key}
+    for name, landmarks, own, target in zip(names, lists, keys, points):
+        by_order = len(own) == len(model) and all(a == b or a not in row_of for a, b in zip(own, model))
+        by_label = len(row_of) == len(model) and len(row_of.keys() & own) == len(own)
+        if not (by_order or by_label) or landmarks.points.shape[1] != target.shape[1]:
+            raise InputError(
+                f"The {len(own)} points of {name} cannot be matched with the {len(model)} of {names[longest]}. "
+                "Give all specimens the same labels, or equally many points in the same order and dimension."
+            )
+        target[slice(None) if by_order else [row_of[key] for key in own]] = landmarks.points
+    labels = lists[longest].labels if len(row_of) == len(model) else numbered(len(model))
+    return Specimens(flattened(points), tuple(names), labels)
+
+
+def flattened(points: np.ndarray) -> np.ndarray:
+    """Points (..., n, d) without z if it is constant in each shape, as for outlines and points on photographs."""
+    heights = points[..., -1]
+    if points.shape[-1] == 2 or (np.fmax.reduce(heights, -1) - np.fmin.reduce(heights, -1) > 1e-6).any():
+        return points
+    return np.ascontiguousarray(points[..., :2])

@@ -1,0 +1,45 @@
+"""Whole analyses of a cohort, from its files to an `Analysis`."""
+
+from __future__ import annotations
+
+import warnings
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpmm.errors import GPMMWarning, InputError
+from gpmm.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from gpmm.analysis.result import Analysis
+
+METHODS = {
+    "procrustes": ("variation", "align shapes, in least squares or in the L1 norm"),
+    "pca": ("variation", "the principal modes of shape"),
+    "cca": ("relations", "which landmarks move together: canonical correlations and their clusters"),
+    "pls": ("relations", "the shape that goes with size, age or other covariates"),
+    "two-block-pls": ("relations", "how some landmarks vary with others, or with covariates"),
+    "mdl": ("outlines", "bring outlines into correspondence by minimum description length"),
+    "tps": ("surfaces", "bring surfaces into correspondence by thin-plate spline and projection"),
+    "mrf": ("surfaces", "the same, with the field restored as a Markov random field"),
+    "appearance": ("images", "model shape and intensity together, and search new images"),
+    "wavelet": ("textures", "what compressing textures with wavelets costs in accuracy"),
+    "wedgelet": ("textures", "describe 2D textures by triangles and edges"),
+    "multimodal": ("textures", "cluster textures, and give each cluster its own model"),
+}
+"""For each method, the module that has a function of its name, and what it does."""
+
+
+def analyze(method: str, source: Any, *, progress: Progress = silent, **options: Any) -> Analysis:
+    """Run one of `METHODS` on files, `Specimens` or an array. The options are those of `gpmm analyze METHOD --help`."""
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}. Choose one of {', '.join(METHODS)}.")
+    run = getattr(import_module(f"{__name__}.{METHODS[method][0]}"), method.replace("-", "_"))
+    progress(0, "Reading")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", GPMMWarning)
+        result = run(source, progress, **options)
+    for warning in {str(own.message): own for own in caught}.values():
+        result.warnings += [str(warning.message)] * issubclass(warning.category, GPMMWarning)
+        warnings.warn(warning.message, stacklevel=2)
+    result.results = {"method": method, **result.results}
+    return result
