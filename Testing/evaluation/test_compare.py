@@ -113,3 +113,13 @@ def test_register_writes_the_page_or_the_numbers(folder, capsys):
     assert f"{scored['landmark_error_mm']:.2f} mm after" in capsys.readouterr().out
     assert main(["register", "f.nrrd", "m.nrrd", *checks[:2], "m.json", "--report", "m.json"]) == 2
     assert "overwrite" in capsys.readouterr().err
+
+
+def test_register_writes_the_uncertainty_and_suggested_landmarks(folder):
+    words = ["register", "f.nrrd", "m.nrrd", "--uncertainty", "u.nrrd", "--suggest", "s.csv", "--report", "r.html"]
+    assert main([*words, "--alignment-only"]) == 2 and not list(folder.glob("[usr].*"))
+    assert main(words) == 0
+    result = gpmm.register("f.nrrd", "m.nrrd")
+    np.testing.assert_array_equal(*map(sitk.GetArrayFromImage, (sitk.ReadImage("u.nrrd"), result.uncertainty())))
+    np.testing.assert_allclose(gpmm.io.read_landmarks("s.csv").points, result.suggest_landmarks(5).points, atol=1e-4)
+    assert 'alt="Uncertainty: GPMM' in (folder / "r.html").read_text("utf-8")

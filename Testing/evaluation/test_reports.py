@@ -153,7 +153,7 @@ def test_planes_are_anatomical_and_true_to_scale_however_the_image_is_stored():
 def test_maps_show_the_colours_of_their_scales():
     transform = sitk.Similarity3DTransform(2 ** (1 / 3), [0, 0, 1], 0, [0, 0, 0], GRID.centre.tolist())
     findings = gpmm.evaluate(texture(GRID), texture(GRID), transform)
-    method = replace(findings.methods[0], uncertainty=lambda grid: np.full(grid.shape, 2.0))
+    method = replace(findings.methods[0], uncertainty=lambda grid: grid.image(np.full(grid.shape, 2.0)))
     figures = Figures(replace(findings, methods=(method,)))
     for figure, value in ((figures.jacobian(), 2), (figures.uncertainty()[0], 2)):
         (scale,) = figure.scales

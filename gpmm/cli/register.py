@@ -16,6 +16,7 @@ from gpmm.cli.console import show_progress
 from gpmm.errors import InputError
 from gpmm.io import (
     IMAGE_SUFFIXES,
+    LANDMARK_SUFFIXES,
     TRANSFORM_SUFFIXES,
     VOLUME_SUFFIXES,
     Outputs,
@@ -23,6 +24,7 @@ from gpmm.io import (
     read_landmarks,
     write_image,
     write_json,
+    write_landmarks,
     write_transform,
 )
 from gpmm.io.paths import suffix_of
@@ -43,6 +45,8 @@ _OUTPUTS = {
     "warped": IMAGE_SUFFIXES,
     "inverse": TRANSFORM_SUFFIXES,
     "jacobian": VOLUME_SUFFIXES,
+    "uncertainty": VOLUME_SUFFIXES,
+    "suggest": LANDMARK_SUFFIXES,
     "report": scoring.REPORT_SUFFIXES,
 }
 _HEADLINES = ("landmark_error_mm", "dice", "jacobian_min", "jacobian_max", "folds")
@@ -54,6 +58,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--warped", metavar="IMAGE", help="the moving image on the fixed grid")
     add("--inverse", metavar="I.h5", help="the mapping from moving to fixed points")
     add("--jacobian", metavar="IMAGE", help="moving volume over fixed volume, on the fixed grid")
+    add("--uncertainty", metavar="IMAGE", help="the expected error in millimetres, on the fixed grid")
+    add("--suggest", metavar="POINTS", help="the five fixed points at which a landmark would help most")
     add("--report", metavar="R.html", help="a page with pictures or, as .json, the settings and the outcome")
     add_fit_arguments(parser)
     scoring.add_check_arguments(parser)
@@ -138,6 +144,10 @@ def _write(result: Registration, findings: Findings | None, files: dict[str, Pat
         write_image(result.warp(), files["warped"])
     if "jacobian" in files:
         write_image(result.jacobian(), files["jacobian"])
+    if "uncertainty" in files:
+        write_image(result.uncertainty(), files["uncertainty"])
+    if "suggest" in files:
+        write_landmarks(result.suggest_landmarks(5), files["suggest"])
     if "inverse" in files:
         write_transform(result.inverse(), files["inverse"])
     if findings and page:

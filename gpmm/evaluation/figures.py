@@ -90,7 +90,10 @@ class Figures:
     def overlay(self) -> Figure:
         key = {"#f0f": "fixed", "#0f0": "moving", "#aaa": "both"}
         return Figure(
-            "Overlay", "Matching anatomy is grey. Colour shows a misfit, or anatomy that only one scan covers.", self._pairs(slices.overlay), key=key
+            "Overlay",
+            "Matching anatomy is grey. Colour shows a misfit, or anatomy that only one scan covers.",
+            self._pairs(slices.overlay),
+            key=key,
         )
 
     def checkerboard(self) -> Figure:
@@ -156,7 +159,9 @@ class Figures:
 
     def uncertainty(self) -> list[Figure]:
         values = {
-            method.name: [np.reshape(method.uncertainty(view.grid), view.shape) for view in self.views]
+            method.name: [
+                sitk.GetArrayFromImage(method.uncertainty(view.grid)).reshape(view.shape) for view in self.views
+            ]
             for method in self.methods
             if method.uncertainty
         }

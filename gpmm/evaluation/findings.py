@@ -34,7 +34,7 @@ class Method:
     parameters: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What is needed to repeat it, ready for JSON and free of paths."""
-    uncertainty: Callable[[Grid], np.ndarray] | None = None
+    uncertainty: Callable[[Grid], sitk.Image] | None = None
     """Gives the standard deviation, in millimetres, on a grid."""
     doubts: Sequence[str] = ()
     """The method's own warnings about its result."""

@@ -81,7 +81,8 @@ def assess(
     seconds, parameters, doubts = settings.pop("seconds"), settings.pop("parameters", None), settings.pop("doubts")
     settings["masks"] = " and ".join(side.role for side in sides if side.matched is not None) or None
     quality = case.score(result.transform)
-    method = Method("GPMM", result.transform, quality, seconds, parameters, settings, doubts=doubts)
+    uncertainty = None if result.fit is None else result.uncertainty
+    method = Method("GPMM", result.transform, quality, seconds, parameters, settings, uncertainty, doubts)
     return Findings(case, case.score(case.identity), (method,))
 
 
