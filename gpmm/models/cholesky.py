@@ -13,7 +13,7 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.kernels.base import FiniteKernel, Kernel
 from gpmm.kernels.node import node
-from gpmm.models.columns import columns, gram
+from gpmm.models.columns import columns, diagonal, expected_count, gram
 from gpmm.models.memory import check_memory
 from gpmm.models.reference import thinned
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
@@ -23,7 +23,7 @@ EXHAUSTED = 1e-11
 """A pivot with less than this share of the largest variance left would add only rounding error."""
 NYSTROM_POINTS = 1000
 
-_CURE = "Raise the tolerance, give a rank, use a longer length scale or fewer points, or allow more with memory=."
+_CURE = "Raise the tolerance, give a rank, use a longer length scale or fewer points, or allow more memory (--memory)."
 
 
 @node
@@ -100,7 +100,7 @@ def pivoted_cholesky(
     kernel, variances = newton.kernel, _checked_variances(newton.kernel, points)
     total, floor, size = variances.sum(), EXHAUSTED * variances.max(), len(variances)
     residual = variances - np.einsum("kp,kp->p", table, table)
-    expected = min(count or size, size, _expected_count(kernel, points, tolerance) if tolerance else size)
+    expected = min(count or size, size, expected_count(kernel, points, tolerance) if tolerance else size)
     what = f"{kernel.label} at about rank {expected * points.size // size:,} on {n:,} points"
     check_memory(expected * (size + expected), memory, what, _CURE)
     while residual.sum() > tolerance * total and len(table) < (count or size) and residual.max() > floor:
@@ -132,7 +132,7 @@ def adaptive_cholesky(
 ) -> tuple[Newton, np.ndarray]:
     """Algorithm 3: add functions where residuals (n, d) are largest. Also returns what they leave unexplained."""
     kernel, n, done = newton.kernel, len(points), newton.weights.shape[1]
-    variances = _variances(kernel, points)
+    variances = diagonal(kernel, points)
     table = np.vstack([newton.table(points), np.zeros((count, len(variances)))])
     left = variances - np.einsum("kp,kp->p", table, table)
     misses, rows = residuals.T.reshape(-1, len(variances)).copy(), []
@@ -165,37 +165,11 @@ def nystrom(kernel: Kernel, points: np.ndarray, tolerance: float, count: int | N
     return Newton(kernel, pivots, axes, _signed(vectors[:, :kept]) / np.sqrt(variances[:kept]))
 
 
-def _variances(kernel: Kernel, points: np.ndarray) -> np.ndarray:
-    pieces = parallel_map(lambda own: kernel.between(points[own], points[own]), chunks(len(points), 4096))
-    values = np.concatenate(pieces, axis=-1)
-    return values if kernel.scalar else np.einsum("iip->ip", values).ravel()
-
-
 def _checked_variances(kernel: Kernel, points: np.ndarray) -> np.ndarray:
-    variances = _variances(kernel, points)
+    variances = diagonal(kernel, points)
     if variances.max() <= 0:
         raise InputError(f"{kernel.label} has no variance on the reference. Check that its region lies on the anatomy.")
     return variances
-
-
-def _expected_count(kernel: Kernel, points: np.ndarray, tolerance: float) -> int:
-    """The functions needed by the most demanding term, if it could spend all of the tolerance.
-
-    Its eigenvalues are taken to fall exponentially, at the rate that its trace and a sampled Frobenius norm imply.
-    """
-    x, most = thinned(points, 20_000), 0.0
-    terms = [(term, np.maximum(_variances(term, x), 0)) for term in kernel.terms()]
-    copies = [x.shape[1] if term.scalar and not kernel.scalar else 1 for term, _ in terms]
-    total = sum(copy * variances.sum() for copy, (_, variances) in zip(copies, terms))
-    for copy, (term, variances) in zip(copies, terms):
-        if (share := copy * variances.sum() / (total or 1)) > tolerance:
-            chances = variances / variances.sum()
-            rows = np.random.default_rng(0).choice(len(chances), 16, p=chances)
-            squares = np.square(columns(term, x, x[rows % len(x)], rows // len(x))).reshape(-1, len(rows)).sum(0)
-            effective = variances.sum() ** 2 / np.mean(squares / chances[rows])
-            needed = effective * max(np.log(share / tolerance) / 2, 1 - tolerance / share)
-            most = max(most, copy * min(needed, np.count_nonzero(variances) * len(points) / len(x)))
-    return int(most) + 1
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

@@ -23,7 +23,7 @@ WORKING_COPIES = 8
 MAX_GAUSSIAN_SIGMAS = 300
 """A longer box would make the eigenproblem along its axis slow."""
 
-_CURE = "Use a larger length or knot spacing, confine the term to a region, or allow more with memory=."
+_CURE = "Use a larger length or knot spacing, confine the term to a region, or allow more memory (--memory)."
 
 
 def structured(
