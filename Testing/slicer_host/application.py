@@ -73,7 +73,7 @@ class Application:
         while self.at_startup:
             self.at_startup.pop()()
 
-    def wait(self, condition, seconds=120):
+    def wait(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
         while self.processEvents() or not condition():
             assert time.monotonic() < deadline
@@ -115,6 +115,7 @@ class Application:
             "QFile": proxy.constructor(QtCore.QFile, ReadOnly=QtCore.QFile.ReadOnly),
             "QUiLoader": proxy.constructor(proxy.QUiLoader),
             "QSettings": lambda: proxy.Proxy(QtCore.QSettings(str(settings), QtCore.QSettings.IniFormat)),
+            "QApplication": SimpleNamespace(overrideCursor=lambda: None),
             "QMessageBox": QtWidgets.QMessageBox,
             "QFileDialog": SimpleNamespace(getOpenFileName=path, getSaveFileName=path),
             "QUrl": SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),

@@ -124,6 +124,7 @@ class Panel:
 
     def _finish(self) -> None:
         self.job = None
+        self._timer.stop()
         warm_up()
         self.refresh()
 

@@ -1,0 +1,119 @@
+"""GPMM Model Builder, driven through its widgets."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+from slicer_host import cases
+from slicer_host.user import User
+
+from gpmm import kernels, scene
+
+
+@pytest.fixture
+def user(app):
+    return User("GPMMModelBuilder")
+
+
+@pytest.fixture
+def arms(app):
+    return scene.load_demo(slicer.mrmlScene, 4)
+
+
+def rows(user):
+    return [user["termList"].item(k).text() for k in range(user["termList"].count())]
+
+
+def test_an_edited_preset_is_built_kept_and_used_for_registration(app, user, arms, tmp_path):
+    user.choose(reference=arms[0].volume, preset="Lung")
+    user.press("fromPresetButton")
+    assert user["preset"].currentText() == "My own kernel terms"
+    assert rows(user)[0].startswith("B-spline level") and rows(user)[-1].startswith("Affine")
+    count = len(rows(user))
+    user.choose(termList=count - 2)
+    user.press("removeTermButton")
+    user.press("addTermButton")
+    user.choose(termKind="B-spline level", termSize=20, termSd=1.5, termRegion=arms[0].segmentation)
+    user.choose(termRegionSegment="ulna", termSoftness=20)
+    assert (len(rows(user)), rows(user)[-1]) == (count, "B-spline level 20 mm, moves 1.5 mm, in ulna")
+    assert "rank" in user.press("buildButton")
+    last = scene.read_node(user["model"].currentNode()).kernel.terms()[-1]
+    assert isinstance(last, kernels.Weighted) and (last.kernel.spacing, last.kernel.sd) == (20, 1.5)
+
+    before = rows(user)
+    cases.reopen(slicer.mrmlScene, tmp_path)
+    assert rows(user) == before
+    user.press("errorButton")
+    chart = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLPlotViewNode").GetPlotChartNode()
+    assert chart.GetTitle() == "Error against rank"
+    other, find = User("GPMMRegistration"), slicer.mrmlScene.GetFirstNodeByName
+    other.choose(fixedVolume=find("Fixed forearm"), movingVolume=find("Moving forearm"), detail=12)
+    other.choose(model=user["model"].currentNode())
+    assert other.press("registerButton").startswith("Registered")
+    assert cases.error_under(find("Moving forearm transform"), find("Fixed landmarks"), find("Moving landmarks")) < 4
+
+
+def test_a_preset_asks_for_what_it_needs(app, user, arms):
+    user.choose(reference=arms[0].segmentation, referenceSegment="ulna", preset="Symmetric")
+    assert "markups plane" in user.press("buildButton") and app.dialogs.pop()
+    user.choose(preset="Rigid bones in soft tissue", bones=arms[0].segmentation)
+    user.press("buildButton")
+    assert "rigid radius" in scene.read_node(user["model"].currentNode()).names
+    user.press("fromPresetButton")
+    assert rows(user)[-2].startswith("Rigid bones") and rows(user)[-2].endswith("in Fixed bones")
+
+
+def test_building_again_replaces_its_own_model_but_not_a_loaded_one(app, user, tmp_path):
+    user.choose(reference=cases.sphere(slicer.mrmlScene), method="Newton (pivoted Cholesky)", tolerance=20)
+    user.press("addTermButton")
+    rough, built = user.press("buildButton"), user["model"].currentNode()
+    user.choose(tolerance=2)
+    assert user.press("refineButton") != rough
+    app.paths += [tmp_path / "ball", tmp_path / "ball.gpmm"]
+    user.press("buildButton")
+    assert user["model"].currentNode() is built
+    user.press("saveButton")
+    user.press("loadButton")
+    loaded = user["model"].currentNode()
+    user.press("buildButton")
+    assert len({built, loaded, user["model"].currentNode()}) == 3
+
+
+def test_the_prior_is_shown_on_the_anatomy(app, user, arms):
+    user.choose(reference=arms[0].volume)
+    user.press("buildButton")
+    assert not user["mode1"].isEnabled()
+    user.press("exploreButton")
+    find, point = slicer.mrmlScene.GetFirstNodeByName, cases.points_of(arms[0].landmarks)[0]
+    transform, sd = find("Fixed forearm deformation"), find("Fixed forearm standard deviation")
+    free = slicer.util.arrayFromVolume(sd).copy()
+    assert app.logics.slice("Red").GetSliceCompositeNode().GetForegroundVolumeID() == sd.GetID()
+    assert find("Fixed forearm deformed surface").GetPolyData().GetNumberOfPoints() > 500
+
+    def shift():
+        return np.linalg.norm(transform.GetTransformToParent().TransformPoint(point) - point)
+
+    user.choose(mode1=2)
+    assert shift() > 2
+    user.press("meanButton")
+    assert shift() < 1e-9 and user["mode1"].value == 0
+    user.choose(landmarks=arms[0].landmarks, landmarkSd=0.1)
+    user.press("exploreButton")
+    assert (slicer.util.arrayFromVolume(sd) < free).all()
+    assert user.press("sampleButton") == "Sample 1."
+    assert 0 < shift() < 1
+    user.choose(preset="Lung")
+    user.press("buildButton")
+    assert not user["sampleButton"].isEnabled()
+
+
+def test_an_extra_is_installed_on_request_under_the_bundled_versions(app, monkeypatch):
+    from gpmm.scene.gui.extras import ensure_package
+
+    seen = []
+    monkeypatch.setattr(slicer.util, "pip_install", lambda words: seen.extend([words[0], Path(words[2]).read_text()]))
+    assert ensure_package("numpy", "numpy") and not seen
+    assert not ensure_package("an-extra", "an_extra")
+    assert "an-extra" in app.dialogs.pop()
+    assert seen[0] == "an-extra" and f"numpy=={np.__version__}\n" in seen[1]
