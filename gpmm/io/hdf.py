@@ -60,7 +60,7 @@ def write_hdf5(tree: Tree, path: Path) -> None:
 def read_hdf5_json(path: Path) -> Tree:
     check_limit(path, path.stat().st_size, MAX_JSON_BYTES, "bytes", _CURE)
     content = json.loads(path.read_bytes())
-    tree, waiting, seen = {}, [("", "groups", content["root"])], set()
+    tree, waiting, seen = Tree(), [("", "groups", content["root"])], set()
     while waiting:
         name, collection, identifier = waiting.pop()
         if identifier not in seen:

@@ -82,7 +82,9 @@ def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> No
             **(_image_representer(places) if model.surface is None else _mesh_representer(model.surface)),
         }
         kinds = {"f": np.float32, "i": np.int32, "U": np.bytes_}
-        arrays = {key: np.asarray(value).astype(kinds[np.asarray(value).dtype.kind]) for key, value in tree.items()}
+        arrays: hdf.Tree = {
+            key: np.asarray(value).astype(kinds[np.asarray(value).dtype.kind]) for key, value in tree.items()
+        }
         (hdf.write_hdf5 if suffix_of(path, STATISMO_SUFFIXES) == ".h5" else hdf.write_hdf5_json)(arrays, file)
 
 

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.kernels import PrincipalComponents
+from gpmm.kernels import Kernel, Named, PrincipalComponents, Scaled
 
+WORTH = 2
+"""An analytic prior counts as this many examples, so its weight falls as a model sees more (section 7.1.1)."""
+ANALYTIC = "analytic"
 FOLDS = 20
 DRAWS = 1000
 MOST_JUDGED = 50
@@ -50,6 +53,24 @@ def updated(known: PrincipalComponents, examples: np.ndarray, most: int | None =
     return replace(known, displacements=table.astype(mean.dtype), count=count)
 
 
+def analytic_part(kernel: Kernel, count: int, weight: float | None = None) -> Kernel:
+    """What is added to the covariance of so many examples."""
+    return (weight or WORTH / (WORTH + count)) * kernel.named(ANALYTIC)
+
+
+def with_components(kernel: Kernel, old: PrincipalComponents, new: PrincipalComponents) -> Kernel:
+    """The kernel with updated components, and with its analytic part weakened to match."""
+    assert old.count and new.count
+    fall = (WORTH + old.count) / (WORTH + new.count)
+
+    def change(node: Any) -> Any:
+        if isinstance(node, Scaled) and isinstance(node.kernel, Named) and node.kernel.name == ANALYTIC:
+            return replace(node, factor=node.factor * fall)
+        return new if node is old else node
+
+    return kernel.rewritten(change)
+
+
 @dataclass(frozen=True, eq=False)
 class Quality:
     """Entry k is for a model of k + 1 modes. Distances are root-mean-squares over the places, in millimetres."""
@@ -67,7 +88,7 @@ class Quality:
         count = len(examples)
         flat = (examples - examples.mean(0, float)).reshape(count, -1)
         values, vectors = (np.flip(part, -1) for part in np.linalg.eigh(flat @ flat.T / examples.shape[1]))
-        rank = np.count_nonzero(values > 1e-12 * values[0])
+        rank = int(np.count_nonzero(values > 1e-12 * values[0]))
         scores, most = vectors[:, :rank] * values[:rank] ** 0.5, min(rank, MOST_JUDGED)
         misses = np.empty((count, most))
         for fold in range(min(count, FOLDS)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -18,19 +18,16 @@ from gpmm.geometry.surface import Surface
 from gpmm.io import as_image, as_surface
 from gpmm.io.models import as_model
 from gpmm.io.priors import as_prior, is_model_file, read_reference
-from gpmm.kernels import Kernel, Named, PrincipalComponents, Scaled
+from gpmm.kernels import Kernel, PrincipalComponents
 from gpmm.models.anatomy import Anatomy
 from gpmm.models.build import build
 from gpmm.models.default_prior import default_detail
-from gpmm.models.learning import Quality, principal_components, updated
+from gpmm.models.learning import Quality, analytic_part, principal_components, updated, with_components
 from gpmm.models.model import Model
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.surfaces.inputs import is_path
 from gpmm.workflows.examples import Examples, all_unposed
 
-WORTH = 2
-"""The analytic prior counts as this many examples, so its weight falls as the model sees more (section 7.1.1)."""
-_ANALYTIC = "analytic"
 _CURVES = {
     "compactness": ("Share of the variance", "How much of the examples' variance the first modes hold."),
     "generalisation": ("Error (mm RMS)", "How far an example lies from the best fit of a model of the others."),
@@ -68,7 +65,7 @@ class Learned(Model):
 
     def page(self) -> str:
         """The curves as one HTML page."""
-        body = f"<p>{self.components.count} examples, {len(self.variances)} modes. The curves are those of the learned modes alone.</p>"
+        body = f"<p>{self.components.count} examples, {len(self.variances)} learned modes.</p>"
         for name, values in self.curves.items():
             label, meaning = _CURVES[name]
             series = [Series("", range(1, len(values) + 1), values, line, "#0072b2") for line in (True, False)]
@@ -119,7 +116,7 @@ def learn(
         kernel = principal_components(places, found, pose, modes)
         kernel = kernel if localise is None else kernel.localised(localise)
         if augment is not None:
-            kernel += (weight or WORTH / (WORTH + len(found))) * _analytic(augment, source).named(_ANALYTIC)
+            kernel += analytic_part(_analytic(augment, source), len(found), weight)
     model = build(kernel, domain, progress=part(progress, 0.5, 1))
     return Learned(**{field.name: getattr(model, field.name) for field in fields(model)}, examples=found)
 
@@ -168,16 +165,7 @@ def _updated(model: Model, given: Examples, modes: int | None) -> tuple[Kernel, 
         examples = (
             all_unposed(given.shapes(model.surface), known.places + known.displacements[0], known.pose) - known.places
         )
-    new = updated(known, examples, modes)
-    assert known.count and new.count
-    fall = (WORTH + known.count) / (WORTH + new.count)
-
-    def change(node: Any) -> Any:
-        if isinstance(node, Scaled) and isinstance(node.kernel, Named) and node.kernel.name == _ANALYTIC:
-            return replace(node, factor=node.factor * fall)
-        return new if node is known else node
-
-    return model.kernel.rewritten(change), model.surface or model.domain
+    return with_components(model.kernel, known, updated(known, examples, modes)), model.surface or model.domain
 
 
 def _components(model: Model) -> PrincipalComponents:

@@ -11,16 +11,16 @@ import numpy as np
 from gpmm.errors import InputError, RegistrationError
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.mesh import Mesh
-from gpmm.geometry.surface import Surface
 from gpmm.io.models import MODEL_SUFFIXES, as_model
 from gpmm.io.paths import suffix_of
-from gpmm.kernels import Gaussian, SampleCovariance
+from gpmm.kernels import Gaussian, Kernel, SampleCovariance
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration import checks
 from gpmm.registration.surfaces import fitting, inputs
+from gpmm.registration.surfaces import pathology as pathologies
 from gpmm.registration.surfaces.result import SurfaceFit
 from gpmm.registration.surfaces.start import Search
 
@@ -77,11 +77,14 @@ def fit(
     began = time.perf_counter()
     with single_threaded_blas():
         pairs = inputs.landmark_pairs((reference_landmarks, target_landmarks), given, goal)
-        prior = _prior(inputs.given_model(model, first), first, given, pairs, landmark_sd, pathology, grow)
+        prior = _prior(inputs.given_model(model, first), given, pairs, landmark_sd, grow)
         mesh = given if np.array_equal(prior.points, given.points) else given.moved(prior.points)
         kind = _kind(alignment, prior)
+        lesion = None if pathology is None else pathologies.pathology_kernel(pathology, prior, first)
         progress(0.1, "Aligning")
         posed, doubts = _posed(prior, mesh, goal, kind, mirror)
+        if lesion is not None:
+            posed = _with_pathology(posed, *lesion, mesh, goal, kind)
         found = fitting.fit(posed, mesh, goal, kind, fitting.STAGES, grow, part(progress, 0.3, 1))
         doubts += _judged(found)
     progress(1, "Fitted")
@@ -99,12 +102,8 @@ def _check_options(alignment: str, mirror: bool | str, grow: int) -> None:
         raise InputError(f"A basis can grow by 0 to {fitting.MOST_GROWTH:,} functions, not by {grow:,}.")
 
 
-def _prior(
-    model: Model, reference: Surface, mesh: Mesh, pairs: LandmarkPairs | None, sd: Any, pathology: Any, grow: int
-) -> Model:
-    """The model with the terms for pathology and growth, given the landmarks."""
-    if pathology is not None:
-        model = inputs.with_pathology(model, pathology, reference)
+def _prior(model: Model, mesh: Mesh, pairs: LandmarkPairs | None, sd: Any, grow: int) -> Model:
+    """The model with a term that can grow, if it is to, and given the landmarks."""
     if grow and not model.can_grow:
         detail = Gaussian(mesh.size / 50, mesh.size / 200).named("refinement")
         model = inputs.with_terms(model, build(detail, model.surface, rank=model.domain.dimension, method="newton"))
@@ -117,6 +116,15 @@ def _prior(
     if sd is None and pairs.covariances is None:
         sd = mesh.size / 100
     return model.posterior(pairs, sd=sd, pose=None)
+
+
+def _with_pathology(model: Model, kernel: Kernel, tuned: bool, mesh: Mesh, target: Mesh, kind: str | None) -> Model:
+    """If the kernel is `tuned`, a trial fit says how large the pathology is."""
+    healthy = pathologies.healthy_model(model)
+    if tuned:
+        trial = fitting.fit(pathologies.with_pathology(healthy, kernel), mesh, target, kind, fitting.STAGES[:3])
+        kernel *= pathologies.best_factor(trial, healthy, kernel)
+    return pathologies.with_pathology(healthy, kernel)
 
 
 def _kind(alignment: str, model: Model) -> str | None:

@@ -19,18 +19,11 @@ from gpmm.geometry.segmentation import Segmentation, is_label_map
 from gpmm.geometry.surface import Surface
 from gpmm.io import as_landmarks, as_segmentation
 from gpmm.io.models import as_model
-from gpmm.io.paths import suffix_of
-from gpmm.io.priors import PRIOR_SUFFIXES, as_prior, is_model_file, read_prior, read_shape
-from gpmm.kernels import Gaussian, Kernel
-from gpmm.kernels.regions import Region, as_region
+from gpmm.io.priors import as_prior, is_model_file, read_shape
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
 
-PATHOLOGY = "pathology"
-"""The name of the terms that explain it."""
-LESION = (0.7, 0.12)
-"""The sigma and the sd of the default pathology kernel, as shares of the width of its region."""
 STRAY = 0.1
 """A landmark further than this share of a surface's size from it does not lie on it."""
 
@@ -90,27 +83,6 @@ def surface_of(model: Model) -> Surface:
 def with_terms(model: Model, more: Model) -> Model:
     """The sum of two models over one reference."""
     return replace(model, kernel=model.kernel + more.kernel, terms=model.terms + more.terms)
-
-
-def with_pathology(model: Model, pathology: Any, reference: Surface) -> Model:
-    """The model plus a kernel, or plus a default kernel in a region, which is given on the reference."""
-    if is_path(pathology):
-        is_prior = suffix_of(pathology, PRIOR_SUFFIXES)
-        pathology = read_prior(pathology, reference).kernel if is_prior else read_shape(pathology)
-    kernel = pathology if isinstance(pathology, Kernel) else _regional(as_region(pathology), reference)
-    own = surface_of(model)
-    if not np.allclose(own.points, reference.points, atol=1e-3):
-        pose = fit_pose(own.points, reference.points)
-        kernel = kernel.warped(pose).transformed(pose[:-1, :-1].T)
-    return with_terms(model, build(kernel.named(PATHOLOGY), own))
-
-
-def _regional(region: Region, reference: Surface) -> Kernel:
-    covered = reference.points[region(reference.points) > 0.5]
-    if len(covered) < 2:
-        raise InputError("The pathology's region misses the reference. Mark it on the reference, not on the target.")
-    width = float(np.sqrt(12 * np.linalg.eigvalsh(np.cov(covered.T))[-1]))
-    return Gaussian(*(width * share for share in LESION)).within(region)
 
 
 def landmark_pairs(landmarks: tuple[Any, Any], reference: Mesh, target: Mesh) -> LandmarkPairs | None:

@@ -16,7 +16,8 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
 from gpmm.models.model import Model
 from gpmm.registration.surfaces.fitting import Fit
-from gpmm.registration.surfaces.inputs import PATHOLOGY, carried
+from gpmm.registration.surfaces.inputs import carried
+from gpmm.registration.surfaces.pathology import is_pathology
 from gpmm.registration.surfaces.uncertainty import vertex_sd
 
 
@@ -85,7 +86,7 @@ class SurfaceFit:
     @cached_property
     def pathology(self) -> np.ndarray:
         """The displacements (n, d) from the healthy surface to the fitted one."""
-        parts = [part for name, part in self.parts().items() if name.split(":")[0] == PATHOLOGY]
+        parts = [part for name, part in self.parts().items() if is_pathology(name)]
         if not parts:
             raise InputError("This fit has no pathology part. Give a region or a kernel as the pathology.")
         return np.sum(parts, 0)
@@ -134,7 +135,7 @@ class SurfaceFit:
 
     @property
     def _has_pathology(self) -> bool:
-        return any(name.split(":")[0] == PATHOLOGY for name in self.model.names)
+        return any(map(is_pathology, self.model.names))
 
     @cached_property
     def _uncertainty(self) -> np.ndarray:

@@ -2,64 +2,73 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from gpmm.geometry.mesh import Mesh
 from gpmm.kernels import Kernel, Sum
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.registration.surfaces.fitting import Fit
 from gpmm.registration.surfaces.samples import Samples
 
-OBSERVED, EVALUATED = 700, 2000
+OBSERVED, EVALUATED = 700, 1500
 """How many matches are used, and at how many vertices the variance is found. It is interpolated between them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """Displacements at places (m, d), each measured along one axis (m, d) with a variance (m,)."""
+
+    places: np.ndarray
+    axes: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit) -> Measurements:
+        own, seen, mesh = fit.matcher.own, fit.matches, fit.matcher.reference
+        points, across = mesh.points[own.rows], mesh.points.shape[1] - max(mesh.order, fit.matcher.target.order)
+        chosen = Samples.of(points, own.shares * seen.matched, OBSERVED // across).rows
+        axes = np.linalg.eigh(seen.precision.T[chosen])[1].mT[:, -across:].reshape(-1, points.shape[1])
+        # What a model cannot follow is alike for neighbours, so a match is no better than the typical miss.
+        sd = max(2 * seen.distance, 1e-3 * mesh.size)
+        return cls(np.repeat(points[chosen], across, 0), axes, np.full(len(axes), sd**2))
+
+    def with_landmarks(self, points: np.ndarray, covariances: np.ndarray) -> Measurements:
+        variances, axes = np.linalg.eigh(covariances)
+        d = points.shape[1]
+        more = np.repeat(points, d, 0), axes.mT.reshape(-1, d), variances.ravel()
+        return Measurements(*map(np.concatenate, zip(vars(self).values(), more)))
+
+    def against(self, kernel: Kernel, points: np.ndarray) -> np.ndarray:
+        """The covariance (d, n, m) of the displacements at points with each measurement."""
+        total = np.zeros((points.shape[1], len(points), len(self.axes)))
+        for term in kernel.terms():
+            values = term.between(points[:, None], self.places[None])
+            total += values * self.axes.T[:, None] if term.scalar else np.einsum("ijpm,mj->ipm", values, self.axes)
+        return total
+
+    def covariance(self, kernel: Kernel) -> np.ndarray:
+        """Of the measurements, without their noise."""
+        parts = parallel_map(lambda own: self.against(kernel, self.places[own]), chunks(len(self.places), 256))
+        return np.einsum("ipm,pi->pm", np.concatenate(parts, axis=1), self.axes)
 
 
 @single_threaded_blas()
 def vertex_sd(fit: Fit) -> np.ndarray:
     """The root of the trace of each vertex's covariance, in the target's millimetres."""
-    from scipy.linalg import cho_factor, solve_triangular
     from scipy.spatial import KDTree
 
-    mesh: Mesh = fit.matcher.reference
-    kernel: Kernel = Sum((*(term.covariance for term in fit.model.terms), *filter(None, [fit.motions])))
-    places, axes, noise = _observations(fit)
-    distinct, which = np.unique(places, axis=0, return_inverse=True)
-
-    def against(points: np.ndarray) -> np.ndarray:
-        """The covariance (d, n, m) of the displacements at points with each observation."""
-        return np.einsum("ijpm,mj->ipm", kernel.blocks(points[:, None], distinct[None])[..., which.ravel()], axes)
-
-    seen = np.concatenate(parallel_map(lambda own: against(places[own]), chunks(len(places), 128)), axis=1)
-    lower = cho_factor(np.einsum("ipm,pi->pm", seen, axes) + np.diag(noise), lower=True)[0]
-    whitening = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+    mesh, seen = fit.matcher.reference, Measurements.of(fit)
+    if (pairs := fit.model.landmarks) is not None:
+        seen = seen.with_landmarks(pairs.fixed[:OBSERVED], np.asarray(pairs.covariances)[:OBSERVED])
+    # The kernel itself, not its basis: what a truncated basis leaves out is uncertain too.
+    kernel = Sum((fit.model.kernel, *filter(None, [fit.motions])))
+    whitening = np.linalg.inv(np.linalg.cholesky(seen.covariance(kernel) + np.diag(seen.noise))).T
     points = mesh.points[Samples.of(mesh.points, mesh.vertex_areas, EVALUATED).rows]
-
-    def variance(own: slice) -> np.ndarray:
-        explained = np.square(against(points[own]) @ whitening).sum((0, 2))
-        return np.einsum("pii->p", fit.model.kernel.diagonal(points[own]) + _pose(fit, points[own])) - explained
-
-    sd = np.sqrt(np.maximum(np.concatenate(parallel_map(variance, chunks(len(points), 128))), 0))
-    distances, nearest = KDTree(points).query(mesh.points, min(4, len(points)))
+    explained = parallel_map(
+        lambda own: np.square(seen.against(kernel, points[own]) @ whitening).sum((0, 2)), chunks(len(points), 256)
+    )
+    sd = np.sqrt(np.maximum(np.einsum("pii->p", kernel.diagonal(points)) - np.concatenate(explained), 0))
+    distances, nearest = KDTree(points).query(mesh.points, range(1, min(4, len(points)) + 1))
     weights = 1 / (distances**2 + 1e-12)
     return (weights * sd[nearest]).sum(1) / weights.sum(1) * fit.scale
-
-
-def _pose(fit: Fit, points: np.ndarray) -> np.ndarray | float:
-    return 0.0 if fit.motions is None else fit.motions.diagonal(points)
-
-
-def _observations(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Places (m, d), the direction (m, d) in which each was measured, and the variances (m,) of the measurements."""
-    own, seen, d = fit.matcher.own, fit.matches, fit.model.domain.dimension
-    points = fit.matcher.reference.points[own.rows]
-    chosen = Samples.of(points, own.shares * seen.matched, OBSERVED // (d - fit.matcher.target.order or 1))
-    weights, axes = np.linalg.eigh(seen.precision.T[chosen.rows])
-    rows, columns = np.nonzero(weights > 0.5 * weights[:, -1:])
-    # What a model cannot follow is correlated between neighbours, so a match is no better than the typical miss.
-    noise = np.full(len(rows), max(2 * seen.distance, 1e-3 * fit.matcher.reference.size) ** 2)
-    found = [(points[chosen.rows[rows]], axes[rows, :, columns], noise)]
-    if (pairs := fit.model.landmarks) is not None:
-        variances, axes = np.linalg.eigh(np.asarray(pairs.covariances)[:OBSERVED])
-        found.append((np.repeat(pairs.fixed[:OBSERVED], d, 0), axes.mT.reshape(-1, d), variances.ravel()))
-    places, axes, noise = map(np.concatenate, zip(*found))
-    return places, axes, noise

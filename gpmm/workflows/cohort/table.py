@@ -77,7 +77,7 @@ class Cohort:
 def tabulated(folder: Folder, names: Sequence[str], resumed: int) -> Cohort:
     """Write the table."""
     header = ["name", "status", *_COLUMNS[folder.surfaces], "landmarks", "mirror", "seconds", "notes"]
-    rows = [
+    rows: list[Record] = [
         {key: record.get(key) for key in header} | {"name": name} for name in names for record in [folder.record(name)]
     ]
     for key, (sign, least, text) in _WORSE.items():

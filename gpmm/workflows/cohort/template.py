@@ -27,7 +27,7 @@ def averaged(reference: Any, landmarks: Landmarks | None, folder: Folder, cases:
     """The mean shape, or the mean image in the mean shape, with the reference's landmarks carried along."""
     if isinstance(reference, Surface):
         shapes = (read_surface(folder.result(case.name)).points for case in cases)
-        mean = sum(unposed(shape, reference.points, "rigid") for shape in shapes) / np.float64(len(cases))
+        mean = np.asarray(sum(unposed(shape, reference.points, "rigid") for shape in shapes)) / len(cases)
         if landmarks is not None:
             points, placed = landmarks.points.copy(), landmarks.placed
             points[placed] = carried(points[placed], Mesh.of(reference), mean)
