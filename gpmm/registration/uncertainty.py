@@ -22,16 +22,19 @@ from gpmm.transforms.matrices import inverse, multiply
 
 # The calibration, the same for all data. docs/uncertainty.md says how it was measured.
 TRUST = 0.5
-SHARPNESS = 2.0
-"""A patch counts `TRUST * agreement ** SHARPNESS` times as much as it did in the fit."""
-SPREAD = 1.0
-"""The standard deviation of the prior, as a multiple of the one that the fit used."""
-STRAIN = 0.3
+"""A patch counts `TRUST * agreement ** 3` times as much as it did in the fit."""
+MISFIT = 6.2
+"""The covariance is scaled by this times the mean of `1 - agreement`, as a regression's is by its residual variance."""
+LOCAL = 0.3
+"""The share of that scale that comes from the patches nearby, and not from all."""
+STRAIN = 0.4
 """A patch sees only its mean shift. The true one is as uncertain as the shift changes over this share of a patch."""
 DRIFT = 0.2
 """The standard deviation gained per millimetre outside the fitted box."""
 REACH = 1.5
 """In patches: how far the help of a landmark reaches."""
+NEIGHBOURS = 3.0
+"""About this many patches inform each of the finest functions."""
 DRAWS = 24
 ITERATIONS = 12
 POOLED_CELLS = 4000
@@ -48,28 +51,35 @@ class Posterior:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.centres = fit, fit.centres
         said, d, pairs = fit.comparison, fit.centres.dimension, fit.model.landmarks
-        trust = SPREAD**2 * TRUST * np.clip(said.agreement, 0, 1) ** SHARPNESS
-        self.precision = np.zeros((d, d, fit.centres.count), np.float32)
-        for total, part in zip(self.precision.reshape(d * d, -1), (said.precision * trust).reshape(d * d, -1)):
-            np.add.at(total, said.places, part.astype(np.float32))
+        agreement = np.clip(said.agreement, 0, 0.99)
+        self.misfit = (1 - agreement) * said.known
+        self.scale = float(MISFIT * self.misfit.sum() / said.known.sum())
+        trusted = (said.precision * TRUST * agreement**3).reshape(d * d, -1)
+        self.precision = np.array([self._spread(entry) for entry in trusted]).reshape(d, d, -1)
         if pairs is not None:
             inside = fit.centres.contains(pairs.fixed)
-            nearest = np.ravel_multi_index(
-                np.rint(fit.centres.to_index(pairs.fixed[inside])).astype(int).T, fit.centres.shape, "clip"
-            )
-            np.add.at(self.precision.T, nearest, SPREAD**2 * np.linalg.inv(np.asarray(pairs.covariances)[inside]))
+            index = np.rint(fit.centres.to_index(pairs.fixed[inside])).astype(int)
+            nearest = np.ravel_multi_index(tuple(index.T), fit.centres.shape, "clip")
+            np.add.at(self.precision.T, nearest, self.scale * np.linalg.inv(np.asarray(pairs.covariances)[inside]))
 
     @cached_property
     def covariances(self) -> np.ndarray:
         """(d, d, *centres.shape)."""
-        d, grid = self.centres.dimension, self.centres
-        own = SPREAD**2 * _covariance(list(self.fit.model.basis.terms), grid, self.precision)
-        field = self.fit.model.displacement(self.fit.coefficients, grid).T.reshape(d, *grid.shape).astype(np.float32)
+        d, grid, model = self.centres.dimension, self.centres, self.fit.model
+        blur = [np.linalg.matrix_power(_neighbours(n), 8) for n in grid.shape]
+        misfit, known = (
+            along_axes(self._spread(own), blur).ravel() for own in (self.misfit, self.fit.comparison.known)
+        )
+        nearby = (MISFIT * misfit + 1e-3 * self.scale) / (known + 1e-3)
+        total = _covariance(list(model.basis.terms), grid, self.precision) * (
+            self.scale + LOCAL * (nearby - self.scale)
+        )
+        field = model.displacement(self.fit.coefficients, grid).T.reshape(d, *grid.shape).astype(np.float32)
         for axis in np.flatnonzero(np.array(grid.shape) > 1):
             change = STRAIN * np.gradient(field, axis=1 + axis).reshape(d, -1)
-            own += change[:, None] * change
-        turn = np.asarray(self.fit.model.pose, np.float32)[:d, :d]
-        return (np.kron(turn, turn) @ own.reshape(d * d, -1)).reshape(d, d, *grid.shape)
+            total += change[:, None] * change
+        turn = np.asarray(model.pose, np.float32)[:d, :d]
+        return (np.kron(turn, turn) @ total.reshape(d * d, -1)).reshape(d, d, *grid.shape)
 
     def covariance(self, points: np.ndarray) -> np.ndarray:
         """At fixed points (n, d), as (n, d, d)."""
@@ -129,7 +139,13 @@ class Posterior:
     def alternative(self, rng: np.random.Generator) -> np.ndarray:
         """Coefficients drawn from the posterior."""
         basis = self.fit.model.basis
-        return self.fit.coefficients + SPREAD * _draws(basis, self.centres, self.precision, [rng], 4 * ITERATIONS)[0]
+        (deviation,) = _draws(basis, self.centres, self.precision, [rng], 4 * ITERATIONS)
+        return self.fit.coefficients + self.scale**0.5 * deviation
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        """One value for each patch, summed onto the lattice."""
+        total = np.bincount(self.fit.comparison.places, values, self.centres.count)
+        return total.astype(np.float32).reshape(self.centres.shape)
 
 
 def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.ndarray:
@@ -146,16 +162,13 @@ def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.nda
     fine = [term for term in terms if term.scale < 1.5 * grid.spacing.max() and term.rank > grid.count / 8]
     prior = SumBasis(tuple(fine)).at(grid, np.float32).covariance() if fine else np.zeros_like(precision)
     near = along_axes(precision.reshape(d, d, *grid.shape), [_neighbours(n) for n in grid.shape]).reshape(d, d, -1)
-    gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, OVERLAP * near))
+    gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, NEIGHBOURS * near))
     coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.origin, 2 * grid.steps)
     up = [_linear(np.arange(n) / 2, m) for n, m in zip(grid.shape, coarse.shape)]
     pooled = along_axes(multiply(near, gain).reshape(d, d, *grid.shape), [matrix.T for matrix in up])
     broad = _covariance([term for term in terms if term not in fine], coarse, pooled.reshape(d, d, -1))
     broad = along_axes(broad.reshape(d, d, *coarse.shape), up).reshape(d, d, -1)
     return multiply(gain, prior + multiply(broad, gain.swapaxes(0, 1)))
-
-
-OVERLAP = 3.0
 
 
 def _linear(index: np.ndarray, count: int) -> np.ndarray:
