@@ -1,7 +1,5 @@
 """The first view: a reference, a prior and Build; and the model's file."""
 
-from typing import Any
-
 import qt
 import slicer
 from slicer.i18n import tr as _
@@ -48,15 +46,12 @@ class Reference(Section):
         self.start(task, self.panel.section(Accuracy).built)
 
     def load(self) -> None:
-        if path := self.ask(qt.QFileDialog.getOpenFileName, _("Load a model"), ""):
+        window = slicer.util.mainWindow()
+        if path := qt.QFileDialog.getOpenFileName(window, _("Load a model"), "", _("GPMM model (*.gpmm)")):
             self.form["model"] = scene.load_model(slicer.mrmlScene, path)
 
     def save(self) -> str | None:
-        if not (path := self.ask(qt.QFileDialog.getSaveFileName, _("Save the model"), "model.gpmm")):
+        if not (path := self.ask_to_save(_("Save the model"), "model.gpmm", _("GPMM model (*.gpmm)"))):
             return None
-        path = path if path.lower().endswith(".gpmm") else f"{path}.gpmm"
         scene.save_model(self.form["model"], path)
         return _("Saved {path}.").format(path=path)
-
-    def ask(self, dialog: Any, title: str, name: str) -> str:
-        return dialog(slicer.util.mainWindow(), title, name, _("GPMM model (*.gpmm)"))

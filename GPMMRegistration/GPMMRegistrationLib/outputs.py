@@ -3,7 +3,6 @@
 from typing import Any
 
 import qt
-import slicer
 from slicer.i18n import tr as _
 
 from gpmm.scene.gui.section import Section
@@ -28,11 +27,8 @@ class Outputs(Section):
         return None if node is None or node.GetName().endswith(OUTDATED) else node
 
     def save_report(self) -> str | None:
-        window = slicer.util.mainWindow()
-        path = qt.QFileDialog.getSaveFileName(window, _("Save the report"), "report.html", _("Web page (*.html)"))
-        if not path:
+        if not (path := self.ask_to_save(_("Save the report"), "report.html", _("Web page (*.html)"))):
             return None
-        path = path if path.lower().endswith((".html", ".htm")) else f"{path}.html"
         save_report(self.report(), path)
         qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(path))
         return _("Saved {path}.").format(path=path)

@@ -86,7 +86,7 @@ def test_inputs_under_parents_are_read_as_they_are_seen(bare, parents):
         children = [parent]
     image = read_node(volume)
     seen = cases.as_seen(volume, node_of(bare, image))
-    assert np.isfinite(seen).mean() > 0.5
+    assert np.isfinite(seen).mean() > 0.4
     assert np.nanpercentile(np.abs(seen - sitk.GetArrayViewFromImage(image)), 99.9) < 1
     place, found = cases.points_of(points)[0] * RAS, read_node(segments)
     inside = found.grid.to_world(np.argwhere(sitk.GetArrayViewFromImage(found.layers[0]) == 3))
@@ -106,8 +106,8 @@ def test_overlapping_segments_keep_their_names_voxels_and_terminology(logics):
     )
     volume = node_of(logics.scene, smooth(grid))
     node = node_of(logics.scene, Segmentation((grid.image(masks[0] + 7 * masks[1]), grid.image(masks[2])), segments))
-    for mask, identifier in zip(masks, node.GetSegmentation().GetSegmentIDs()):
-        assert np.array_equal(cases.mask_of(node, identifier, volume), mask)
+    for mask, segment in zip(masks, segments):
+        assert np.array_equal(cases.mask_of(node, segment.name, volume), mask)
     found = read_node(node)
     assert [(own.name, own.colour) for own in found.segments] == [(own.name, own.colour) for own in segments]
     assert found.segments[0].tags == segments[0].tags

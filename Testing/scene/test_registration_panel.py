@@ -41,6 +41,7 @@ def test_sample_data_then_register_shows_the_overlay(app, user):
     user.choose(shown="Moving volume, before registration", blend=0.8)
     assert layers(app, "Green") == ["Fixed forearm", "Moving forearm"]
     assert app.logics.slice("Red").GetSliceCompositeNode().GetForegroundOpacity() == 0.8
+    assert user.wait().startswith("Registered in")
     user.choose(shown="Jacobian map")
     assert "no such result" in user.wait()
 
@@ -89,12 +90,12 @@ def test_a_deleted_input_is_not_replaced_by_its_neighbour(app, user, arms):
     user.choose(fixedMask=arms[0].segmentation, movingMask=arms[1].segmentation, movingMaskSegment="ulna")
     slicer.mrmlScene.RemoveNode(arms[0].segmentation)
     assert user["fixedMask"].currentNode() is None and user.panel.options()["fixed_mask"] is None
-    arms[1].segmentation.GetDisplayNode().SetSegmentVisibility("ulna", False)
-    arms[1].segmentation.RemoveSegment("ulna")
+    ulna, radius = arms[1].segmentation.GetSegmentation().GetSegmentIDs()
+    arms[1].segmentation.RemoveSegment(ulna)
     assert user["movingMaskSegment"].currentText() == "(deleted segment)"
-    assert "no segment 'ulna'" in user.press("registerButton") and app.dialogs.pop()
+    assert "has no segment" in user.press("registerButton") and app.dialogs.pop()
     user.choose(movingMaskSegment="Visible segments")
-    assert user.panel.options()["moving_mask"].names == ["radius"]
+    assert user.panel.options()["moving_mask"].names == [radius]
 
 
 @pytest.mark.parametrize("ending", ["cancel", "delete", "close", "crash"])

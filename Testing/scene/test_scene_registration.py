@@ -152,7 +152,10 @@ def test_a_sequence_stands_still_at_its_fixed_phase(logics):
     for value, shift in (("0", 4.0), ("30", 0.0), ("60", -4.0)):
         phase = sitk.Resample(image, sitk.TranslationTransform(3, (shift, 0, 0)), defaultPixelValue=-1000)
         sequence.SetDataNodeAtValue(write_node(slicer.vtkMRMLScalarVolumeNode(), phase), value)
+    browser = mrml.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
     result = scene.register_sequence(sequence, 1, **QUICK)
+    assert result.browser is browser
     centre = grid.centre * [-1, -1, 1]
     for item, shift in enumerate((4, 0, -4)):
         result.browser.SetSelectedItemNumber(item)

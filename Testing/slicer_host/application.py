@@ -98,7 +98,7 @@ class Application:
         return SimpleNamespace(installExtensionFromServer=lambda name: self.installed.append(name) or True)
 
     def topLevelWidgets(self):
-        return []
+        return [SimpleNamespace(objectName="qSlicerMainWindow")]
 
     def testingEnabled(self):
         return False
@@ -117,7 +117,7 @@ class Application:
             "QSettings": lambda: proxy.Proxy(QtCore.QSettings(str(settings), QtCore.QSettings.IniFormat)),
             "QApplication": SimpleNamespace(overrideCursor=lambda: None),
             "QMessageBox": QtWidgets.QMessageBox,
-            "QFileDialog": SimpleNamespace(getOpenFileName=path, getSaveFileName=path),
+            "QFileDialog": SimpleNamespace(getOpenFileName=path, getSaveFileName=path, getExistingDirectory=path),
             "QUrl": SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),
             "QDesktopServices": SimpleNamespace(openUrl=lambda url: self.opened.append(url.toLocalFile())),
         }

@@ -75,10 +75,10 @@ def as_seen(volume, grid):
     return values.reshape(grid.GetImageData().GetDimensions()[::-1]).copy()
 
 
-def mask_of(segmentation, identifier, grid):
+def mask_of(segmentation, name, grid):
     """A segment on a volume node's grid, by Slicer's own export."""
     labels, chosen = grid.GetScene().AddNewNodeByClass("vtkMRMLLabelMapVolumeNode"), vtk.vtkStringArray()
-    chosen.InsertNextValue(identifier)
+    chosen.InsertNextValue(segmentation.GetSegmentation().GetSegmentIdBySegmentName(name))
     assert slicer.vtkSlicerSegmentationsModuleLogic.ExportSegmentsToLabelmapNode(
         segmentation, chosen, labels, grid, slicer.vtkSegmentation.EXTENT_REFERENCE_GEOMETRY
     )

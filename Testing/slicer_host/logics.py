@@ -44,11 +44,10 @@ class Logics:
         return self.application.GetSliceLogicByLayoutName(name)
 
     def _follow_layout(self):
-        """The application's layout manager gives each slice view a logic, and marks the views on show."""
-        shown = list(self.layout.GetViewNodes())
+        """The application's layout manager gives each slice view a logic."""
         for view in list(self.scene.GetNodes()):
             if view.IsA("vtkMRMLAbstractViewNode"):
-                view.SetMappedInLayout(view in shown)
+                view.SetMappedInLayout(True)
             if view.IsA("vtkMRMLSliceNode") and not self.slice(view.GetLayoutName()):
                 logic = slicer.vtkMRMLSliceLogic()
                 logic.SetMRMLApplicationLogic(self.application)

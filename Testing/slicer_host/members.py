@@ -27,6 +27,7 @@ CLASSES = {
     "QVBoxLayout": Members("QBoxLayout"),
     "QWidget": Members("QObject", "enabled maximumHeight styleSheet toolTip visible", "layout"),
     "QLabel": Members("QWidget", "text textFormat wordWrap"),
+    "QLineEdit": Members("QWidget", "placeholderText text"),
     "QProgressBar": Members("QWidget", "value"),
     "QAbstractButton": Members("QWidget", "checked text", "click", "clicked() toggled(bool)"),
     "QPushButton": Members("QAbstractButton"),

@@ -9,13 +9,13 @@ from slicer_host.application import CHECKOUT, Application
 from slicer_host.rendering import View, panel_picture, side_by_side
 from slicer_host.user import User
 
-HEIGHT = 600
+HEIGHT = 680
 
 
 def main(app):
     app.load()
     registration, builder = User("GPMMRegistration"), User("GPMMModelBuilder")
-    front, space = View(app.logics, "Green", (330, HEIGHT)), View(app.logics, "1", (380, HEIGHT))
+    front, space = View(app.logics, "Green", (400, HEIGHT)), View(app.logics, "1", (400, HEIGHT))
     fixed, moving = app.samples["GPMM Forearms"]()
 
     def through_bones(view=front):
@@ -33,12 +33,13 @@ def main(app):
     registration.choose(fixedCheckLandmarks=fixed.landmarks, movingCheckLandmarks=moving.landmarks)
     registration.choose(jacobian=True, uncertainty=True, carry=[moving.segmentation])
     registration.press("registerButton")
-    maps = []
+    maps, bones = [], slicer.mrmlScene.GetFirstNodeByName("Moving bones on Fixed forearm")
+    bones.GetDisplayNode().SetVisibility2DFill(False)
     for name in ("Jacobian map", "Uncertainty map"):
         registration.choose(shown=name)
         maps.append(through_bones())
     save("maps", registration, ["Outputs"], *maps)
-    slicer.mrmlScene.GetFirstNodeByName("Moving bones on Fixed forearm").SetDisplayVisibility(False)
+    bones.SetDisplayVisibility(False)
 
     builder.choose(reference=fixed.volume, preset="Long bone")
     builder.press("fromPresetButton")

@@ -37,6 +37,8 @@ class User:
                     widget.activated.emit(index)
                 case QtWidgets.QListWidget():
                     widget.setCurrentRow(value)
+                case QtWidgets.QLineEdit():
+                    widget.setText(value)
                 case QtWidgets.QCheckBox():
                     widget.setChecked(value)
                 case widgets.ctkSliderWidget():

@@ -65,7 +65,7 @@ def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_s
     given = {"model": packed, "pairs": pairs, "sd": landmark_sd}
 
     def deliver(found: Survey) -> Exploration:
-        name, title, limits = source.GetName(), f"{SD} (mm)", (0, found.prior_sd)
+        name, title, limits = source.GetName(), "SD (mm)", (0, found.prior_sd)
         transform = target.node("vtkMRMLTransformNode", "transform", f"{name} deformation")
         sd = target.put_map("sd", f"{name} standard deviation", found.sd, title, limits)
         volume = target.put("volume", f"{name} deformed", data, source) if isinstance(data, sitk.Image) else None

@@ -75,7 +75,7 @@ class Outputs:
         _teach(self.scene, "vtkMRMLColorLegendDisplayNode")
         legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
         legend.SetTitleText(title)
-        legend.SetLabelFormat("%.2f")
+        legend.SetLabelFormat("%.3g")
 
     def put_plot(self, role: str, name: str, plot: Plot) -> Any:
         """A chart, with its series and their table."""

@@ -82,7 +82,8 @@ def register(
     Further `options` are those of `gpmm.register`, with nodes for its landmarks, masks, segments and model.
     """
     for role, node in (("fixed", fixed), ("moving", moving)):
-        checked(node, "vtkMRMLScalarVolumeNode", f"The {role} input", "a volume")
+        if checked(node, "vtkMRMLScalarVolumeNode", f"The {role} input", "a volume").IsA("vtkMRMLLabelMapVolumeNode"):
+            raise InputError(f"{node.GetName()} is a label map. Give its scan here, and it as the {role} segments.")
     check_options(options)
     wanted = {outputs} if isinstance(outputs, str) else set(outputs)
     if unknown := wanted - {"transform", *OUTPUTS}:
@@ -189,13 +190,13 @@ def _delivered(made: dict[str, Any], target: Outputs, carry: list[Any], carry_ba
                 copy_look(like, nodes[role])
     if "jacobian" in made:
         reach = float(np.clip(np.abs(np.subtract(made["limits"]["jacobian"], 1)).max(), 0.05, 1))
-        name, title = f"{moving.GetName()} Jacobian", "Moving / fixed volume"
+        name, title = f"{moving.GetName()} Jacobian", "Jacobian"
         nodes["jacobian"] = target.put_map(
             "jacobian", name, made["jacobian"], title, (1 - reach, 1 + reach), "diverging"
         )
     if "uncertainty" in made:
         name, limits = f"{moving.GetName()} uncertainty", (0, made["limits"]["uncertainty"][1])
-        nodes["uncertainty"] = target.put_map("uncertainty", name, made["uncertainty"], "Uncertainty (mm)", limits)
+        nodes["uncertainty"] = target.put_map("uncertainty", name, made["uncertainty"], "SD (mm)", limits)
     if "plot" in made:
         nodes["plot"] = target.put_plot("plot", f"{moving.GetName()} comparison", made["plot"])
     cargo = iter(made["cargo"])

@@ -41,7 +41,8 @@ def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
         raise InputError(f"{own[0]} belongs to one pair of phases. Leave it out, or register that pair alone.")
     target, browser = Outputs("sequence", sequence), _browser_of(sequence)
     proxy = None if browser is None else browser.GetProxyNode(sequence)
-    earlier = None if browser is None else browser.GetProxyNode(target.find("transforms"))
+    earlier = target.find("transforms")
+    earlier = browser.GetProxyNode(earlier) if browser and earlier else None
     placement = Placement.under(None) if proxy is None else Placement.of(proxy, earlier)
     masks = {name: read_node(options.get(name)) for name in ("fixed_mask", "fixed_exclude")}
     index = [sequence.GetNthIndexValue(n) for n in range(len(items))]

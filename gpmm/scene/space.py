@@ -13,6 +13,7 @@ import vtk
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.procrustes import fit_pose
 from gpmm.transforms import Spline, to_itk
 from gpmm.transforms.chain import moved, thinning
 from gpmm.transforms.itk import Step, decompose
@@ -80,8 +81,9 @@ class Placement:
             if np.allclose(grid.direction.T @ grid.direction, np.eye(3), atol=1e-4):
                 return grid.image(array)
             return warp(grid.image(array), to_itk(np.eye(4)), _upright(grid, grid.corners()))
-        probes = self.points(np.vstack([grid.corners(), grid.crop(*thinning(grid, 8000)).points()]))
-        target = _upright(grid, probes)
+        probes = np.vstack([grid.corners(), grid.crop(*thinning(grid, 8000)).points()])
+        placed = self.points(probes)
+        target = _upright(moved(grid, fit_pose(probes, placed, "rigid")), placed)
 
         def field(lattice: Grid) -> np.ndarray:
             return (self.points(lattice.points(), inverse=True) - lattice.points()).T.reshape(3, *lattice.shape)

@@ -32,6 +32,9 @@ def show_slices(scene: Any, background: Any, foreground: Any = None, opacity: fl
                 layers.SetForegroundVolumeID(foreground and foreground.GetID())
                 layers.SetForegroundOpacity(opacity)
                 layers.SetLabelVolumeID(None)
+    for volume in filter(None, (background, foreground)):
+        if volume.GetDisplayNode() and (legend := slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(volume)):
+            legend.Modified()  # A view may not notice by itself that the legend's volume is now on show.
 
 
 def show_main(scene: Any, background: Any, foreground: Any = None, opacity: float = 0.5) -> None:
@@ -75,9 +78,9 @@ def show_figures(scene: Any, table: Any = None, plot: Any = None, layout: int | 
     """Show a table, a chart or both beside the slices."""
     arrange(scene, layout or (WITH_PLOT_AND_TABLE if table and plot else WITH_TABLE if table else WITH_PLOT))
     for view in scene.GetNodes():
-        if table and view.IsA("vtkMRMLTableViewNode") and view.IsMappedInLayout():
+        if table and view.IsA("vtkMRMLTableViewNode"):
             view.SetTableNodeID(table.GetID())
-        if plot and view.IsA("vtkMRMLPlotViewNode") and view.IsMappedInLayout():
+        if plot and view.IsA("vtkMRMLPlotViewNode"):
             view.SetPlotChartNodeID(plot.GetID())
 
 

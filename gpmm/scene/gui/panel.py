@@ -39,7 +39,8 @@ class Panel:
         for section in self.sections:
             self._layout.addWidget(section.widget)
             section.setup()
-        self._layout.insertWidget(self._layout.indexOf(self.sections[0].widget) + 1, self.status.widget)
+        self._asker = self.sections[0]
+        self._move_status()
         self._layout.addStretch(1)
         self.status.cancel.connect("clicked()", self.cancel)
         self._timer = qt.QTimer()
@@ -83,13 +84,13 @@ class Panel:
 
     def attempt(self, section: Section, action: Callable[[], Any]) -> None:
         """Do what a button asks. Progress and outcome appear under its section, and so does text that it returns."""
-        self._doubts = []
-        self._layout.removeWidget(self.status.widget)
-        self._layout.insertWidget(self._layout.indexOf(section.widget) + 1, self.status.widget)
+        if self.job is None:
+            self._doubts, self._asker = [], section
         self._guarded(action)
 
     def start(self, task: Task, done: Callable[[Any], str]) -> None:
         self.job, self._done = Job(task), done
+        self._move_status()
         self.status.progress(0, _("Starting"))
         self._timer.start()
         self.refresh()
@@ -115,7 +116,7 @@ class Panel:
             return None
         try:
             if job.poll(self.status.progress):
-                return self._done(job.result)
+                return self._done(job.result) or ""
             self._timer.start()
             return None
         finally:
@@ -136,6 +137,7 @@ class Panel:
         except Interrupted as error:
             self.status.say("", [str(error)])
         except Exception as error:
+            self._move_status()
             self.status.say("", [str(error)])
             details = "\n".join(getattr(error, "__notes__", ()))
             slicer.util.errorDisplay(str(error), detailedText=details, textFormat=qt.Qt.PlainText)
@@ -143,8 +145,13 @@ class Panel:
                 raise
         else:
             self._doubts += [str(each.message) for each in caught if issubclass(each.category, GPMMWarning)]
-            if self.job is None:
+            if self.job is None and (message is not None or self._doubts):  # Otherwise the last outcome stays in view.
+                self._move_status()
                 self.status.say(message or "", list(dict.fromkeys(self._doubts)))
+
+    def _move_status(self) -> None:
+        self._layout.removeWidget(self.status.widget)
+        self._layout.insertWidget(self._layout.indexOf(self._asker.widget) + 1, self.status.widget)
 
     def _reset(self) -> None:
         with self.form.muted():

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import qt
 import slicer
+from slicer.i18n import tr as _
 
 from gpmm.scene.jobs import Task
 
@@ -65,6 +68,18 @@ class Section:
     def start(self, task: Task, done: Callable[[Any], str]) -> None:
         """Run a scene call's task. `done` gets its result, and returns what to tell the user."""
         self.panel.start(task, done)
+
+    def ask_to_save(self, title: str, name: str, kinds: str) -> str:
+        """A path from the user, with the ending of the suggested `name`; or nothing, if they cancel."""
+        path, ending = (
+            qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kinds),
+            name[name.index(".") :],
+        )
+        if not path or path.lower().endswith(ending):
+            return path
+        path += ending  # The dialog has not asked about this file.
+        question = _("{path} exists. Replace it?").format(path=path)
+        return path if not Path(path).exists() or slicer.util.confirmOkCancelDisplay(question) else ""
 
     def fit_slices(self) -> None:
         """Zoom every slice view to its background volume, without turning it."""
