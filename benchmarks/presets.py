@@ -1,6 +1,6 @@
 """Presets and tailored priors against the default, in accuracy and time.
 
-    python benchmarks/presets.py DATA [SET ...]
+    python benchmarks/presets.py DATA [SET ...] [--cases N]
 
 Every prior is made from the fixed side alone, and making it counts towards its time.
 """
@@ -9,6 +9,8 @@ import argparse
 import time
 import warnings
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from scipy.spatial.transform import Rotation
 import gpmm
 from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_landmarks
+from gpmm.kernels.shapes import Shape
 from gpmm.workflows.forearms import forearm, forearms
 
 HEADS = ((1, 12), (22, 33), (34, 111), (128, 133), (137, 149), (151, 164), (167, 169), (173, 180))
@@ -45,25 +48,38 @@ def mirror_plane(image):
     return {"point": (centre + pose[:3, :3] @ centre + pose[:3, 3]) / 2, "normal": normal}
 
 
-def freer_in(image, mask):
-    """The default, with four times its variance in a region."""
-    *levels, broad = gpmm.preset("general", image).terms()
-    return sum(levels) + 3 * sum(levels).within(mask) + broad
+def free_jaw(image, jaw):
+    """The default, and an affine motion of the mandible alone."""
+    own = kernels.Affine(6, 0.12, Shape.of(jaw).points().mean(0)).within(kernels.region(jaw, softness=30))
+    return gpmm.preset("general", image) + own
+
+
+def detail_in_lungs(image):
+    """The lung preset, with half of the variance of its two finest levels confined to the air inside the body."""
+    every = (slice(None, None, 2),) * 3
+    air = sitk.GetArrayViewFromImage(image)[every] <= -500
+    lungs = air & np.stack([ndimage.binary_fill_holes(~section) for section in air])
+    region = kernels.region(Grid.of(image).crop(*every).image(lungs.view(np.uint8)), softness=20)
+    *coarse, fine, finest, broad = gpmm.preset("lung", image).terms()
+    return sum(coarse) + 0.5 * (fine + finest) + (0.5 * (fine + finest)).within(region) + broad
+
+
+def lung_priors(image):
+    return {"lung": lambda: "lung", "detail in the lungs": partial(detail_in_lungs, image)}
 
 
 def lung_4dct(data):
     for folder in sorted((data / "lung_4dct").iterdir()):
         images = [read_image(folder / f"{phase}.nii.gz") for phase in ("T00", "T50")]
         points = [read_landmarks(folder / f"{phase}_lps.csv").points for phase in ("T00", "T50")]
-        yield Case(*images, landmark_error(*points), {"lung": lambda: "lung"})
+        yield Case(*images, landmark_error(*points), lung_priors(images[0]))
 
 
 def lung_followup(data):
     folder = data / "lung_followup"
-    fixed, moving, mask = (read_image(folder / f"{name}.mha") for name in ("baseline", "followup", "baseline_mask"))
+    fixed, moving = (read_image(folder / f"{name}.mha") for name in ("baseline", "followup"))
     points = [read_landmarks(folder / f"{name}_lps.csv").points for name in ("baseline", "followup")]
-    priors = {"lung": lambda: "lung", "freer in the lungs": lambda: freer_in(fixed, mask)}
-    yield Case(fixed, moving, landmark_error(*points), priors)
+    yield Case(fixed, moving, landmark_error(*points), lung_priors(fixed))
 
 
 def mouse_skulls(data):
@@ -88,10 +104,7 @@ def head_neck(data):
             first, second = sitk.GetArrayFromImage(jaws[0]), sitk.GetArrayFromImage(result.warp_labels(jaws[1]))
             return 2 * (first & second).sum() / (first.sum() + second.sum())
 
-        priors = {
-            "symmetric": lambda image=fixed, plane=mirror_plane(fixed): gpmm.preset("symmetric", image, **plane),  # noqa: B008
-            "freer at the mandible": lambda image=fixed, jaw=jaws[0]: freer_in(image, jaw),
-        }
+        priors = {"a free jaw": partial(free_jaw, fixed, jaws[0])}
         yield Case(fixed, moving, dice, priors)
 
 
@@ -119,7 +132,7 @@ def moved_bones(data):
         fixed += grid.image(rng.normal(0, 15, grid.shape).astype(sitk.GetArrayViewFromImage(fixed).dtype))
         bones = sitk.Resample(arm.segmentation.labels(), truth, sitk.sitkNearestNeighbor)
         inside = sitk.GetArrayFromImage(bones).ravel() > 0
-        prior = {"bones-in-tissue": lambda f=fixed, b=bones: gpmm.preset("bones-in-tissue", f, bones=b)}
+        prior = {"bones-in-tissue": partial(gpmm.preset, "bones-in-tissue", fixed, bones=bones)}
         yield Case(fixed, arm.image, landmark_error(x[inside][::20], (x + field / total)[inside][::20]), prior)
 
 
@@ -128,29 +141,31 @@ SETS = {own.__name__: own for own in (lung_4dct, lung_followup, mouse_skulls, he
 
 def compare(name, cases):
     rows = {}
-    for number, case in enumerate(cases):
+    for case in cases:
         for prior, make in ({"default": lambda: None} | case.priors).items():
-            if number == 0:  # The first call pays for imports.
-                gpmm.register(case.fixed, case.moving, model=make())
-            start = time.perf_counter()
+            wall, cpu = time.perf_counter(), time.process_time()
             result = gpmm.register(case.fixed, case.moving, model=make())
-            rows.setdefault(prior, []).append((time.perf_counter() - start, case.score(result)))
+            times = time.perf_counter() - wall, time.process_time() - cpu
+            rows.setdefault(prior, []).append((*times, case.score(result)))
     default, sign = np.array(rows["default"]), 1 if name == "head_neck" else -1
     for prior, own in rows.items():
-        seconds, scores = np.transpose(own)
-        wins = f"better in {np.count_nonzero(sign * (scores - default[:, 1]) > 0)} of {len(scores)}" * (
-            prior != "default"
-        )
-        ratio = seconds.sum() / default[:, 0].sum()
-        print(f"{name:15}{prior:23}{scores.mean():8.3f}{seconds.mean():7.2f} s{ratio:6.2f}x  {wins}")
+        own = np.array(own)
+        wall, cpu, _ = own.sum(0) / default.sum(0)
+        wins = f"{np.count_nonzero(sign * (own - default)[:, 2] > 0)} of {len(own)}" * (prior != "default")
+        print(f"{name:15}{prior:23}{own[:, 2].mean():7.3f}{wall:7.2f}x{cpu:7.2f}x  {wins}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
+    parser.add_argument("--cases", type=int, metavar="N", help="only the first N of each set")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     print("Scores are landmark errors in mm, and for head_neck the mandible's Dice.")
+    print(f"{'set':15}{'prior':23}{'score':>7}{'time':>8}{'CPU':>8}  better in")
+    small = forearm(voxel=4)  # The first calls pay for imports.
+    for warm in (None, gpmm.preset("bones-in-tissue", small.image, bones=small.segmentation)):
+        gpmm.register(small.image, small.image, model=warm)
     for chosen in arguments.sets or SETS:
-        compare(chosen, SETS[chosen](arguments.data))
+        compare(chosen, islice(SETS[chosen](arguments.data), arguments.cases))

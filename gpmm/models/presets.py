@@ -48,9 +48,11 @@ def long_bone(anatomy: Anatomy) -> Kernel:
 
 
 def lung(anatomy: Anatomy) -> Kernel:
-    """The general prior, moving more from head to foot than across."""
+    """Breathing is wide and smooth, and runs from head to foot: the general prior, with its variance moved that way."""
     levels, broad = _split(general(anatomy))
-    return Sum(levels).along(np.eye(anatomy.box.dimension)[-1], 1.5) + broad
+    factors, lengthwise = np.geomspace(3, 0.6, len(levels)), np.geomspace(2, 1.25, len(levels))
+    head = np.eye(anatomy.box.dimension)[-1]
+    return Sum((*(f * level.along(head, more) for level, f, more in zip(levels, factors, lengthwise)), broad))
 
 
 def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
