@@ -30,9 +30,10 @@ class Scans:
         if similarity == "none" and fixed.segments is None:
             raise InputError("With the similarity none, segments drive the fit. Give fixed and moving segments.")
         self.sides, self.similarity = (fixed, moving), SIMILARITIES.get(similarity)
-        shared = self.similarity is not None and self.similarity.shared_units
-        window = Window.of(sitk.GetArrayViewFromImage(fixed.image), fixed.name) if shared else None
-        self.sources = parallel_map(lambda side: Source(side.image, side.name, window), self.sides)
+        windows = parallel_map(lambda side: Window.of(sitk.GetArrayViewFromImage(side.image), side.name), self.sides)
+        if self.similarity is not None and self.similarity.shared_units:
+            windows[1] = windows[1].like(windows[0])
+        self.sources = parallel_map(lambda k: Source(self.sides[k].image, self.sides[k].name, windows[k]), range(2))
         self.indicators = _indicators(fixed.segments, moving.segments) if fixed.segments and moving.segments else []
 
     @property
@@ -43,6 +44,9 @@ class Scans:
     def overviews(self) -> tuple[Scan, Scan]:
         """All of the anatomy on each side, masked, from which the pose is found."""
         fixed, moving = (self._masked(k, source.overview) for k, source in enumerate(self.sources))
+        for side, scan in zip(self.sides, (fixed, moving)):
+            if side.exclude is not None and scan.valid is not None and not scan.valid.any():
+                raise InputError(f"{side.name} has no anatomy outside its exclusion mask. Exclude less of it.")
         if self.similarity is not None:
             return fixed, moving
         shades = np.linspace(1, 0.5, len(self.indicators), dtype=np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 from gpmm.errors import GPMMWarning, InputError, RegistrationError
 from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.procrustes import apply_pose
 from gpmm.models.observations import displacements
 from gpmm.parallel import chunks
 from gpmm.registration.alignment.search import CHANCE
@@ -17,6 +18,7 @@ from gpmm.registration.start import Start, confirmed
 LEAST_OVERLAP = 0.02
 FAILED, DOUBTFUL = 0.3, 0.36
 """Of the patches' final agreement. Noise lowers it too, so it counts only against a pose that is not confirmed."""
+_APART = "The images do not overlap in their starting pose. Use the automatic alignment."
 _CURE = "Check that both show the same anatomy, add three or more landmarks, or try the multimodal similarity."
 
 
@@ -48,15 +50,24 @@ def missed_landmarks(pairs: LandmarkPairs, pose: np.ndarray, mapped: np.ndarray)
     return [f"These landmarks conflict with the images or with each other, and are missed: {listing}."] * bool(worst)
 
 
-def judged(fit: Fit, masked: bool, start: Start, scans: Scans) -> list[str]:
+def check_overlap(scans: Scans, pose: np.ndarray) -> None:
+    """Refuse a start in which the two anatomies' boxes do not meet, since nothing would pull them together."""
+    fixed, moving = (scan.grid for scan in scans.overviews)
+    index = moving.to_index(apply_pose(pose, fixed.corners()))
+    if (index.max(0) < 0).any() or (index.min(0) > np.array(moving.shape) - 1).any():
+        raise RegistrationError(_APART)
+
+
+def judged(fit: Fit, start: Start, scans: Scans) -> list[str]:
     """Raise if the fit has clearly failed; otherwise return any doubts about it."""
-    if not len(fit.comparison.known):
-        where = "within its mask" if masked else "anywhere"
-        raise InputError(f"The fixed image has no contrast {where}, so there is nothing to match.")
-    if fit.overlap < LEAST_OVERLAP and masked:
+    (fixed, moving), known = scans.sides, fit.comparison.known
+    if not len(known):
+        where, cure = ("within its mask", "Enlarge the mask") if fixed.masked else ("anywhere", "Give a coarser detail")
+        raise InputError(f"{fixed.name} has no contrast {where}, so there is nothing to match. {cure}.")
+    if fit.overlap < LEAST_OVERLAP and not (fixed.masked or moving.masked):
+        raise RegistrationError(_APART)
+    if fit.overlap < LEAST_OVERLAP and known.sum() < 1:  # A thin moving mask rightly leaves few patches.
         raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
-    if fit.overlap < LEAST_OVERLAP:
-        raise RegistrationError("The images do not overlap in their starting pose. Use the automatic alignment.")
     if fit.agreement >= DOUBTFUL or confirmed(start, scans):
         return _ambiguity(start)
     if fit.agreement < FAILED:

@@ -85,16 +85,21 @@ class Side:
         return on_grid[1] == 0 if on_grid[0] is None else on_grid[0] > on_grid[1]
 
 
-def check_pair(fixed: Side, moving: Side) -> None:
-    """Refuse two sides that do not go together."""
+def check_dimensions(fixed: Side, moving: Side) -> None:
     if fixed.grid.dimension != moving.grid.dimension:
         raise InputError(
             f"{fixed.name} is {fixed.grid.dimension}D, but the moving image is {moving.grid.dimension}D. "
             "Give two volumes or two slices."
         )
-    for what in ("landmarks", "segments"):
-        if (getattr(fixed, what) is None) != (getattr(moving, what) is None):
-            raise InputError(f"Only one image has {what}. Give both the fixed and the moving {what}, or neither.")
+
+
+def check_both(what: str, fixed: Any, moving: Any) -> None:
+    """Refuse landmarks or segments on one side only."""
+    if (fixed is None) != (moving is None):
+        given, side, other = (fixed, "fixed", "moving") if moving is None else (moving, "moving", "fixed")
+        raise InputError(
+            f"{_name(given, f'The {side} {what}')}: there are no {other} {what} to pair with. Give both, or neither."
+        )
 
 
 def _name(source: Any, otherwise: str) -> str:
