@@ -19,6 +19,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import gpmm
+from gpmm import kernels
 from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_landmarks
 from gpmm.kernels.shapes import Shape
