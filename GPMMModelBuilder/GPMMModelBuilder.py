@@ -67,7 +67,7 @@ class GPMMModelBuilderTest(ScriptedLoadableModuleTest):
         from gpmm.scene.gui.self_test import press
 
         panel = slicer.util.getModuleWidget("GPMMModelBuilder").panel
-        arm, _moving = scene.load_demo(slicer.mrmlScene, voxel=2)
+        arm, _moving = scene.load_demo(slicer.mrmlScene, voxel=3)
         panel.sections[0].ui.reference.setCurrentNode(arm.volume)
         self.delayDisplay(press(panel, panel.sections[0].ui.buildButton))
         self.assertLessEqual(scene.read_node(panel.form["model"]).accuracy.error, 0.01)

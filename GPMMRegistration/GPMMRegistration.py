@@ -97,7 +97,7 @@ class GPMMRegistrationTest(ScriptedLoadableModuleTest):
         from gpmm.scene.registration import results_of
 
         widget = slicer.util.getModuleWidget("GPMMRegistration")
-        fixed, moving = widget.logic.loadDemo(voxel=2)
+        fixed, moving = widget.logic.loadDemo(voxel=3)
         self.delayDisplay(press(widget.panel, widget.panel.sections[0].ui.registerButton))
         transform = results_of(fixed.volume, moving.volume).find("transform")
         moving.landmarks.SetAndObserveTransformNodeID(transform.GetID())

@@ -35,7 +35,7 @@ def layers(app, view):
 def test_sample_data_then_register_shows_the_overlay(app, user):
     assert not user["registerButton"].isEnabled()
     app.samples["GPMM Forearms"]()
-    user.choose(detail=12)
+    user.choose(detail=16)
     assert user.press("registerButton").startswith("Registered in")
     assert layers(app, "Red") == ["Fixed forearm", "Moving forearm registered"]
     user.choose(shown="Moving volume, before registration", blend=0.8)

@@ -136,7 +136,7 @@ def test_bad_input_is_named_and_changes_nothing(bare):
         "not linear": {"initial": bent},
         "both sides": {"check_landmarks": (fixed.landmarks, None)},
         "no GPMM model": {"model": bent},
-        "Only one image has landmarks": {"fixed_landmarks": fixed.landmarks},
+        "moving landmarks": {"fixed_landmarks": fixed.landmarks},
         "function of your own": {"model": gpmm.kernels.Gaussian(30).within(lambda points: points[:, 0])},
         "constant": {"moving": blank},
     }

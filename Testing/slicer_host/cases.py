@@ -117,7 +117,9 @@ def sphere(scene, centre=(0, 0, 0), radius=20):
 def slow_elastix(folder):
     """A program that writes its process ID to the returned file, and then takes its time."""
     program, record = folder / "elastix", folder / "pid"
-    program.write_text(f'#!/bin/sh\necho $$ > "{record}.new"\nmv "{record}.new" "{record}"\nexec sleep 60\n')
+    program.write_text(
+        f'#!/bin/sh\nPATH=/usr/bin:/bin\necho $$ > "{record}.new"\nmv "{record}.new" "{record}"\nexec sleep 60\n'
+    )
     program.chmod(0o755)
     return program, record
 

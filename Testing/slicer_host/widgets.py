@@ -1,5 +1,7 @@
 """CTK's and Slicer's widgets, as far as the modules use them."""
 
+import slicer
+import vtk
 from PySide6 import QtGui, QtWidgets
 from PySide6.QtCore import Qt, Signal
 
@@ -74,7 +76,7 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
 
     def __init__(self, parent=None):
         super().__init__(parent)
-        self.scene, self.current, self.nodes, self.attributes, self.tags = None, None, [], {}, []
+        self.scene, self.current, self.nodes, self.attributes = None, None, [], {}
         self.box = QtWidgets.QComboBox()
         self.box.setSizePolicy(QtWidgets.QSizePolicy.Ignored, QtWidgets.QSizePolicy.Fixed)
         row = QtWidgets.QHBoxLayout(self)
@@ -82,12 +84,16 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         row.addWidget(self.box)
 
     def setMRMLScene(self, scene):
-        for tag in self.tags:
-            self.scene.RemoveObserver(tag)
-        events = (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent) if scene else ()
-        self.scene, self.tags = scene, [scene.AddObserver(event, lambda *_: self.changed()) for event in events]
-        if scene:
-            self.changed()
+        @vtk.calldata_type(vtk.VTK_OBJECT)
+        def came_or_went(scene, event, node):
+            if self.lists(node):
+                self.changed()
+
+        self.scene = scene
+        scene.AddObserver(scene.NodeAddedEvent, came_or_went)
+        scene.AddObserver(scene.NodeRemovedEvent, came_or_went)
+        scene.AddObserver(scene.EndBatchProcessEvent, lambda *_: self.changed())
+        self.changed()
 
     def addAttribute(self, kind, name):
         self.attributes[kind] = name
@@ -114,7 +120,10 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         return not node.GetHideFromEditors() and any(marked)
 
     def changed(self, name=None):
-        self.nodes = [node for node in self.scene.GetNodes() if self.lists(node)] if self.scene else []
+        found = [
+            node for kind in self.nodeTypes if self.scene for node in slicer.util.getNodesByClass(kind, self.scene)
+        ]
+        self.nodes = [node for node in dict.fromkeys(found) if self.lists(node)]
         stays = self.current in self.nodes or (self.current is None and self.noneEnabled)
         self.setCurrentNode(self.current if stays else next(iter(self.nodes), None))
 

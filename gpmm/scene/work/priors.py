@@ -111,6 +111,8 @@ def _terms(kernel: Kernel) -> Iterator[Term]:
             factors, directions = np.linalg.eigh(kernel.output)
             axis = next((name for name, own in AXES.items() if abs(directions[:, -1] @ own) > 1 - 1e-12), LONG)
             yield from (replace(term, axis=axis, factor=float(factors[-1])) for term in _terms(kernel.kernel))
+        case kernels.Scaled():
+            yield from (replace(term, sd=term.sd * kernel.factor**0.5) for term in _terms(kernel.kernel))
         case kernels.Weighted(kernel=kernels.Rigid() as bone):
             yield Term(BONES, bone.degrees, bone.sd, region=True)
         case kernels.Weighted() | kernels.Named():
