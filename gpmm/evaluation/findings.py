@@ -10,7 +10,7 @@ import scipy
 import SimpleITK as sitk
 from scipy.special import stdtrit
 
-import gpmm
+from gpmm import __version__
 from gpmm.evaluation.quality import Case, Quality
 from gpmm.geometry.grid import Grid
 from gpmm.io.atomic import writing
@@ -162,7 +162,7 @@ class Findings:
 
 def versions() -> dict[str, str]:
     return {
-        "gpmm": gpmm.__version__,
+        "gpmm": __version__,
         "Python": platform.python_version(),
         "numpy": np.__version__,
         "scipy": scipy.__version__,

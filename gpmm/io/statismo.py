@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-import gpmm
+from gpmm import __version__
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
@@ -75,7 +75,7 @@ def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> No
             "modelinfo/build-time": "unknown",
             "modelinfo/scores": [[0.0]],
             "modelinfo/modelBuilder-0/buildTime": "unknown",
-            "modelinfo/modelBuilder-0/builderName": f"gpmm {gpmm.__version__}",
+            "modelinfo/modelBuilder-0/builderName": f"gpmm {__version__}",
             "modelinfo/modelBuilder-0/dataInfo/space": "LPS",
             _POSE: getattr(model.kernel, "pose", "rigid"),
             **({_COUNT: str(count)} if (count := getattr(model.kernel, "count", None)) and not model.pairs else {}),

@@ -21,9 +21,9 @@ from gpmm.transforms.chain import blocks
 from gpmm.transforms.matrices import inverse, multiply
 
 # The calibration, the same for all data. docs/uncertainty.md says how it was measured.
-TRUST = 0.5
+TRUST = 0.7
 """A patch counts `TRUST * agreement ** 3` times as much as it did in the fit."""
-MISFIT = 6.2
+MISFIT = 5.0
 """The covariance is scaled by this times the mean of `1 - agreement`, as a regression's is by its residual variance."""
 LOCAL = 0.3
 """The share of that scale that comes from the patches nearby, and not from all."""
@@ -33,8 +33,6 @@ DRIFT = 0.2
 """The standard deviation gained per millimetre outside the fitted box."""
 REACH = 1.5
 """In patches: how far the help of a landmark reaches."""
-NEIGHBOURS = 3.0
-"""About this many patches inform each of the finest functions."""
 DRAWS = 24
 ITERATIONS = 12
 POOLED_CELLS = 4000
@@ -162,7 +160,7 @@ def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.nda
     fine = [term for term in terms if term.scale < 1.5 * grid.spacing.max() and term.rank > grid.count / 8]
     prior = SumBasis(tuple(fine)).at(grid, np.float32).covariance() if fine else np.zeros_like(precision)
     near = along_axes(precision.reshape(d, d, *grid.shape), [_neighbours(n) for n in grid.shape]).reshape(d, d, -1)
-    gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, NEIGHBOURS * near))
+    gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, near))
     coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.origin, 2 * grid.steps)
     up = [_linear(np.arange(n) / 2, m) for n, m in zip(grid.shape, coarse.shape)]
     pooled = along_axes(multiply(near, gain).reshape(d, d, *grid.shape), [matrix.T for matrix in up])
