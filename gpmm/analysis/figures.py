@@ -15,6 +15,7 @@ from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.surface import Surface
 
 CELL = 240
+_FRAME = f'<rect width="{CELL}" height="{CELL}" fill="none" stroke="#ccc"/>'
 Rows = Mapping[str, Sequence[np.ndarray] | np.ndarray]
 """For each row of a figure, its name and what each column shows."""
 
@@ -44,7 +45,7 @@ def shape_figure(
     low, high = seen.min((0, 1)), seen.max((0, 1))
 
     def placed(points: np.ndarray) -> np.ndarray:
-        return (points @ view.T - (low + high) / 2) * 0.92 * CELL / (high - low)[:2].max() + CELL / 2
+        return (points @ view.T - (low + high) / 2) * 0.88 * CELL / (high - low)[:2].max() + CELL / 2
 
     def cell(shape: np.ndarray) -> str:
         if mesh is not None and len(mesh.triangles):
@@ -52,6 +53,9 @@ def shape_figure(
         step = -(-len(shape) // 900)
         ends, starts = (placed(own[::step])[:, :2].round(1) for own in (shape, shape if mean is None else mean))
         lines = "".join(f"M{a} {b}L{x} {y}" for (a, b), (x, y) in zip(starts, ends))
+        if mesh is not None and mesh.cells.keys() == {"Lines"}:
+            segments = placed(shape)[Mesh.of(mesh).cells[:, :2], :2].round(1)
+            lines += "".join(f"M{a} {b}L{x} {y}" for (a, b), (x, y) in segments)
         dots = "".join(f"M{x} {y}h0" for x, y in ends)
         marked = zip(ends[::every] if every else [], cycle(COLOURS[1:]))
         width = 7 if len(ends) < 50 else 4 if len(ends) < 200 else 2
@@ -67,7 +71,10 @@ def image_figure(rows: Rows, columns: Sequence[str]) -> str:
     """Arrays in one grey window, with NaN as white. A volume shows its mean along its shortest axis."""
     first = next(iter(rows.values()))[0]
     thin = int(np.argmin(first.shape))
-    flat = {name: [own if own.ndim == 2 else _projection(own, thin) for own in row] for name, row in rows.items()}
+    flat = {
+        name: [own if own.ndim == 2 else _projection(own, thin, np.nanmin(first)) for own in row]
+        for name, row in rows.items()
+    }
     window = np.nanpercentile(np.concatenate([own.ravel() for row in flat.values() for own in row]), [0.2, 99.8])
 
     def cell(array: np.ndarray) -> str:
@@ -94,7 +101,7 @@ def correlation_figure(correlations: np.ndarray, labels: Sequence[str], order: S
 
     line = " ".join(f"{across(height)},{(rank + 0.5) * step:.1f}" for rank, height in tree)
     parts.append(f'<polyline points="{line}" fill="none" stroke="#222"/>')
-    parts += [_text(f"{tick:.2f}", across(tick), -8) for tick in (1, (1 + low) / 2, low)]
+    parts += [_text(f"{tick:.2g}", across(tick), -8) for tick in (1, (1 + low) / 2, low)]
     parts.append(_text("Correlation at which they join", side + 6 + reach / 2, -28))
     key = _raster(Image.fromarray(colours[-1:]).resize((240, 12), Image.Resampling.BILINEAR), 240, 12)
     parts += [f'<g transform="translate(120 {side + 14})">{key}', _text("0", -8, 11), _text("1", 248, 11)]
@@ -124,9 +131,9 @@ def _shaded(mesh: Mesh) -> Image.Image:
     return picture
 
 
-def _projection(volume: np.ndarray, axis: int) -> np.ndarray:
+def _projection(volume: np.ndarray, axis: int, background: float) -> np.ndarray:
     seen = np.isfinite(volume).any(axis)
-    return np.where(seen, np.nan_to_num(volume, nan=np.nanmin(volume)).mean(axis), np.nan)
+    return np.where(seen, np.nan_to_num(volume, nan=background).mean(axis), np.nan)
 
 
 def _panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str]) -> str:
@@ -134,8 +141,8 @@ def _panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str]) -> str:
     for row, (name, cells) in enumerate(rows.items()):
         top = 24 + row * (CELL + 4)
         parts.append(f'<g transform="rotate(-90)">{_text(name[:32], -top - CELL / 2, 16)}</g>')
-        parts += [f'<g transform="translate({24 + k * CELL} {top})">{cell}</g>' for k, cell in enumerate(cells)]
-    return _svg("".join(parts), 24 + len(columns) * CELL, 24 + len(rows) * (CELL + 4))
+        parts += [f'<g transform="translate({24 + k * CELL} {top})">{cell}{_FRAME}</g>' for k, cell in enumerate(cells)]
+    return _svg("".join(parts), 26 + len(columns) * CELL, 24 + len(rows) * (CELL + 4))
 
 
 def _raster(picture: Image.Image, width: int, height: int | None = None, sharp: bool = False) -> str:

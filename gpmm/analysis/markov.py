@@ -8,7 +8,7 @@ from gpmm.analysis.template import projected
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.mesh import Mesh, dot, unit
 
-SMOOTHING = (0.3, 0.1, 0.03, 0.01)
+SMOOTHING = (0.1, 0.03, 0.01)
 """The lengths over which the field is smoothed in turn, as shares of the surface's size."""
 ROUNDS, SWEEPS = 3, 5
 """At each length: searches for closest points, and solves against their tangent planes after each search."""
@@ -16,12 +16,12 @@ LANDMARK_SD = 0.02
 """As a share of the surface's size, for landmarks that state no uncertainty."""
 
 
-def restored(warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
+def restored(template: Mesh, warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
     """The vertices of a template that was warped by these landmarks, moved near the target by the simplest field.
 
-    The prior makes neighbours move alike. The observations hold each vertex to the target, along which it may slide,
-    and each landmark in place as firmly as its uncertainty allows. The most probable field is found by relaxing the
-    prior step by step rather than by sampling, so every run gives the same result.
+    The prior makes neighbours in the unwarped template move alike, beyond an affine map. The observations hold each
+    vertex to the target, along which it may slide, and each landmark in place as firmly as its uncertainty allows. The
+    most probable field is approached by relaxing the prior step by step, not by sampling, so every run is the same.
     """
     n, size = len(warped.points), warped.size
     corners = warped.cells.ravel()
@@ -36,6 +36,8 @@ def restored(warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
         ((sites.weights * confidence[:, None]).ravel(), (rows, warped.cells[sites.cells].ravel())), (len(confidence), n)
     )
     areas = warped.vertex_areas + 1e-9 * size**2 / n
+    affine = np.column_stack([template.points - template.points.mean(0), np.ones(n)])
+    bending = prior @ (warped.points - affine @ np.linalg.lstsq(affine, warped.points)[0])
     field = np.zeros_like(warped.points)
     for length in SMOOTHING:
         system = sparse.diags_array(areas) + (length * size) ** 2 * (prior + holds.T @ holds)
@@ -45,5 +47,5 @@ def restored(warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
             normals = unit(feet - warped.points - field) * matched[:, None]
             for _ in range(SWEEPS):
                 wanted = field + normals * dot(normals, feet - warped.points - field)[:, None]
-                field = solve(areas[:, None] * wanted)
+                field = solve(areas[:, None] * wanted - (length * size) ** 2 * bending)
     return warped.points + field

@@ -112,16 +112,20 @@ class Analysis:
         parts += [f"<div><h2>{escape(name)}</h2>{figure}</div>" for name, figure in figures.items()]
         parts.append("</div>")
         for name, table in self.tables.items():
-            rows = [
-                [f"{cell:.4g}" if isinstance(cell, float | np.floating) else str(cell) for cell in row]
-                for row in zip(*list(table.values())[:12])
-            ]
+            rows = text_table(dict(list(table.items())[:12]))
             cut = f" (12 of {len(table)} columns)" * (len(table) > 12)
-            shown = html_table(Table(list(table)[:12], rows))
+            shown = html_table(rows)
             parts.append(
-                f"<details{' open' * (len(rows) <= 15)}><summary>{escape(name)}{cut}</summary>{shown}</details>"
+                f"<details{' open' * (len(rows.rows) <= 15)}><summary>{escape(name)}{cut}</summary>{shown}</details>"
             )
         return document(self.title, "".join(parts))
+
+
+def text_table(table: Columns) -> Table:
+    rows = zip(*table.values())
+    return Table(
+        list(table), [[f"{c:.5g}" if isinstance(c, float | np.floating) else str(c) for c in row] for row in rows]
+    )
 
 
 @contextmanager

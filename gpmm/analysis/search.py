@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +14,17 @@ from gpmm.geometry.generalised_procrustes import similarity_motions
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.registration.alignment import align
 
-LEVELS, STEPS = 3, 8
-"""Each level has a quarter of the pixels of the next, and takes this many Gauss-Newton steps."""
+LEVELS, STEPS = 3, 12
+"""Each level has a quarter of the pixels of the next, and takes up to this many Gauss-Newton steps."""
 OBSERVATIONS = 100
 """How many independent pixels a texture counts as, against the prior on shape."""
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    start: np.ndarray
+    shape: np.ndarray
+    cost: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,35 +85,45 @@ class Search:
         """The memory of the model's arrays: frames, codings, modes and slopes."""
         return _nbytes([self.shape, self.motions, self.levels], set())
 
-    def start(self, picture: Picture) -> np.ndarray:
-        """The mean shape in the pose of the image's anatomy, or where it usually lies if it fits better there."""
+    def starts(self, picture: Picture) -> list[np.ndarray]:
+        """The mean shape where it usually lies, and in the pose of the image's anatomy."""
         mean = self.levels[0].frame.shape
         guided = apply_pose(align(self.guide[0].scan, picture.scan).pose, self.guide[1])
-        starts = [apply_pose(fit_pose(mean, guided, "similarity"), mean), self.usual]
-        return min(starts, key=lambda start: self._descend(self.levels[0], picture, start)[1])
+        return [self.usual, apply_pose(fit_pose(mean, guided, "similarity"), mean)]
 
-    def find(self, picture: Picture, start: np.ndarray | None = None) -> np.ndarray:
-        """The landmarks (n, d) in a new image."""
-        shape = self.start(picture) if start is None else start
+    def find(self, picture: Picture, starts: Sequence[np.ndarray] | None = None) -> Found:
+        """The landmarks in a new image: the best of the fits from these starts."""
+        found = [Found(start, start, np.inf) for start in starts or self.starts(picture)]
         for level in self.levels:
-            shape = self._descend(level, picture, shape)[0]
-        return shape
+            found = [Found(own.start, *self._descend(level, picture, own.shape)) for own in found]
+            found.sort(key=lambda own: own.cost)
+            # A fit drops out when it has met the best one, or leaves far more unexplained.
+            rivals = [own for own in found[1:] if own.cost < found[0].cost + OBSERVATIONS]
+            found[1:] = [own for own in rivals if np.abs(own.shape - found[0].shape).mean() > level.frame.voxel]
+        return found[0]
 
     def _descend(self, level: _Level, picture: Picture, shape: np.ndarray) -> tuple[np.ndarray, float]:
-        """The shape after this level's steps, and the share of its texture that the model leaves unexplained."""
+        """The shape after this level's steps, and its cost. A step that raises the cost is shortened."""
         mean, posing = level.frame.shape, len(self.motions) - len(self.shape.modes)
         precisions = np.append(np.zeros(posing), 1 / self.shape.variances)
+        trial, best, length = shape, np.inf, 1.0
         for _ in range(STEPS):
-            code = level.coding.encode(_standard(level.frame.texture(picture, shape)[None]))[0]
+            code = level.coding.encode(_standard(level.frame.texture(picture, trial)[None]))[0]
             rest, gaussian = min(((own.rest(code), own) for own in level.gaussians), key=lambda item: item[0] @ item[0])
             if not code.any():  # The shape lies on nothing.
-                return shape, np.inf
-            pose = fit_pose(mean, shape, "similarity")
-            scores = np.append(np.zeros(posing), self.shape.scores(apply_pose(np.linalg.inv(pose), shape).ravel()))
-            prior = precisions * (rest @ rest) / OBSERVATIONS
-            step = np.linalg.lstsq(gaussian.curvature + np.diag(prior), gaussian.slopes @ rest + prior * scores)[0]
-            shape = apply_pose(pose, mean + np.tensordot(scores - step, self.motions, 1))
-        return shape, float(rest @ rest / (code @ code))
+                break
+            pose = fit_pose(mean, trial, "similarity")
+            scores = np.append(np.zeros(posing), self.shape.scores(apply_pose(np.linalg.inv(pose), trial).ravel()))
+            cost = OBSERVATIONS * np.log(rest @ rest + 1e-12) + precisions @ scores**2
+            if cost < best:
+                prior = precisions * (rest @ rest) / OBSERVATIONS
+                step = np.linalg.lstsq(gaussian.curvature + np.diag(prior), gaussian.slopes @ rest + prior * scores)[0]
+                move = apply_pose(pose, mean + np.tensordot(scores - step, self.motions, 1)) - trial
+                shape, best, length = trial, cost, 1.0
+            elif (length := length / 2) < 0.2:
+                break
+            trial = shape + length * move
+        return shape, best
 
 
 def _nbytes(item: object, seen: set[int]) -> int:

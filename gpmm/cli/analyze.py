@@ -13,14 +13,14 @@ from typing import Any
 from gpmm.cli.console import show_progress
 from gpmm.errors import InputError
 from gpmm.io import Outputs
-from gpmm.workflows.analyze import METHODS, analyze
+from gpmm.workflows.analyze import METHODS, TAKES, analyze
 
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "against": ("the second block of landmarks (default: the rest)", {"metavar": "5-8"}),
     "align": ("what to remove: rigid keeps size (default similarity)", {"choices": ("similarity", "rigid", "none")}),
     "block": ("the first block of landmarks, by numbers or labels", {"metavar": "1-4"}),
-    "check-landmarks": ("landmarks on the outlines, which are only scored", {"metavar": "INPUT"}),
+    "check_landmarks": ("landmarks on the outlines, which are only scored", {"metavar": "INPUT"}),
     "closed": ("join each outline's ends (default: if they nearly meet)", _FLAG),
     "clusters": ("how many clusters (default: 3 of landmarks; of textures, the best)", {"type": int, "metavar": "N"}),
     "compare": ("score the other method and gpmm fit too", _FLAG),
@@ -44,23 +44,6 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "subject": ("the covariate that tells whose repeated scans stay together", {"metavar": "COLUMN"}),
     "template": ("the surface whose mesh the others get (default: the first)", {"metavar": "NAME"}),
 }
-_SHAPES = "align l1 mirror missing covariates space"
-_SURFACES = "landmarks template compare mirror space"
-_IMAGES = "images subject missing covariates space"
-_TAKES = {
-    "procrustes": f"group {_SHAPES}",
-    "pca": f"modes group {_SHAPES}",
-    "cca": f"clusters {_SHAPES}",
-    "pls": f"on subject components {_SHAPES}",
-    "two-block-pls": f"block against on subject {_SHAPES}",
-    "mdl": "marks curvature open closed check-landmarks",
-    "tps": _SURFACES,
-    "mrf": _SURFACES,
-    "appearance": f"search ratio {_IMAGES}",
-    "wavelet": f"ratios {_IMAGES}",
-    "wedgelet": f"ratios {_IMAGES}",
-    "multimodal": f"clusters search {_IMAGES}",
-}
 _PATHS = ("input", "covariates", "images", "landmarks", "check_landmarks", "search")
 
 
@@ -71,8 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         add("input", nargs="+", metavar="INPUT", help="a table, a TPS file, a folder, or one file for each specimen")
         add("--report", metavar="R.html", help="a page with plots and tables or, as .json, every number")
         add("--output", "-o", metavar="FOLDER", help="for both reports, the tables, plots, shapes and images")
-        for option in _TAKES[name].split():
-            add(f"--{option}", help=_OPTIONS[option][0], default=SUPPRESS, **_OPTIONS[option][1])
+        for option in [*TAKES[name], *["open"] * ("closed" in TAKES[name])]:
+            add(f"--{option.replace('_', '-')}", help=_OPTIONS[option][0], default=SUPPRESS, **_OPTIONS[option][1])
 
 
 def run(arguments: Namespace) -> None:

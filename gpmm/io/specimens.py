@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.specimens import Specimens, listing, numbered
+from gpmm.geometry.surface import Surface
 from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from gpmm.io.paths import PathLike, reading, suffix_of
@@ -35,13 +36,13 @@ def read_specimens(source: Paths, space: str | None = None, covariates: PathLike
     """
     files = files_of(source, MARKUPS, SURFACE_SUFFIXES, (".tps",), TABLES)
     if all(suffix_of(file, SURFACE_SUFFIXES) for file in files):
-        found = _meshes(files, space)
+        found = of_meshes([*map(name_of, files)], (read_surface(file, space) for file in files))
     elif all(suffix_of(file, (".tps",)) for file in files):
         found = _tps(files, space)
     elif len(files) == 1:
         found = _table(files[0], space)
     else:
-        found = _joined([*map(name_of, files)], [read_landmarks(file, space) for file in files])
+        found = of_landmarks([*map(name_of, files)], [read_landmarks(file, space) for file in files])
     if (np.abs(found.points) > 1e12).any():
         raise InputError(f"{files[0]}: a coordinate is too large to be a position. Correct it.")
     for code in MISSING_CODES:
@@ -111,18 +112,20 @@ def _table(path: Path, space: str | None) -> Specimens:
     return found
 
 
-def _meshes(files: list[Path], space: str | None) -> Specimens:
-    first = read_surface(files[0], space)
-    points = np.empty((len(files), *first.points.shape))
-    for own, file in zip(points, files):
-        mesh = read_surface(file, space)
-        if mesh.points.shape != own.shape or not np.array_equal(np.sort(mesh.triangles), np.sort(first.triangles)):
+def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:
+    """Meshes whose vertices correspond."""
+    first, points = None, []
+    for name, mesh in zip(names, meshes):
+        first = first or mesh
+        if mesh.points.shape != first.points.shape or not np.array_equal(
+            *(np.sort(m.triangles) for m in (mesh, first))
+        ):
             raise InputError(
-                f"{file} ({len(mesh.points):,} vertices) is not in correspondence with {files[0].name} ({len(own):,}). "
-                "Fit one template to them all first, or name their landmark files instead."
+                f"{name} ({len(mesh.points):,} vertices) is not in correspondence with {names[0]} "
+                f"({len(first.points):,}). Fit one template to them all first, or give their landmark files instead."
             )
-        own[:] = mesh.points
-    return Specimens(flattened(points), tuple(map(name_of, files)), numbered(len(first.points)), mesh=first)
+        points.append(mesh.points)
+    return Specimens(flattened(np.array(points)), tuple(names), numbered(len(points[0])), mesh=first)
 
 
 def _tps(files: list[Path], space: str | None) -> Specimens:
@@ -134,12 +137,12 @@ def _tps(files: list[Path], space: str | None) -> Specimens:
     if any(len(specimen.blocks[0]) and specimen.blocks[1:] for specimen in specimens):
         warnings.warn(f"{files[0]}: the landmarks are used, and the curves left out.", GPMMWarning, stacklevel=3)
     blocks = [own.blocks[0] if len(own.blocks[0]) else np.vstack(own.blocks) for own in specimens]
-    found = _joined(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
+    found = of_landmarks(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
     one_unit = len({"scale" in specimen.fields for specimen in specimens}) == 1
     return Specimens(found.points, found.names, found.labels, one_unit=one_unit)
 
 
-def _joined(names: list[str], lists: list[Landmarks]) -> Specimens:
+def of_landmarks(names: Sequence[str], lists: Sequence[Landmarks]) -> Specimens:
     """Points are matched to the longest list's by label, or by order where no label speaks against that."""
     keys = [[" ".join(label.casefold().split()) for label in own.labels] for own in lists]
     longest = max(range(len(lists)), key=lambda index: len(lists[index]))

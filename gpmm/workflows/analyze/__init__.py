@@ -27,12 +27,32 @@ METHODS = {
     "multimodal": ("textures", "cluster textures, and give each cluster its own model"),
 }
 """For each method, the module that has a function of its name, and what it does."""
+_SHAPES = "align l1 mirror missing covariates space"
+_SURFACES = "landmarks template compare mirror space"
+_IMAGES = "images subject missing covariates space"
+TAKES = {
+    "procrustes": f"group {_SHAPES}".split(),
+    "pca": f"modes group {_SHAPES}".split(),
+    "cca": f"clusters {_SHAPES}".split(),
+    "pls": f"on subject components {_SHAPES}".split(),
+    "two-block-pls": f"block against on subject {_SHAPES}".split(),
+    "mdl": ["marks", "curvature", "closed", "check_landmarks"],
+    "tps": _SURFACES.split(),
+    "mrf": _SURFACES.split(),
+    "appearance": f"search ratio {_IMAGES}".split(),
+    "wavelet": f"ratios {_IMAGES}".split(),
+    "wedgelet": f"ratios {_IMAGES}".split(),
+    "multimodal": f"clusters search {_IMAGES}".split(),
+}
+"""The options of each method."""
 
 
 def analyze(method: str, source: Any, *, progress: Progress = silent, **options: Any) -> Analysis:
     """Run one of `METHODS` on files, `Specimens` or an array. The options are those of `gpmm analyze METHOD --help`."""
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Choose one of {', '.join(METHODS)}.")
+    if unknown := sorted(options.keys() - set(TAKES[method])):
+        raise InputError(f"{method} has no option {unknown[0]}. It takes {', '.join(TAKES[method])}.")
     run = getattr(import_module(f"{__name__}.{METHODS[method][0]}"), method.replace("-", "_"))
     progress(0, "Reading")
     with warnings.catch_warnings(record=True) as caught:

@@ -17,7 +17,7 @@ from gpmm.analysis.covariates import folds, subject_note, subjects
 from gpmm.analysis.figures import Chart, image_figure
 from gpmm.analysis.missing import complete
 from gpmm.analysis.result import Analysis, Slider, Sliders
-from gpmm.analysis.search import Search
+from gpmm.analysis.search import Found, Search
 from gpmm.analysis.textures import Coder, Picture, Pixels
 from gpmm.analysis.wavelets import Wavelets
 from gpmm.errors import InputError
@@ -74,10 +74,10 @@ class Examples:
             for step, (name, learn) in enumerate(searches.items()):
                 progress((number + step / len(searches)) / len(left_out), f"Searching, round {number + 1}")
                 search = learn(self.pictures[~out], self.specimens.points[~out])
-                starts = starts or parallel_map(search.start, pictures)
+                starts = starts or parallel_map(search.starts, pictures)
                 found = parallel_map(partial(_find, search), zip(pictures, starts))
-                for key, shapes in (("start", starts), (name, found)):
-                    errors[key][out] = np.linalg.norm(shapes - truth, axis=2).mean(1)
+                errors[name][out] = np.linalg.norm([own.shape for own in found] - truth, axis=2).mean(1)
+            errors["start"][out] = np.linalg.norm([own.start for own in found] - truth, axis=2).mean(1)
         return errors
 
     def rebuilt(self, coder: Coder) -> np.ndarray:
@@ -132,7 +132,7 @@ def found_landmarks(search: Search, source: Paths, labels: tuple[str, ...]) -> d
     found = {}
     for file in files_of(source, io.IMAGE_SUFFIXES):
         picture = _checked(Picture(io.read_image(file)), search.usual.shape[1], file)
-        found[f"found/{name_of(file)}"] = Landmarks(search.find(picture), labels)
+        found[f"found/{name_of(file)}"] = Landmarks(search.find(picture).shape, labels)
     return found
 
 
@@ -141,7 +141,7 @@ def error_chart(errors: Mapping[str, np.ndarray]) -> Chart:
     return Chart(curves, "Mean landmark error", "Images within this error (%)")
 
 
-def _find(search: Search, item: tuple[Picture, np.ndarray]) -> np.ndarray:
+def _find(search: Search, item: tuple[Picture, list[np.ndarray]]) -> Found:
     return search.find(*item)
 
 

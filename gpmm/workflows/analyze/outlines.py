@@ -12,6 +12,7 @@ from gpmm.analysis.result import Analysis
 from gpmm.analysis.shape_space import shape_space
 from gpmm.errors import InputError
 from gpmm.geometry.specimens import Specimens, numbered
+from gpmm.geometry.surface import Surface
 from gpmm.io.outlines import read_outlines
 from gpmm.io.specimen_tables import wide_columns
 from gpmm.io.specimens import as_specimens, is_paths
@@ -31,9 +32,11 @@ def mdl(
     outlines = outlines_of(curves, closed)
     landmarks = None if check_landmarks is None else _in_order(as_specimens(check_landmarks), names)
     found = mdl_places(outlines, marks, curvature, progress)
+    path = np.arange(marks + outlines.closed) % marks
+    line = Surface.of_cells(outlines.at(found)[0], {"Lines": (np.array([0, len(path)]), path)})
     rows = {}
     for name, places in {"Equal spacing": outlines.equally_spaced(marks), "Description length": found}.items():
-        space = shape_space(Specimens(outlines.at(places), tuple(names), numbered(marks)))
+        space = shape_space(Specimens(outlines.at(places), tuple(names), numbered(marks), mesh=line))
         variances = principal_components(space.tangent).spectrum
         rows[name] = {"total_variance": variances.sum(), "description_length": description_length(variances)}
         if landmarks is not None:
@@ -44,7 +47,7 @@ def mdl(
     result.notes.append(f"The outlines are {'closed' if outlines.closed else 'open'}. From equal spacing: {changes}.")
     result.tables["Comparison"] = {"marks": list(rows), **{key: [before[key], after[key]] for key in after}}
     result.tables["Marks"] = wide_columns(names, space.specimens.points)
-    shown = partial(shape_figure, {"": list(space.aligned[:4])}, names[:4], None, None, max(marks // 8, 1))
+    shown = partial(shape_figure, {"": list(space.aligned[:4])}, names[:4], None, line, max(marks // 8, 1))
     result.figures["Corresponding marks"] = shown
     return with_modes(result, space)
 

@@ -102,7 +102,7 @@ def _moved(method: str, template: Mesh, warped: Mesh, target: Mesh, pairs: Landm
         surfaces = (Surface(own.points, own.cells) for own in (template, target))
         options = {"reference_landmarks": pairs.fixed, "target_landmarks": pairs.moving, "mirror": "auto"}
         return gpmm.fit(*surfaces, **options).surface.points
-    return restored(warped, target, pairs) if method == "mrf" else warped.points
+    return restored(template, warped, target, pairs) if method == "mrf" else warped.points
 
 
 def _scores(warped: Mesh, feet: np.ndarray, partners: np.ndarray, target: Mesh) -> tuple[int, float]:

@@ -1,0 +1,156 @@
+"""Statistics of a cohort: tables, plots, and sliders on its mean shape or volume."""
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import scene
+from gpmm.errors import InputError
+from gpmm.scene import views
+from gpmm.scene.gui.extras import ensure_package
+from gpmm.scene.gui.section import Section
+from gpmm.workflows.analyze import TAKES
+
+_SLIDERS = [f"analyzeSlider{k}" for k in range(1, 6)]
+_OPTIONS = ("align", "l1", "mirror", "missing", "space", "covariates", "on", "block", "subject")
+"""Each has a widget, which shows for the methods that take it."""
+_TYPED = ("covariates", "on", "block", "subject")
+_PACKAGES = {
+    "pls": ("scikit-learn", "sklearn"),
+    "multimodal": ("scikit-learn", "sklearn"),
+    "wavelet": ("PyWavelets", "pywt"),
+}
+
+
+class Analyze(Section):
+    ui_file, order = "GPMMModelBuilderAnalyze.ui", 110
+
+    def choices(self) -> dict[str, dict[str, str]]:
+        return {
+            "analyzeMethod": {
+                "pca": _("Principal components"),
+                "procrustes": _("Procrustes alignment"),
+                "cca": _("Landmark correlations"),
+                "pls": _("Regression on covariates (PLS)"),
+                "two-block-pls": _("Two-block PLS"),
+                "mdl": _("Outline correspondence (MDL)"),
+                "tps": _("Surface correspondence (thin-plate spline)"),
+                "mrf": _("Surface correspondence (Markov random field)"),
+                "appearance": _("Appearance model"),
+                "wavelet": _("Wavelet compression"),
+                "multimodal": _("Multi-modal texture"),
+            },
+            "analyzeAlign": {
+                "": _("Position, rotation and size"),
+                "rigid": _("Position and rotation"),
+                "none": _("Nothing"),
+            },
+            "analyzeMissing": {
+                "": _("Stop and name them"),
+                "drop-specimens": _("Leave out those specimens"),
+                "drop-landmarks": _("Leave out those landmarks"),
+                "estimate": _("Estimate them"),
+            },
+            "analyzeSpace": {"": _("LPS"), "RAS": _("RAS")},
+        }
+
+    def setup(self) -> None:
+        self.on_click("analyzeFileButton", lambda: self.browse(self.ui.analyzePath, qt.QFileDialog.getOpenFileName))
+        self.on_click(
+            "analyzeFolderButton", lambda: self.browse(self.ui.analyzePath, qt.QFileDialog.getExistingDirectory)
+        )
+        self.on_click(
+            "analyzeCovariatesButton", lambda: self.browse(self.ui.analyzeCovariates, qt.QFileDialog.getOpenFileName)
+        )
+        self.on_click("analyzeButton", self.analyze)
+        self.on_click("analyzeSaveButton", self.save, lambda: self.result)
+        self.ui.analyzeViews.connect("currentRowChanged(int)", self.show)
+        for name in _SLIDERS:
+            getattr(self.ui, name).connect("valueChanged(double)", lambda _value: self.slide())
+        self.ui.analyzeViews.maximumHeight = 100
+        self.reset()
+
+    def reset(self) -> None:
+        self.result: Any = None
+        self.listed: list[dict[str, Any]] = []
+
+    def refresh(self) -> None:
+        takes = TAKES[self.form["analyzeMethod"]]
+        for option in _OPTIONS:
+            self.reveal(f"analyze{option.capitalize()}", option in takes)
+        self.reveal("analyzeNodes", "align" in takes)
+        self.reveal("analyzeViews", self.result is not None)
+        for k, name in enumerate(_SLIDERS):
+            self.reveal(name, k < len(self.sliders()))
+
+    def reveal(self, name: str, visible: bool) -> None:
+        for own in (name, f"{name}Label", f"{name}Button"):
+            if hasattr(self.ui, own):
+                getattr(self.ui, own).visible = visible
+
+    def sliders(self) -> list[Any]:
+        shape = self.result and self.result.shape
+        return self.result.analysis.sliders.sliders if shape and slicer.mrmlScene.IsNodePresent(shape) else []
+
+    def browse(self, field: Any, dialog: Any) -> None:
+        field.text = dialog(slicer.util.mainWindow(), _("Analyze")) or field.text
+
+    def analyze(self) -> None:
+        method, path = self.form["analyzeMethod"], self.ui.analyzePath.text.strip()
+        nodes = self.form["analyzeNodes"] if "align" in TAKES[method] else []
+        if bool(path) == bool(nodes):
+            raise InputError(_("Give the specimens in one way: as a file or folder, or as nodes of the scene."))
+        if method in _PACKAGES and not ensure_package(*_PACKAGES[method]):
+            return
+        options: dict[str, Any] = {}
+        for option in set(_OPTIONS) & set(TAKES[method]):
+            name = f"analyze{option.capitalize()}"
+            if value := getattr(self.ui, name).text.strip() if option in _TYPED else self.form[name]:
+                options[option] = [own.strip() for own in value.split(",")] if option == "on" else value
+        self.start(scene.analyze.task(slicer.mrmlScene, method, path or nodes, **options), self.done)
+
+    def done(self, result: Any) -> str:
+        self.result = result
+        self.listed = [{"plot": node} for node in result.plots.values()]
+        self.listed += [{"table": node} for node in result.tables.values()]
+        self.ui.analyzeViews.clear()
+        self.ui.analyzeViews.addItems([_("Plot: {name}").format(name=name) for name in result.plots])
+        self.ui.analyzeViews.addItems([_("Table: {name}").format(name=name) for name in result.tables])
+        self.ui.analyzeViews.currentRow = 0
+        for name, slider in zip(_SLIDERS, self.sliders()):
+            widget, span = getattr(self.ui, name), slider.high - slider.low
+            getattr(self.ui, f"{name}Label").text = f"{slider.name}:"
+            with self.form.muted():
+                widget.decimals = next((k for k in range(9) if span * 10**k >= 500), 9)
+                widget.minimum, widget.maximum = min(slider.low, widget.minimum), slider.high
+                widget.minimum, widget.singleStep, widget.pageStep = slider.low, span / 60, span / 6
+                widget.value = slider.centre
+            self.form[name] = widget.value
+        if result.shape and result.shape.IsA("vtkMRMLVolumeNode"):
+            views.show_main(slicer.mrmlScene, result.shape)
+            self.fit_slices()
+        elif result.shape:
+            views.centre_3d(result.shape)
+        return " ".join(result.analysis.notes)
+
+    def show(self, row: int) -> None:
+        if 0 <= row < len(self.listed):
+            views.show_figures(slicer.mrmlScene, **self.listed[row])
+
+    def slide(self) -> None:
+        if not self.form.deaf and self.sliders():
+            self.result.show(*(getattr(self.ui, name).value for name in _SLIDERS))
+
+    def save(self) -> str | None:
+        if not (parent := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), _("Save the analysis in"))):
+            return None
+        # A new folder, since the dialog has not asked about replacing any file.
+        method = self.result.analysis.results["method"]
+        folder = next(own for k in count(1) if not (own := Path(parent, f"{method} {k}")).exists())
+        self.result.analysis.save(folder=folder)
+        qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
+        return _("Saved {path}.").format(path=folder)
