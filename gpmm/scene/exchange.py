@@ -6,32 +6,43 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.volumes import new_image, place
+from gpmm.parallel import parallel_map
 from gpmm.transforms.itk import compose, decompose
 
 REQUEST, ANSWER, PROGRESS = "request", "answer", "progress"
 NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
+class Lent(NamedTuple):
+    """Voxels that arrive as an image, without being copied into one first. They must not change until they are sent."""
+
+    array: np.ndarray
+    grid: Grid
+
+
 def send(value: Any, path: Path) -> None:
-    """Write a value, whose file appears only when it is whole. Voxels go straight to a file beside it."""
+    """Write a value, whose file appears only when it is whole. Each image's voxels get a file beside it."""
     partial = path.with_suffix(".partial")
-    with partial.open("wb") as stream, path.with_suffix(".voxels").open("wb") as voxels:
-        _Pickler(stream, voxels).dump(value)
+    with partial.open("wb") as stream:
+        pickler = _Pickler(stream, path)
+        pickler.dump(value)
+    parallel_map(lambda own: _write_image(*own), pickler.images.items())
     partial.replace(path)
 
 
 def receive(path: Path) -> Any:
-    """Read a value, and delete its voxels."""
-    with path.open("rb") as stream, path.with_suffix(".voxels").open("rb") as voxels:
-        value = _Unpickler(stream, voxels).load()
-    path.with_suffix(".voxels").unlink()
-    return value
+    """Read a value, and delete its voxels' files."""
+    files = list(path.parent.glob(f"{path.name}.*.voxels"))
+    images = dict(zip((file.name for file in files), parallel_map(_read_image, files)))
+    with path.open("rb") as stream:
+        return _Unpickler(stream, images).load()
 
 
 def kill_tree(leader: int) -> None:
@@ -42,17 +53,37 @@ def kill_tree(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, stream: BinaryIO, voxels: BinaryIO) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
-        self.voxels = voxels
+def _write_image(file: Path, lent: Lent) -> None:
+    with file.open("wb") as stream:
+        pickle.dump((lent.grid, lent.array.dtype, lent.array.size // lent.grid.count), stream)
+        stream.write(np.ascontiguousarray(lent.array).data)
 
-    def persistent_id(self, value: Any) -> Any:
-        if not isinstance(value, sitk.Image):
+
+def _read_image(file: Path) -> sitk.Image:
+    with file.open("rb") as stream:
+        grid, dtype, components = pickle.load(stream)
+        image, array = new_image(grid.shape[::-1], dtype, components)
+        stream.readinto(array.data)
+    file.unlink()
+    return place(image, grid)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: BinaryIO, path: Path) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self.path = path
+        self.images: dict[Path, Lent] = {}
+        self._owners: list[Any] = []
+
+    def persistent_id(self, value: Any) -> str | None:
+        if not isinstance(value, sitk.Image | Lent):
             return None
-        array = sitk.GetArrayViewFromImage(value)
-        self.voxels.write(array.data)
-        return Grid.of(value), array.dtype, value.GetNumberOfComponentsPerPixel()
+        file = self.path.with_suffix(f".{len(self.images)}.voxels")
+        self._owners.append(value)  # A view does not keep its image alive.
+        self.images[file] = (
+            value if isinstance(value, Lent) else Lent(sitk.GetArrayViewFromImage(value), Grid.of(value))
+        )
+        return file.name
 
     def reducer_override(self, value: Any) -> Any:
         # SimpleITK would turn every coefficient into a Python number.
@@ -60,12 +91,9 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: BinaryIO, voxels: Any) -> None:
+    def __init__(self, stream: BinaryIO, images: dict[str, sitk.Image]) -> None:
         super().__init__(stream)
-        self.voxels = voxels
+        self.images = images
 
-    def persistent_load(self, description: Any) -> sitk.Image:
-        grid, dtype, components = description
-        image, array = new_image(grid.shape[::-1], dtype, components)
-        self.voxels.readinto(array.data)
-        return place(image, grid)
+    def persistent_load(self, name: str) -> sitk.Image:
+        return self.images[name]

@@ -38,7 +38,7 @@ def read_node(source: Any, below: Any = None) -> Any:
     placement = Placement.of(node, below)
     if node.IsA("vtkMRMLLabelMapVolumeNode"):
         return Segmentation.of(read_volume(node, placement), node.GetName())
-    readers = {
+    readers: dict[str, Any] = {
         "vtkMRMLVolumeNode": read_volume,
         "vtkMRMLSegmentationNode": read_segmentation,
         "vtkMRMLMarkupsROINode": read_roi,

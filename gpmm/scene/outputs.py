@@ -54,18 +54,20 @@ class Outputs:
     def put(self, role: str, name: str, data: Any, like: Any = None) -> Any:
         """Write data to the node for this role. It takes the class and, if new, the look of the node `like`."""
         more = [] if like is None or like in self.sources else [like]
-        node = write_node(self.node(like.GetClassName() if like else class_for(data), role, name, *more), data)
+        node = self.node(like.GetClassName() if like else class_for(data), role, name, *more)
         if node.IsA("vtkMRMLDisplayableNode") and not node.IsA("vtkMRMLTransformNode") and not node.GetDisplayNode():
             node.CreateDefaultDisplayNodes()
+            if node.GetDisplayNode().IsA("vtkMRMLScalarVolumeDisplayNode"):
+                # Slicer's automatic window reads every voxel, which takes longer than all the copying.
+                node.GetDisplayNode().SetAutoWindowLevel(False)
+                node.GetDisplayNode().SetWindowLevelMinMax(*limits_of(data))
             copy_look(like, node)
-        return node
+        return write_node(node, data)
 
     def put_map(self, role: str, name: str, image: sitk.Image, title: str, limits: Any, palette: str = "rising") -> Any:
         """A volume in false colours between two limits, with a legend."""
         node = self.put(role, name, image)
-        display = node.GetDisplayNode()
-        display.SetAutoWindowLevel(False)
-        display.SetWindowLevelMinMax(*map(float, limits))
+        node.GetDisplayNode().SetWindowLevelMinMax(*map(float, limits))
         self.colour(node, title, palette)
         return node
 
@@ -121,6 +123,12 @@ class Outputs:
     def _existing(self) -> list[Any]:
         own = [node for node in self.scene.GetNodes() if node.GetAttribute(GROUP) == self.group]
         return [node for node in own if _sources(node)[: len(self.sources)] == self.sources and node not in self.keep]
+
+
+def limits_of(image: sitk.Image) -> list[float]:
+    """The range of nearly all of an image's values."""
+    values = sitk.GetArrayViewFromImage(image).ravel()
+    return np.nanpercentile(values[:: len(values) // 200_000 | 1], [0.5, 99.5]).tolist()
 
 
 def copy_look(source: Any, target: Any) -> None:

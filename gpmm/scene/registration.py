@@ -19,7 +19,7 @@ from gpmm.registration.register import register as register_images
 from gpmm.scene.jobs import SceneCall, Task, nodes_in
 from gpmm.scene.models import packed_model
 from gpmm.scene.nodes import checked, read_node
-from gpmm.scene.outputs import Outputs, copy_look
+from gpmm.scene.outputs import Outputs, copy_look, limits_of
 from gpmm.scene.space import Placement, ancestors
 from gpmm.scene.volumes import read_volume
 from gpmm.scene.work.registration import register_pair
@@ -97,7 +97,7 @@ def register(
     below = {"fixed": None, "moving": target.find("transform")}
     inputs = dict(options, model=read_prior(options.get("model")))
     for side, node in (("fixed", fixed), ("moving", moving)):
-        inputs[side] = read_volume(node, Placement.of(node, below[side]))
+        inputs[side] = read_volume(node, Placement.of(node, below[side]), lend=True)
         for name in (f"{side}_{kind}" for kind in _SIDE_INPUTS):
             inputs[name] = read_node(options.get(name), below[side])
     if initial is not None:
@@ -189,13 +189,13 @@ def _delivered(made: dict[str, Any], target: Outputs, carry: list[Any], carry_ba
             if like is not None:
                 copy_look(like, nodes[role])
     if "jacobian" in made:
-        reach = float(np.clip(np.abs(np.subtract(made["limits"]["jacobian"], 1)).max(), 0.05, 1))
+        reach = float(np.clip(np.abs(np.subtract(limits_of(made["jacobian"]), 1)).max(), 0.05, 1))
         name, title = f"{moving.GetName()} Jacobian", "Jacobian"
         nodes["jacobian"] = target.put_map(
             "jacobian", name, made["jacobian"], title, (1 - reach, 1 + reach), "diverging"
         )
     if "uncertainty" in made:
-        name, limits = f"{moving.GetName()} uncertainty", (0, made["limits"]["uncertainty"][1])
+        name, limits = f"{moving.GetName()} uncertainty", (0, limits_of(made["uncertainty"])[1])
         nodes["uncertainty"] = target.put_map("uncertainty", name, made["uncertainty"], "SD (mm)", limits)
     if "plot" in made:
         nodes["plot"] = target.put_plot("plot", f"{moving.GetName()} comparison", made["plot"])

@@ -63,7 +63,7 @@ def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
         return SequenceNodes(made[0], made[1], player)
 
     arguments = {
-        "phases": [read_volume(item, placement) for item in items],
+        "phases": [read_volume(item, placement, lend=True) for item in items],
         "fixed": phase,
         # The phases of one scan share their frame.
         "options": {"alignment": "none"} | options | masks | {"model": read_prior(options.get("model"))},

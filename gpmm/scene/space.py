@@ -14,6 +14,7 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import fit_pose
+from gpmm.scene.exchange import Lent
 from gpmm.transforms import Spline, to_itk
 from gpmm.transforms.chain import moved, thinning
 from gpmm.transforms.itk import Step, decompose
@@ -73,13 +74,16 @@ class Placement:
         (self.transform.GetInverse() if inverse else self.transform).TransformPoints(before, after)
         return vtk_to_numpy(after.GetData()) * SIGNS
 
-    def image(self, array: np.ndarray, grid: Grid, warp: Callable[..., sitk.Image]) -> sitk.Image:
-        """Voxels on their own grid as a world image. Only a deforming or shearing placement resamples them."""
+    def image(self, array: np.ndarray, grid: Grid, warp: Callable[..., sitk.Image], lend: bool = False) -> Any:
+        """Voxels on their own grid as a world image. Only a deforming or shearing placement resamples them.
+
+        With `lend`, voxels that need no resampling are not copied, and are only good for sending to the worker.
+        """
         matrix = self.matrix
         if matrix is not None:
             grid = moved(grid, matrix)
             if np.allclose(grid.direction.T @ grid.direction, np.eye(3), atol=1e-4):
-                return grid.image(array)
+                return Lent(array, grid) if lend else grid.image(array)
             return warp(grid.image(array), to_itk(np.eye(4)), _upright(grid, grid.corners()))
         probes = np.vstack([grid.corners(), grid.crop(*thinning(grid, 8000)).points()])
         placed = self.points(probes)

@@ -13,13 +13,13 @@ from gpmm.scene.space import FLIP, Placement, to_array, to_matrix
 from gpmm.transforms import warp_image, warp_labels
 
 
-def read_volume(node: Any, placement: Placement) -> sitk.Image:
+def read_volume(node: Any, placement: Placement, lend: bool = False) -> Any:
     data, matrix = node.GetImageData(), vtk.vtkMatrix4x4()
     if data is None or not data.GetNumberOfPoints() or data.GetPointData().GetScalars() is None:
         raise InputError(f"{node.GetName()} is empty. Choose a volume that holds an image.")
     node.GetIJKToRASMatrix(matrix)
     warp = warp_labels if node.IsA("vtkMRMLLabelMapVolumeNode") else warp_image
-    return placement.image(*voxels_of(data, matrix), warp)
+    return placement.image(*voxels_of(data, matrix), warp, lend)
 
 
 def write_volume(node: Any, image: sitk.Image) -> None:

@@ -40,7 +40,6 @@ def register_pair(
     }
     progress(0.9, "Making the outputs")
     made |= {name: make() for name, make in makers.items() if name in wanted}
-    made["limits"] = {name: _limits(made[name]) for name in ("jacobian", "uncertainty") if name in made}
     return made | {"cargo": [_carried(result, data, back) for data, back in cargo]}
 
 
@@ -71,12 +70,6 @@ def _carried(result: Registration, data: Any, back: bool) -> Any:
         return result.warp(data, inverse=back)
     transform, side = (result.inverse(), result.moving) if back else (result.transform, result.fixed)
     return transforms.warp_image(data, transform, side.grid)
-
-
-def _limits(image: sitk.Image) -> list[float]:
-    """The range of nearly all of a map's values."""
-    values = sitk.GetArrayViewFromImage(image).ravel()
-    return np.nanpercentile(values[:: len(values) // 200_000 | 1], [0.5, 99.5]).tolist()
 
 
 def _scored(
