@@ -42,9 +42,9 @@ def l1_procrustes(shapes: np.ndarray, city_block: bool = False) -> tuple[np.ndar
 
 
 def _directions(dimension: int) -> np.ndarray:
-    """Evenly spread axes: three frames 30 degrees apart, or the five frames of an icosahedron's twofold axes."""
+    """Evenly spread axes: six frames 15 degrees apart, or the five frames of an icosahedron's twofold axes."""
     if dimension == 2:
-        angles = np.arange(6) * np.pi / 6
+        angles = np.arange(12) * np.pi / 12
         return np.column_stack([np.cos(angles), np.sin(angles)])
     golden = (1 + 5**0.5) / 2
     oblique = [np.roll([golden, a / golden, b], shift) / 2 for a in (1, -1) for b in (1, -1) for shift in range(3)]

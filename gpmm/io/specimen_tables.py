@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.specimens import Specimens, listing, numbered
+from gpmm.geometry.specimens import Specimens, chosen, listing, numbered
 from gpmm.io.paths import PathLike
 from gpmm.io.tables import MISSING, Table, is_number, key_of, read_table
 
@@ -54,7 +54,11 @@ def wide_specimens(table: Table) -> Specimens:
         if key_of(text) in ("total", "sum", "mean", "average"):
             raise InputError(f"{table.path}, line {line}: {text!r} looks like a summary, not a specimen. Delete it.")
     names = [text or f"line {line}" for text, line in zip(names, table.lines)]
-    return Specimens(points, tuple(names), tuple(landmarks), covariates_of(table, others))
+    found = Specimens(points, tuple(names), tuple(landmarks), covariates_of(table, others))
+    if (empty := np.isnan(points).all(axis=(1, 2))).any():
+        left_out = listing(chosen(found.names, empty))
+        warnings.warn(f"{table.path}: rows without coordinates are left out ({left_out}).", GPMMWarning, stacklevel=2)
+    return found.take(~empty)
 
 
 def covariates_of(table: Table, columns: Sequence[int]) -> dict[str, np.ndarray]:

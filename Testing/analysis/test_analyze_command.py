@@ -1,0 +1,121 @@
+"""The files that `gpmm analyze` reads and writes."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from cohorts import PHASES, contrast_passage
+
+from gpmm import io
+from gpmm.cli.main import main
+from gpmm.errors import InputError
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.io.outlines import read_outlines
+from gpmm.io.specimens import read_specimens
+
+TRIANGLE = [[1.5, 2], [3, 4], [5, 7]]
+
+
+def written(path, text):
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+@pytest.fixture
+def table(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(0, 9, 8) + rng.normal(size=(12, 8))).round(3)
+    lines = [f"=<b>{k},{k * k},{','.join(map(str, row))}" for k, row in enumerate(rows)]
+    return written(tmp_path / "cohort.csv", "\n".join(["id,age,x1,y1,x2,y2,x3,y3,x4,y4", *lines]))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "id,x1,y1,x2,y2,x3,y3\nk,1.5,2,3,4,5,7\n"),
+        ("a.csv", "Skulls\n\nID;X 1;X 2;X 3;Y 1;Y 2;Y 3;age\nk;1,5;3;5;2;4;7;9\n;;;\n"),
+        ("a.txt", "name\tnose_x\tnose_y\tLM2x\tLM2y\tear.X (mm)\tear.Y (mm)\nk\t1.5\t2\t3\t4\t5\t7\n"),
+        ("a.TPS", "lm=3\r\n3,0 4,0\r\n6 8\r\n\r\n10\t14\r\nIMAGE=C:\\scans\\k.jpg\r\nID=0\r\nSCALE=0,5\r\n"),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, name, text):
+    found = read_specimens(written(tmp_path / name, text))
+    assert found.points.tolist() == [TRIANGLE] and found.names == ("k",)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "x1,y1,x2,y2,x3\n1,2,3,4,5\n", "landmark 3 needs exactly one y"),
+        ("a.csv", "x1,y1,x2,y2\n1,2,3,\n", "line 2: landmark 2 lacks a coordinate"),
+        ("a.csv", "id,x1,y1,x2,y2\na,1,2,3,4\nMean,1,2,3,4\n", "summary"),
+        ("a.csv", "a,b\n1,2\n", "no header like"),
+        ("a.tps", "LM=3\n1 2\n3 4\nID=a\n", "line 4: 2 numbers"),
+        ("a.tps", "LM=1\n1 2\n3 4\n", "line 3"),
+        ("a.tps", "LM=2\n1 2\n", "ends within"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_specimens(written(tmp_path / name, text))
+
+
+def test_tps_has_missing_points_curves_and_scales(tmp_path):
+    path = written(tmp_path / "a.tps", "LM=2\n-1 -1\n1 2\nSCALE=2\nLM=2\nNA NA\n3 4\n")
+    found = read_specimens(path)
+    assert np.isnan(found.points[:, 0]).all() and found.points[0, 1].tolist() == [2, 4] and not found.one_unit
+    assert read_outlines(written(path, "LM=0\nOUTLINES=1\nPOINTS=3\n1.5 2\n3 4\n5 7\n"))[1][0].tolist() == TRIANGLE
+
+
+def test_markups_are_matched_by_label_and_joined_to_covariates(tmp_path):
+    points = np.random.default_rng(0).normal(size=(3, 3))
+    for name, rows in {"s10_left.mrk.json": [0, 2], "s2.fcsv": [2, 0, 1], "s1.mrk.json": [0, 1, 2]}.items():
+        io.write_landmarks(Landmarks(points[rows], tuple("abc"[row] for row in rows)), tmp_path / name)
+    found = read_specimens(tmp_path, covariates=written(tmp_path / "who.csv", "age,id\n7,S10\n5,s1\n6,s2\n"))
+    assert found.covariates["age"].tolist() == [5, 6, 7] and np.isnan(found.points[2, 1]).all()
+    assert found.points[1] == pytest.approx(points) and found.points[2, 2] == pytest.approx(points[2])
+
+
+def test_pca_needs_no_extra_and_other_methods_name_theirs(table, tmp_path):
+    def run(*words):
+        script = "import sys; sys.modules.update(sklearn=None, pywt=None); from gpmm.cli.main import main; exit(main())"
+        return subprocess.run([sys.executable, "-c", script, "analyze", *words], capture_output=True, text=True)
+
+    assert run("pca", table, "--report", tmp_path / "R.json").returncode == 0
+    assert sum(json.loads((tmp_path / "R.json").read_text())["explained_variance_ratio"]) == pytest.approx(1)
+    assert "pip install scikit-learn" in run("pls", table).stderr
+
+
+@pytest.mark.parametrize(
+    "words", ["procrustes --l1", "pca", "cca", "two-block-pls --on age", "mdl --closed --marks 16"]
+)
+def test_a_folder_gets_sound_files_in_which_text_stays_text(table, tmp_path, words):
+    method, *options = words.split()
+    assert main(["analyze", method, str(table), *options, "--output", str(out := tmp_path / "out")]) == 0
+    assert [ElementTree.parse(path) for path in out.glob("*.svg")]
+    assert "<b>" not in (out / "report.html").read_text()
+    assert all("\n=" not in path.read_text() for path in out.glob("*.csv"))
+
+
+def test_a_failure_leaves_nothing_and_inputs_are_safe(table, tmp_path):
+    assert main(["analyze", "pls", str(table), "--on", "height", "-o", str(tmp_path / "out")]) == 2
+    scores = table.rename(tmp_path / "scores.csv")
+    assert main(["analyze", "pca", str(scores), "-o", str(tmp_path)]) == 2
+    assert list(tmp_path.iterdir()) == [scores] and read_specimens(scores).points.shape == (12, 4, 2)
+
+
+def test_new_images_get_their_landmarks(tmp_path):
+    pytest.importorskip("pywt")
+    specimens, images = contrast_passage(9, 1, phases=PHASES[2:3])
+    (known := tmp_path / "known").mkdir()
+    for k in range(8):
+        io.write_image(images[k], known / f"{k}.nrrd")
+        io.write_landmarks(specimens.points[k], known / f"{k}.mrk.json")
+    io.write_image(images[8], new := tmp_path / "new.nrrd")
+    for words in (["appearance", "--search", new], ["wavelet", "--ratios", "2"], ["wedgelet", "--ratios", "5"]):
+        assert main(["analyze", words[0], str(known), *map(str, words[1:]), "-o", str(tmp_path / words[0])]) == 0
+    found = io.read_landmarks(tmp_path / "appearance/found/new.mrk.json").points[:, :2]
+    assert np.linalg.norm(found - specimens.points[8], axis=1).mean() < 1
