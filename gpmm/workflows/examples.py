@@ -124,7 +124,8 @@ def unposed(points: np.ndarray, reference: np.ndarray, kind: str, weights: np.nd
     flip, rows = np.where(np.arange(points.shape[1]), 1, -1), slice(None, None, len(points) // 2000 | 1)
     trials = [own[rows] for own in (points, points * flip)]
     plain, mirrored = (
-        lengths(apply_pose(fit_pose(own, reference[rows]), own) - reference[rows]).mean() for own in trials
+        lengths(apply_pose(fit_pose(own, reference[rows], "similarity"), own) - reference[rows]).mean()
+        for own in trials
     )
     points = points * flip if 2 * mirrored < plain else points
     return apply_pose(np.linalg.inv(fit_pose(reference, points, kind, weights)), points)

@@ -28,7 +28,7 @@ from gpmm.progress import Progress, part, silent
 from gpmm.registration.surfaces.inputs import is_path
 from gpmm.workflows.examples import Examples, all_unposed
 
-_CURVES = {
+CURVES = {
     "compactness": ("Share of the variance", "How much of the examples' variance the first modes hold."),
     "generalisation": ("Error (mm RMS)", "How far an example lies from the best fit of a model of the others."),
     "specificity": ("Distance (mm RMS)", "How far a random sample lies from the nearest example."),
@@ -67,7 +67,7 @@ class Learned(Model):
         """The curves as one HTML page."""
         body = f"<p>{self.components.count} examples, {len(self.variances)} learned modes.</p>"
         for name, values in self.curves.items():
-            label, meaning = _CURVES[name]
+            label, meaning = CURVES[name]
             series = [Series("", range(1, len(values) + 1), values, line, "#0072b2") for line in (True, False)]
             body += f"<h2>{name.capitalize()}</h2><p>{meaning}</p>{plot(series, 'Number of modes', label)}"
         return document("Learned model", body)

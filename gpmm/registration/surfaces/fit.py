@@ -13,14 +13,14 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.mesh import Mesh
 from gpmm.io.models import MODEL_SUFFIXES, as_model
 from gpmm.io.paths import suffix_of
-from gpmm.kernels import Gaussian, Kernel, SampleCovariance
+from gpmm.kernels import Gaussian, SampleCovariance
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration import checks
 from gpmm.registration.surfaces import fitting, inputs
-from gpmm.registration.surfaces import pathology as pathologies
+from gpmm.registration.surfaces.pathology import candidates, with_pathology
 from gpmm.registration.surfaces.result import SurfaceFit
 from gpmm.registration.surfaces.start import Search
 
@@ -29,8 +29,18 @@ CLEAR = 1.5
 """One side's misfit must be this many times the other's to tell left from right by the alignment alone."""
 COSTLIER = 1.25
 """Otherwise, its coarse fit must cost this many times the other's."""
+SYMMETRIC = 0.1
+"""A shape that fits its own mirror image better than this has no side."""
 FAILED, DOUBTFUL = 0.3, 0.7
 """Of the share that is matched of the better matched surface."""
+LEAST = 0.2
+"""Of that of the other. A small piece fits in many places."""
+APART = 0.02
+"""A doubtful mean distance, as a share of the reference's size."""
+STRAIN = 0.4
+"""A doubtful mean of the absolute logarithm of the cells' change of area. Other people's bones take about 0.1."""
+SLIVERS = 5e-4
+"""Needle-shaped triangles turn over under any deformation. They make up less than this share of the area."""
 _CURE = "Check that both show the same anatomy, or add three or more landmarks."
 
 
@@ -80,12 +90,14 @@ def fit(
         prior = _prior(inputs.given_model(model, first), given, pairs, landmark_sd, grow)
         mesh = given if np.array_equal(prior.points, given.points) else given.moved(prior.points)
         kind = _kind(alignment, prior)
-        lesion = None if pathology is None else pathologies.pathology_kernel(pathology, prior, first)
+        lesions = [] if pathology is None else candidates(pathology, prior, first)
         progress(0.1, "Aligning")
         posed, doubts = _posed(prior, mesh, goal, kind, mirror)
-        if lesion is not None:
-            posed = _with_pathology(posed, *lesion, mesh, goal, kind)
-        found = fitting.fit(posed, mesh, goal, kind, fitting.STAGES, grow, part(progress, 0.3, 1))
+        if lesions:
+            posed = with_pathology(posed, lesions, lambda own: fitting.fit(own, mesh, goal, kind, fitting.STEADY[:3]))
+        found = fitting.fit(
+            posed, mesh, goal, kind, fitting.STEADY if lesions else fitting.STAGES, grow, part(progress, 0.3, 1)
+        )
         doubts += _judged(found)
     progress(1, "Fitted")
     return SurfaceFit(first, found, time.perf_counter() - began, checks.voiced(doubts))
@@ -118,15 +130,6 @@ def _prior(model: Model, mesh: Mesh, pairs: LandmarkPairs | None, sd: Any, grow:
     return model.posterior(pairs, sd=sd, pose=None)
 
 
-def _with_pathology(model: Model, kernel: Kernel, tuned: bool, mesh: Mesh, target: Mesh, kind: str | None) -> Model:
-    """If the kernel is `tuned`, a trial fit says how large the pathology is."""
-    healthy = pathologies.healthy_model(model)
-    if tuned:
-        trial = fitting.fit(pathologies.with_pathology(healthy, kernel), mesh, target, kind, fitting.STAGES[:3])
-        kernel *= pathologies.best_factor(trial, healthy, kernel)
-    return pathologies.with_pathology(healthy, kernel)
-
-
 def _kind(alignment: str, model: Model) -> str | None:
     """The kind of pose that is fitted. Examples that kept their size explain size themselves."""
     if alignment != "auto":
@@ -142,10 +145,12 @@ def _posed(model: Model, mesh: Mesh, target: Mesh, kind: str | None, mirror: boo
     pairs, mean = model.pairs, model.prior_mean()
     if pairs is not None and mean is not None:
         pairs = replace(pairs, fixed=pairs.fixed + model.prior_mean(pairs.fixed))
-    search = Search(mesh if mean is None else mesh.moved(mesh.points + mean), target, pairs, kind)
+    shape = mesh if mean is None else mesh.moved(mesh.points + mean)
+    search = Search(shape, target, pairs, kind)
     asked, other = starts = [search.best(side) for side in (mirror is True, mirror is not True)]
-    wrong = asked.misfit > CLEAR * other.misfit + 0.01
-    if not wrong and other.misfit < CLEAR * asked.misfit:
+    wrong = other.misfit < CLEAR * asked.misfit
+    wrong = wrong and (search.has_landmark_pose or Search(shape, shape, None, kind).best(True).misfit > SYMMETRIC)
+    if wrong and asked.misfit < CLEAR * other.misfit + 0.01:
         costs = [fitting.fit(model.with_pose(start.pose), mesh, target, kind, fitting.TRIAL).cost for start in starts]
         wrong = costs[0] > COSTLIER * costs[1] + 1
     if mirror == "auto" or not wrong:
@@ -156,13 +161,24 @@ def _posed(model: Model, mesh: Mesh, target: Mesh, kind: str | None, mirror: boo
 
 def _judged(found: fitting.Fit) -> list[str]:
     """Raise if the fit has clearly failed; otherwise return any doubts about it."""
-    share = max(found.matches.covered, found.matches.explained)
-    verdict = f"Only {share:.0%} of either surface lies on the other after the fit. {_CURE}"
-    if share < FAILED:
-        raise RegistrationError(verdict)
-    doubts = [verdict] * (share < DOUBTFUL)
-    if flipped := found.flipped:
-        doubts.append(f"The fit turned {flipped:,} triangles over. Check the landmarks, or use a smoother prior.")
+    seen, start = found.matches, found.start
+    least, most = sorted((seen.covered, seen.explained))
+    apart = seen.distance / start.size
+    if most < FAILED or apart > 4 * APART:
+        raise RegistrationError(f"The surfaces do not lie on each other after the fit. {_CURE}")
+    areas = np.maximum([start.areas, found.mesh.areas], 1e-300)
+    causes = {
+        f"Only {seen.covered:.0%} of the reference and {seen.explained:.0%} of the target are matched.": (
+            most < DOUBTFUL or least < LEAST
+        ),
+        f"The surfaces remain a mean {seen.distance * found.scale:.2g} mm apart.": apart > APART,
+        "The reference had to be strongly distorted.": np.average(abs(np.log(areas[1] / areas[0])), 0, areas[0])
+        > STRAIN,
+    }
+    doubts = [f"{cause} {_CURE}" for cause, holds in causes.items() if holds][:1]
+    turned = start.flipped(found.mesh)
+    if start.areas @ turned > SLIVERS * start.areas.sum():
+        doubts.append(f"The fit turned {turned.sum():,} triangles over. Check the landmarks, or use a smoother prior.")
     if (pairs := found.model.pairs) is not None:
         doubts += checks.missed_landmarks(pairs, found.pose, found.model.instance(found.coefficients, pairs.fixed))
     return doubts

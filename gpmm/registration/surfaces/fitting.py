@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import compress
 
@@ -32,6 +32,8 @@ class Stage:
     reach: float
     steps: int
     iterations: int
+    sliding: float = 0.01
+    """How much a step along the surface is resisted, beside one across it."""
 
 
 STAGES = (
@@ -42,8 +44,8 @@ STAGES = (
     Stage(8000, 6e-6, 0.01, 2, 8),
 )
 TRIAL = STAGES[:2]
-NOISE = 1.5
-"""No sample counts as better than this many times the median distance that is left."""
+STEADY = (*TRIAL, *(replace(stage, sliding=0.3) for stage in STAGES[2:]))
+"""For a pathology, whose large variance would let it slide far along the surface to gain a little fine detail."""
 FINEST = 1.0
 """A large term waits until its detail is this many times the samples' spacing."""
 MOST_GROWTH = 3000
@@ -103,7 +105,7 @@ def fit(
     current = start
     for number, stage in enumerate(stages):
         progress(number / len(stages), "Fitting")
-        level = _Level(model, motions, matchers(stage.samples), complete=stage is STAGES[-1])
+        level = _Level(model, motions, matchers(stage.samples), complete=number == len(STAGES) - 1)
         found = level.fit(coefficients, start, current, stage)
         model, coefficients, current = found.model, found.coefficients, found.mesh
         if 0 < (remaining := len(stages) - 1 - number) <= 3 and growth >= remaining:
@@ -133,8 +135,10 @@ class _Level:
         for _ in range(stage.steps):
             points = start.points[rows] + np.hstack([design.apply(own) for design in self.designs]).T
             seen = matcher.match(points, current.vertex_directions[rows], pose, stage.reach * size)
-            sd = max(stage.sd * size, NOISE * seen.spread / len(rows) ** 0.5)
-            precision, pull = ((part / sd**2).astype(np.float32) for part in (seen.precision, seen.pull))
+            sd = max(stage.sd * size, seen.noise / len(rows) ** 0.5)
+            along = np.multiply.outer(np.eye(len(seen.pull)), seen.precision.trace()) - seen.precision
+            damped = seen.precision + stage.sliding * along
+            precision, pull = ((part / sd**2).astype(np.float32) for part in (damped, seen.pull))
             parts = [
                 Observations(design, precision[..., at], pull[:, at]) for design, at in zip(self.designs, self.pieces)
             ]

@@ -13,10 +13,10 @@ from gpmm.registration.surfaces.samples import Samples, metric, squared
 
 AGREEMENT = 0.5
 """The least cosine between the normals of a match."""
-SLIDING = 0.01
-"""How much an offset along the surface counts, beside one across it."""
 OUTLIER = 4
-"""A match counts half at this many times the median distance, unless that is within the stage's reach."""
+"""A match counts about half at this many times the median distance, or at the stage's reach if that is more."""
+NOISE = 1.5
+"""No match counts as better than this many times the median distance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,8 @@ class Matches:
     """The shares of the reference and of the target that found one."""
     distance: float
     """The mean distance of the matched samples."""
-    spread: float
-    """The median distance of the partners."""
+    noise: float
+    """The least standard deviation that one match can have."""
 
 
 class Matcher:
@@ -45,56 +45,56 @@ class Matcher:
         self.own = Samples.of(reference.points, reference.vertex_areas, count)
         self.theirs = Samples.of_cells(target, count)
         self.rim = np.bincount(self.own.owners, reference.boundary & (reference.vertex_areas > 0)) > 0
-        self.alike = reference.order == target.order > 0
+        edges = (4 * reference.areas.mean()) ** (1 / reference.order) if reference.order else 0
+        self.gap = max(self.own.spacing, edges)  # How far a point of the reference may lie from its sample.
 
     def match(self, points: np.ndarray, directions: np.ndarray, pose: np.ndarray, reach: float) -> Matches:
         """For the samples' current places and directions before the pose. Partners lie within about `reach`."""
         from scipy.spatial import KDTree
 
-        target, back = self.target, np.linalg.inv(pose)
-        turn = orthogonal(pose[:-1, :-1])
+        target, back, count = self.target, np.linalg.inv(pose), len(points)
         closest = target.closest(apply_pose(pose, points))
         spots = apply_pose(back, target.centres[self.theirs.rows])
         nearest = KDTree(points, balanced_tree=False, compact_nodes=False).query(spots)[1]
-        count = len(points)
+        # First each sample with its closest point, then each of the target's samples with its nearest sample.
         rows = np.concatenate([np.arange(count), nearest])
         offsets = np.vstack([apply_pose(back, closest.points), spots]) - points[rows]
-        own, theirs = directions[rows], target.directions[np.append(closest.cells, self.theirs.rows)] @ turn
-        usable = ~np.append(target.on_boundary(closest), self.rim[nearest])
-        if self.alike:
-            cosines = dot(own, theirs)
-            near = lengths(offsets) < 2 * reach + self.own.spacing
-            # A file's triangles may all be wound inwards, so the majority says which side is which.
-            oriented = self.reference.oriented and target.oriented
-            signs = np.sign(cosines[near].sum() or 1 if oriented else cosines)
-            usable &= signs * cosines > AGREEMENT
-            # Against the mean of both normals, curvature between a target point and its sample is no error.
-            theirs[count:] = unit(own + theirs * signs[..., None])[count:]
-        guide, order = (own, self.reference.order) if self.reference.order > target.order else (theirs, target.order)
-        metrics = metric(guide, order, 0)
-        across = np.sqrt(np.maximum(squared(offsets, metrics), 0))
-        distances = np.append(
-            lengths(offsets[:count]), np.maximum(across[count:], lengths(offsets[count:]) - self._gap)
-        )
+        theirs = target.directions[np.append(closest.cells, self.theirs.rows)] @ orthogonal(pose[:-1, :-1])
+        distances = lengths(offsets)
+        metrics, agree, bends = self._compared(directions[rows], theirs, distances < 2 * reach + self.own.spacing)
+        usable = agree & ~np.append(target.on_boundary(closest), self.rim[nearest])
+        across = np.sqrt(np.maximum(squared(offsets, metrics), 0))[count:]
+        # A point beside a sample leaves its tangent plane by this much through curvature and facets alone.
+        sags = bends[count:] * np.minimum(distances[count:], self.gap) / 2
+        distances[count:] = np.maximum(across, distances[count:] - self.gap)
         # Either surface may have parts that the other lacks, so the direction that matches better sets the scale.
         sides = [side[kept] for side, kept in zip(np.split(distances, [count]), np.split(usable, [count]))]
         spread = min((float(np.median(side)) for side in sides if len(side)), default=reach)
-        limit = max(reach, OUTLIER * spread)
-        usable &= distances < 2 * limit
-        weights = (
-            usable * np.append(self.own.shares, self.theirs.shares) / 2 * (1 - (distances / (2 * limit)) ** 2) ** 2
-        )
-        metrics *= weights[:, None, None]
-        pull = np.array([np.bincount(rows, part, count) for part in np.einsum("pij,pj->ip", metrics, offsets)])
-        metrics += SLIDING * weights[:, None, None] * np.eye(len(pull))
-        precision = np.array([[np.bincount(rows, part, count) for part in row] for row in metrics.T])
-        explained = float(self.theirs.shares @ (distances[count:] < 2 * limit))
-        kept = self.own.shares * usable[:count]
-        distance = float(kept @ distances[:count] / (kept.sum() or 1))
-        return Matches(precision, pull, usable[:count], float(kept.sum()), explained, distance, spread)
+        limit = 2 * max(reach, OUTLIER * spread)
+        usable &= distances < limit
+        shares = np.append(self.own.shares, self.theirs.shares * across**2 / (across**2 + 4 * sags**2 + 1e-300))
+        precision, pull = _summed(rows, offsets, metrics, usable * shares * (1 - (distances / limit) ** 2) ** 2 / 2)
+        kept, explained = self.own.shares * usable[:count], self.theirs.shares @ (distances[count:] < limit)
+        distance, noise = kept @ distances[:count] / (kept.sum() or 1), max(NOISE * spread, np.median(sags))
+        return Matches(precision, pull, usable[:count], *map(float, (kept.sum(), explained, distance, noise)))
 
-    @property
-    def _gap(self) -> float:
-        """How far a point of the reference may lie from the nearest sample."""
-        edges = (self.reference.areas.mean() * 4) ** (1 / self.reference.order) if self.reference.order else 0
-        return max(self.own.spacing, edges)
+    def _compared(self, own: np.ndarray, theirs: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For the directions of each pair: how offsets count, whether the two agree, and the angle between them."""
+        reference, target = self.reference, self.target
+        if not reference.order == target.order > 0:
+            guide, order = (own, reference.order) if reference.order > target.order else (theirs, target.order)
+            return metric(guide, order, 0), np.ones(len(own), bool), np.zeros(len(own))
+        cosines = dot(own, theirs)
+        # A file's triangles may all be wound inwards, so the majority says which side is which.
+        signs = np.sign(cosines[near].sum() or 1 if reference.oriented and target.oriented else cosines)
+        theirs, back = theirs * signs[..., None], slice(len(self.own.rows), None)
+        bends = lengths(own - theirs)
+        theirs[back] = unit(own + theirs)[back]
+        return metric(theirs, target.order, 0), signs * cosines > AGREEMENT, bends
+
+
+def _summed(rows: np.ndarray, offsets: np.ndarray, metrics: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The precision (d, d, n) and the pull (d, n) of all matches of each sample."""
+    metrics = metrics * weights[:, None, None]
+    pull = np.array([np.bincount(rows, part) for part in np.einsum("pij,pj->ip", metrics, offsets)])
+    return np.array([[np.bincount(rows, part) for part in row] for row in metrics.T]), pull

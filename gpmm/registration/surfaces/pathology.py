@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ from gpmm.registration.surfaces.inputs import is_path, with_terms
 from gpmm.registration.surfaces.uncertainty import Measurements
 
 NAME = "pathology"
-SIGMA, SD = 0.5, 0.06
-"""Of the default kernel, as shares of the width of its region."""
+SIGMAS, SD = (0.25, 0.35, 0.5), 0.06
+"""Of the kernels that are tried in a region, as shares of its width."""
 FACTORS = 2.0 ** np.arange(-10, 5)
-"""Among these, the factor on its variance is chosen."""
+"""Among these, the factor on their variance is chosen."""
 ROOM = 4
 """The most probable factor leaves part of a pathology to the healthy model, so it is raised by this."""
 
@@ -44,39 +45,49 @@ def healthy_model(model: Model) -> Model:
     return with_terms(model, build(analytic_part(preset("general", model.surface), count), model.surface))
 
 
-def pathology_kernel(source: Any, model: Model, reference: Surface) -> tuple[Kernel, bool]:
-    """The kernel on the model's surface, for a kernel or a region on the reference; and whether it is the default."""
+def candidates(source: Any, model: Model, reference: Surface) -> list[Kernel]:
+    """On the model's surface: the one kernel that was given, or several for a region of the reference."""
     if is_path(source):
         source = read_prior(source, reference).kernel if suffix_of(source, PRIOR_SUFFIXES) else read_shape(source)
-    kernel = source if isinstance(source, Kernel) else _regional(source, reference)
-    if not np.allclose(model.points, reference.points, atol=1e-3):
-        pose = fit_pose(model.points, reference.points)
-        kernel = kernel.warped(pose).transformed(pose[:-1, :-1].T)
-    return kernel, not isinstance(source, Kernel)
+    kernels = [source] if isinstance(source, Kernel) else _regional(source, reference)
+    if np.allclose(model.points, reference.points, atol=1e-3):
+        return kernels
+    pose = fit_pose(model.points, reference.points)
+    return [kernel.warped(pose).transformed(pose[:-1, :-1].T) for kernel in kernels]
 
 
-def with_pathology(healthy: Model, kernel: Kernel) -> Model:
-    return with_terms(healthy, build(kernel.named(NAME), healthy.surface))
+def with_pathology(model: Model, kernels: list[Kernel], trial: Callable[[Model], Fit]) -> Model:
+    """The model plus the one kernel, or plus that of several, scaled, which best explains a trial fit."""
+    healthy = healthy_model(model)
+
+    def plus(kernel: Kernel) -> Model:
+        return with_terms(healthy, build(kernel.named(NAME), healthy.surface))
+
+    return plus(kernels[0] if len(kernels) == 1 else _most_probable(kernels, healthy, trial(plus(kernels[-1]))))
 
 
-def best_factor(trial: Fit, healthy: Model, kernel: Kernel) -> float:
-    """The factor on the pathology's variance under which a trial fit's deformation is most probable."""
-    from scipy.linalg import eigh
-
-    seen, mean = Measurements.of(trial), trial.model.prior_mean
-    field = trial.model.displacement(trial.coefficients, seen.places)
-    measured = dot(field if (own := mean(seen.places)) is None else field - own, seen.axes)
+def _most_probable(kernels: list[Kernel], healthy: Model, trial: Fit) -> Kernel:
+    """The kernel and factor with the largest marginal likelihood of the trial's deformation across the surface."""
+    seen = Measurements.of(trial)
+    field, mean = trial.model.displacement(trial.coefficients, seen.places), healthy.prior_mean(seen.places)
     usual = seen.covariance(Sum((healthy.kernel, *filter(None, [trial.motions])))) + np.diag(seen.noise)
-    ratios, vectors = eigh(seen.covariance(kernel), usual)
-    variances = 1 + FACTORS[:, None] * np.maximum(ratios, 0)
-    costs = ((measured @ vectors) ** 2 / variances + np.log(variances)).sum(1) / 2
-    return float(ROOM * FACTORS[costs.argmin()])
+    whitening = np.linalg.inv(np.linalg.cholesky(usual))
+    white, costs = whitening @ dot(field if mean is None else field - mean, seen.axes), []
+    for kernel in kernels:
+        own = seen.covariance(kernel)
+        inside = np.flatnonzero(own.diagonal())
+        basis, upper = np.linalg.qr(whitening[:, inside])
+        ratios, vectors = np.linalg.eigh(upper @ own[np.ix_(inside, inside)] @ upper.T)
+        variances = 1 + FACTORS[:, None] * np.maximum(ratios, 0)
+        costs.append(((white @ basis @ vectors) ** 2 * (1 / variances - 1) + np.log(variances)).sum(1))
+    which, factor = divmod(int(np.argmin(costs)), len(FACTORS))
+    return float(ROOM * FACTORS[factor]) * kernels[which]
 
 
-def _regional(source: Any, reference: Surface) -> Kernel:
+def _regional(source: Any, reference: Surface) -> list[Kernel]:
     region = as_region(source)
     covered = reference.points[region(reference.points) > 0.5]
     if len(covered) < 2:
         raise InputError("The pathology's region misses the reference. Mark it on the reference, not on the target.")
     width = float(np.sqrt(12 * np.linalg.eigvalsh(np.cov(covered.T))[-1]))
-    return Gaussian(SIGMA * width, SD * width).within(region)
+    return [Gaussian(sigma * width, SD * width).within(region) for sigma in SIGMAS]

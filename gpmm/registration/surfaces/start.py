@@ -46,6 +46,10 @@ class Search:
         self.metrics = metric(self.directions, self.large.order, 0.02)
         self.samples = [Samples.of_cells(self.small, count).rows for count, _, _ in ROUNDS]
 
+    @property
+    def has_landmark_pose(self) -> bool:
+        return self.pairs is not None and pose_from_landmarks(self.pairs) is not None
+
     def best(self, mirror: bool) -> Start:
         """The best pose from the reference to the target, with a reflection or without."""
         given = None if self.pairs is None else pose_from_landmarks(self.pairs, mirror)

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -100,8 +101,7 @@ def run_on_cluster(tasks: Sequence[Task], report: Report, scheduler: str) -> Non
     with client:
         pending = {client.submit(work.run_case, task, pure=False): task for task in tasks}
         while pending:
-            with suppress(TimeoutError):
-                distributed.wait(list(pending), PATIENCE, "FIRST_COMPLETED")
+            time.sleep(PATIENCE)
             for future in [future for future in pending if future.done()]:
                 task = pending.pop(future)
                 try:

@@ -1,0 +1,86 @@
+"""A model learned from examples, and Statismo's files."""
+
+from pathlib import Path
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+import gpmm
+from gpmm import scene
+from gpmm.scene import views
+from gpmm.scene.gui.extras import ensure_package
+from gpmm.scene.gui.section import Section
+from gpmm.scene.shapes import curves_of
+
+
+class Learning(Section):
+    ui_file, order = "GPMMModelBuilderLearning.ui", 100
+
+    def choices(self) -> dict[str, dict[str, str]]:
+        poses = {
+            "": _("Automatic"),
+            "rigid": _("Position and rotation"),
+            "similarity": _("Position, rotation and size"),
+            "affine": _("All affine differences"),
+            "none": _("Nothing"),
+        }
+        priors = {"": _("Nothing"), "general": _("General"), "long-bone": _("Long bone"), "lung": _("Lung")}
+        return {"learnPose": poses, "learnAugment": priors}
+
+    def setup(self) -> None:
+        def updatable() -> bool:
+            return not self.form["learnUpdate"] or self.form["model"] is not None
+
+        self.on_click("learnButton", lambda: self.learn(self.form["learnExamples"]), "learnExamples", updatable)
+        self.on_click("learnFolderButton", self.learn_from_folder, updatable)
+        for name in ("compactness", "generalisation", "specificity"):
+            self.on_click(
+                f"{name}Button",
+                lambda name=name: views.show_figures(slicer.mrmlScene, plot=self.curve(name)),
+                "model",
+                lambda name=name: self.curve(name),
+            )
+        self.on_click("importStatismoButton", self.load)
+        self.on_click("exportStatismoButton", self.save, "model")
+
+    def refresh(self) -> None:
+        for widget in (self.ui.learnPose, self.ui.learnAugment, self.ui.learnRadius):
+            widget.enabled = not self.form["learnUpdate"]
+
+    def curve(self, name: str) -> Any:
+        return curves_of(self.form["model"]).find(name)
+
+    def learn_from_folder(self) -> None:
+        title = _("A cohort's results, or meshes in correspondence")
+        if folder := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title):
+            self.learn(folder)
+
+    def learn(self, examples: Any) -> None:
+        form = self.form
+        options = {"pose": form["learnPose"], "augment": form["learnAugment"], "localise": form["learnRadius"]}
+        options = {"update": form["model"]} if form["learnUpdate"] else options
+        given = {name: value for name, value in (options | {"modes": form["learnModes"]}).items() if value}
+        self.start(scene.learn_model.task(slicer.mrmlScene, examples, **given), self.done)
+
+    def done(self, result: Any) -> str:
+        self.form["model"] = result.model
+        views.show_figures(slicer.mrmlScene, plot=result.plots["compactness"])
+        text = _("Learned {modes} modes from {examples} examples.")
+        return text.format(modes=len(result.summary["variances"]), examples=result.summary["examples"])
+
+    def load(self) -> None:
+        if path := self.ask(qt.QFileDialog.getOpenFileName, _("Import a Statismo model"), ""):
+            name = Path(path).name.split(".")[0]
+            self.form["model"] = scene.store_model(slicer.mrmlScene, gpmm.read_model(path), name)
+
+    def save(self) -> str | None:
+        if not (path := self.ask(qt.QFileDialog.getSaveFileName, _("Export a Statismo model"), "model.h5.json")):
+            return None
+        gpmm.write_model(scene.read_node(self.form["model"]), path)
+        return _("Saved {path}.").format(path=path)
+
+    def ask(self, dialog: Any, title: str, name: str) -> str:
+        path = dialog(slicer.util.mainWindow(), title, name, _("Statismo model (*.h5 *.h5.json)"))
+        return "" if path.lower().endswith(".h5") and not ensure_package("h5py", "h5py") else path

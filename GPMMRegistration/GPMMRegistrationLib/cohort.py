@@ -1,0 +1,64 @@
+"""A folder or a table of cases, registered to one reference."""
+
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from gpmm import scene
+from gpmm.scene import views
+from gpmm.scene.gui.extras import ensure_package
+from gpmm.scene.gui.section import Section
+from gpmm.scene.models import MODEL
+from GPMMRegistrationLib import surfaces
+
+
+class Cohort(Section):
+    ui_file, order = "GPMMRegistrationCohort.ui", 110
+
+    def choices(self) -> dict[str, dict[str, str]]:
+        return {"cohortSide": surfaces.side_choices()}
+
+    def setup(self) -> None:
+        self.ui.cohortModel.addAttribute("vtkMRMLTextNode", MODEL)
+        self.on_click("cohortFolderButton", self.from_folder, "cohortReference")
+        self.on_click("cohortTableButton", self.from_table, "cohortReference")
+
+    def refresh(self) -> None:
+        node = self.form["cohortReference"]
+        self.ui.cohortReferenceSegment.visible = node is not None and bool(node.IsA("vtkMRMLSegmentationNode"))
+
+    def from_folder(self) -> None:
+        cases = qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), _("The folder of cases"))
+        self.register(cases, self.ui.cohortPattern.text.strip() or None)
+
+    def from_table(self) -> None:
+        window = slicer.util.mainWindow()
+        self.register(qt.QFileDialog.getOpenFileName(window, _("The table of cases"), "", _("Table (*.csv)")), None)
+
+    def register(self, cases: str, pattern: str | None) -> None:
+        form, scheduler = self.form, self.ui.cohortScheduler.text.strip() or None
+        title = _("An empty folder for the results, or that of an earlier run to resume it")
+        output = cases and qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title)
+        if not output or (scheduler and not ensure_package("dask[distributed]", "distributed")):
+            return
+        task = scene.register_cohort.task(
+            cases,
+            output,
+            form.segments("cohortReference"),
+            model=form["cohortModel"],
+            reference_landmarks=form["cohortLandmarks"],
+            template=form["cohortTemplate"],
+            mirror=surfaces.SIDES[form["cohortSide"]],
+            pattern=pattern,
+            scheduler=scheduler,
+        )
+        self.start(task, self.done)
+
+    def done(self, result: Any) -> str:
+        views.show_figures(slicer.mrmlScene, result.table)
+        text = _(
+            "{ok} cases are fine, {doubtful} doubtful and {failed} failed. GPMM Model Builder learns from the results."
+        )
+        return text.format(**result.counts)
