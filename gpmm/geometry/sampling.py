@@ -48,9 +48,9 @@ class BandedAxes:
             old, shape[axis] = shape[axis], length
             result = np.empty(shape, np.result_type(array.dtype, blocks[0][2].dtype))
             if axis == -1:
-                source, target = array.reshape(-1, old), result.reshape(-1, length)
+                lines, results = array.reshape(-1, old), result.reshape(-1, length)
                 for rows, columns, block in blocks:
-                    np.matmul(source[:, columns], block, out=target[:, rows])
+                    np.matmul(lines[:, columns], block, out=results[:, rows])
             else:
                 after = prod(shape[axis + 1 :])
                 source, target = array.reshape(-1, old, after), result.reshape(-1, length, after)

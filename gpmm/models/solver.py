@@ -83,7 +83,8 @@ class Anchors:
             return None
         seen, mean = displacements(pairs, model.pose), model.prior_mean(pairs.fixed)
         waiting = [term.at(pairs.fixed).covariance().T for term in model.basis.terms if term not in basis.terms]
-        return cls(basis, pairs.fixed, (seen if mean is None else seen - mean).T, sum(waiting, pairs.covariances))
+        noise = sum(waiting, np.asarray(pairs.covariances))
+        return cls(basis, pairs.fixed, (seen if mean is None else seen - mean).T, noise)
 
     def force(self, displacements: np.ndarray) -> np.ndarray:
         return self.design.adjoint(np.einsum("ijp,jp->ip", self.precision, displacements))

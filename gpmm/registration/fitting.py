@@ -34,6 +34,9 @@ RELAXATION = 1.4
 DAMPING = 0.1
 """Added to each patch's precision, per squared sample, so that a step along an edge stays short."""
 MOMENTUM = 0.3
+"""The share of each step that is added to the next."""
+SETTLING = 2
+"""The very last steps interpolate the moving image, where all others read its nearest sample."""
 SLAB = 6000
 """A level is shared among the cores in slabs of at least this many patches."""
 
@@ -80,15 +83,20 @@ def fit(
     """
     coefficients = model.mean_coefficients.astype(np.float32)
     work = np.cumsum([0, *(steps / voxel**2 for voxel, steps in levels)])
+    result = None
     with single_threaded_blas():
         for number, (voxel, steps) in enumerate(levels):
             remaining = len(levels) - 1 - number
             level = _Level(model, channels, box, voxel, complete=not remaining)
+            if result is not None and result.overlap and not level.informative:
+                break  # The images hold no finer detail.
             own, change = coefficients[level.active], np.float32(0)
             for step in range(steps):
                 progress(float(np.interp(number + step / steps, range(len(work)), work / work[-1])), "Fitting")
-                seen = level.observe(own)
-                change = posterior_step(seen, own, ITERATIONS, level.anchors) + MOMENTUM * change
+                # The last steps settle: momentum would carry the fit past its landmarks.
+                settling = not remaining and step >= steps - SETTLING
+                seen = level.observe(own, exact=settling)
+                change = posterior_step(seen, own, ITERATIONS, level.anchors) + (0 if settling else MOMENTUM) * change
                 own += change
             coefficients[:] = 0
             coefficients[level.active] = own
@@ -96,6 +104,7 @@ def fit(
             if growth and remaining:
                 model, share = _grown(result, growth // remaining), growth // remaining
                 coefficients, growth = model.adopt(result.model, coefficients).astype(np.float32), growth - share
+    assert result is not None
     return result
 
 
@@ -128,8 +137,12 @@ class _Level:
             lambda rows: _Slab(model, basis, centres, rows, scans, channels), _balanced(centres, scans)
         )
 
-    def observe(self, coefficients: np.ndarray) -> list[Observations]:
-        return parallel_map(lambda slab: slab.observe(coefficients, self.targets), self.slabs)
+    @property
+    def informative(self) -> bool:
+        return any(len(own.used) for slab in self.slabs for own in slab.patches)
+
+    def observe(self, coefficients: np.ndarray, exact: bool) -> list[Observations]:
+        return parallel_map(lambda slab: slab.observe(coefficients, self.targets, exact), self.slabs)
 
     def comparison(self) -> Comparison:
         """All that the last step saw, with places counted on the whole lattice."""
@@ -154,17 +167,17 @@ class _Slab:
         self.centres, corners = centres.crop(slice(rows.start, rows.stop + 1)), patches.corners(centres.crop(rows))
         self.design, self.corner_design = basis.at(self.centres, np.float32), basis.at(corners, np.float32)
         self.corners = lattice(replace(corners, origin=corners.origin - centres.origin), np.float32)
-        self.mean = model.prior_mean(self.centres)
-        if self.mean is not None:
-            self.corners += np.transpose(model.prior_mean(corners))
+        self.mean, at_corners = model.prior_mean(self.centres), model.prior_mean(corners)
+        if at_corners is not None:
+            self.corners += at_corners.T
         own = (slice(rows.start * PATCH, rows.stop * PATCH + 2 * HALO),)
         self.patches = [Patches(scan.crop(own), channel.similarity) for scan, channel in zip(scans, channels)]
         self.damping = np.float32(DAMPING * (PATCH / centres.spacing.max()) ** 2)
 
-    def observe(self, coefficients: np.ndarray, targets: Sequence[Target]) -> Observations:
+    def observe(self, coefficients: np.ndarray, targets: Sequence[Target], exact: bool) -> Observations:
         d, count = self.centres.dimension, self.centres.count
         moved = self.corner_design.apply(coefficients) + self.corners
-        self.seen = [own.compare(target, moved) for own, target in zip(self.patches, targets)]
+        self.seen = [own.compare(target, moved, exact) for own, target in zip(self.patches, targets)]
         pull, precision = np.zeros((d, count), np.float32), np.zeros((d, d, count), np.float32)
         for seen in self.seen:
             damped = seen.precision / np.float32(RELAXATION)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from math import prod
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
@@ -93,8 +93,10 @@ class Target:
             share *= np.clip((interpolate(self.valid, index / PATCH) - 0.5) / 0.4, 0, 1)
         return share
 
-    def read(self, boxes: np.ndarray) -> np.ndarray:
-        """The samples (p, n) of patches with the corners (d, p, 2 ** d), from 0 to 1."""
+    def read(self, boxes: np.ndarray, exact: bool) -> np.ndarray:
+        """The samples (p, n) of patches with the corners (d, p, 2 ** d), from 0 to 1: interpolated, or the nearest."""
+        if exact:
+            return interpolate(self.values, boxes @ _trilinear(len(boxes))) / 255
         np.clip(boxes, 0.01, self.last[..., None] - 0.01, out=boxes)
         boxes += 0.5
         index = (boxes.reshape(-1, boxes.shape[2]) @ _trilinear(len(boxes))).astype(np.int32)
@@ -128,7 +130,7 @@ class Patches:
                 informative &= fetch(fixed.valid, runs[own]).sum(1) >= 2**d
             used.append(own.start + np.flatnonzero(informative))
         self.used = np.concatenate(used)
-        self.corners = _blocks(first[:, self.used], np.add(shape, 1), (2,) * d)
+        self.corners = _blocks(first[:, self.used], [n + 1 for n in shape], (2,) * d)
         for own in chunks(len(self.used), BATCH):
             which = runs[self.used[own]]
             rows = np.empty((1 + d, len(which), PATCH**d), np.float32)
@@ -144,14 +146,14 @@ class Patches:
         turn = np.kron(self.to_world, self.to_world)
         self.structure = (turn @ self.structure.reshape(d * d, -1)).reshape(self.structure.shape)
 
-    def compare(self, target: Target, moved: np.ndarray) -> Comparison:
+    def compare(self, target: Target, moved: np.ndarray, exact: bool = False) -> Comparison:
         """Compare with the target, given where the fit takes every patch corner, (d, n)."""
         index, d = target.index(moved), len(moved)
         pull, (weight, agreement) = np.empty((d, len(self.used)), np.float32), np.empty((2, len(self.used)), np.float32)
         boxes = index.take(self.corners, axis=1)
         known = target.known(boxes @ np.full(2**d, 0.5**d, np.float32))
         for own, batch in self.batches:
-            pull[:, own], weight[own], agreement[own] = batch.compare(target.read(boxes[:, own]))
+            pull[:, own], weight[own], agreement[own] = batch.compare(target.read(boxes[:, own], exact))
         weight *= known
         return Comparison(self.used, self.to_world @ (pull * weight), self.structure * weight, agreement, known)
 
@@ -167,9 +169,9 @@ class Comparison:
     known: np.ndarray
 
 
-def _blocks(first: np.ndarray, shape: ArrayLike, size: tuple[int, ...]) -> np.ndarray:
+def _blocks(first: np.ndarray, shape: Sequence[int], size: tuple[int, ...]) -> np.ndarray:
     """The flat indices (p, m) of blocks of an array, given the index (d, p) at which each starts."""
-    return np.ravel_multi_index(first, shape)[:, None] + np.ravel_multi_index(np.indices(size), shape).ravel()
+    return np.add.outer(*(np.ravel(np.ravel_multi_index(tuple(own), shape)) for own in (first, np.indices(size))))
 
 
 def _informative(values: np.ndarray) -> np.ndarray:
