@@ -78,6 +78,35 @@ def test_options(folder, words):
     assert error("T.h5") < 0.25
 
 
+def test_a_left_handed_nifti_with_a_slope(folder):
+    sitk.WriteImage(scan(SLICE)[::-1, :] * 2, "m.nii")
+    with (folder / "m.nii").open("r+b") as file:
+        file.seek(112)  # scl_slope
+        file.write(np.float32(0.5).tobytes())
+    assert main(["register", "f.nrrd", "m.nii", "--transform", "T.h5", "--warped", "W.nrrd"]) == 0
+    difference = array(sitk.ReadImage("W.nrrd")) - array(sitk.ReadImage("f.nrrd"))
+    assert error("T.h5") < 0.2 and np.abs(difference).mean() < 10
+
+
+def test_one_of_two_dicom_series_is_picked(folder, capfd):
+    (folder / "dicom").mkdir()
+    grid, writer = cube(voxel=4), sitk.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    for series, image in enumerate([scan(grid), scan(grid, bend)], 1):
+        for k in range(image.GetDepth()):
+            plane, position = image[:, :, k], image.TransformIndexToPhysicalPoint((0, 0, k))
+            tags = {"0008|0060": "CT", "0020|000e": f"1.2.3.{series}", "0020|0011": str(series)}
+            tags |= {"0020|0032": "\\".join(map(str, position)), "0020|0037": "1\\0\\0\\0\\1\\0"}
+            for key, value in tags.items():
+                plane.SetMetaData(key, value)
+            writer.SetFileName(f"dicom/{series}-{k}.dcm")
+            writer.Execute(plane)
+    words = ["register", "dicom", "dicom", "--transform", "T.h5"]
+    assert main(words) == 2 and "2 DICOM series" in capfd.readouterr().err
+    assert main([*words, "--fixed-series", "2", "--moving-series", "1"]) == 0
+    assert np.linalg.norm(itk_points(sitk.ReadTransform("T.h5"), inner()) - bend(inner()), axis=1).mean() < 1
+
+
 def test_an_alignment_alone_can_start_a_later_fit(folder):
     assert main(["register", "f.nrrd", "m.mha", "--alignment-only", "--transform", "A.tfm", "--report", "R.json"]) == 0
     assert main(["register", "f.nrrd", "m.mha", "--alignment", "A.tfm", "--transform", "T.h5"]) == 0

@@ -122,6 +122,7 @@ def test_a_small_region_of_a_large_scan_gets_native_resolution():
         ({"fixed_mask": ball(SLICE, [-47, -47], 3)}, "no contrast|no anatomy"),
         ({"fixed_exclude": ball(SLICE, 0, 999)}, "no contrast|no anatomy"),
         ({"moving_exclude": ball(SLICE, 0, 999)}, "no contrast|no anatomy"),
+        ({"moving_mask": ball(SLICE, 0, 0.1)}, "mask holds too little"),
         ({"fixed_mask": ball(VOLUME, 0, 9)}, "3D, but its image is 2D"),
         ({"fixed_landmarks": inner(4, 2)}, "no moving landmarks"),
         ({"fixed_landmarks": inner(4, 2), "moving_landmarks": inner(5, 2)}, "4 fixed and 5 moving"),

@@ -161,7 +161,7 @@ def test_what_is_shifted_in_from_outside_is_air_and_labels_stay_labels():
 def test_an_eight_bit_edge_shifted_half_a_voxel_has_no_speckle():
     fixed, moving = (255 * ball(grid, at, 30) for grid, at in [(SLICE, 0), (cube(100, 1, 2, 0.5), 0.5)])
     warped, radii = array(gpmm.register(fixed, moving).warp()).ravel(), np.linalg.norm(SLICE.points(), axis=1)
-    assert warped.dtype == np.uint8 and (warped[radii < 28] == 405).all() and (warped[radii > 32] == 0).all()
+    assert warped.dtype == np.uint8 and (warped[radii < 28] == 255).all() and (warped[radii > 32] == 0).all()
 
 
 def padded(image, value, offset=0):

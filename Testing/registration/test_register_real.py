@@ -83,3 +83,16 @@ def test_a_tilted_dicom_series_against_itself_resampled(data):
     moving = sitk.Resample(tilted, upright.image(np.zeros(upright.shape, np.int16)), defaultPixelValue=-1000)
     bone = grid.to_world(np.argwhere(array(tilted) > 300)[::500])
     assert error(gpmm.register(tilted, moving), bone, bone) < 0.6
+
+
+@pytest.mark.parametrize(
+    "names", [("head_neck/pt_22_ct", "head_neck/pt_33_ct"), ("mouse_skulls/AKR_J_", "mouse_skulls/CAST_EIJ_")]
+)
+def test_different_individuals_give_no_folds(data, names):
+    result = gpmm.register(*(data / f"{name}.nii.gz" for name in names))
+    assert not result.doubts and least_jacobian(result.transform, result.fixed.image) > 0
+
+
+def test_a_lung_against_a_head_fails(data, lung):
+    with pytest.raises(gpmm.RegistrationError, match="do not match"):
+        gpmm.register(lung[0], data / "head_neck" / "pt_1_ct.nii.gz")

@@ -62,12 +62,14 @@ def judged(fit: Fit, start: Start, scans: Scans) -> list[str]:
     """Raise if the fit has clearly failed; otherwise return any doubts about it."""
     (fixed, moving), known = scans.sides, fit.comparison.known
     if not len(known):
-        where, cure = ("within its mask", "Enlarge the mask") if fixed.masked else ("anywhere", "Give a coarser detail")
+        where, cure = ("within its mask", "Enlarge the mask") if fixed.masked else ("anywhere", "Try another detail")
         raise InputError(f"{fixed.name} has no contrast {where}, so there is nothing to match. {cure}.")
     if fit.overlap < LEAST_OVERLAP and not (fixed.masked or moving.masked):
         raise RegistrationError(_APART)
-    if fit.overlap < LEAST_OVERLAP and known.sum() < 1:  # A thin moving mask rightly leaves few patches.
-        raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy on both sides.")
+    if fit.overlap < LEAST_OVERLAP and known.max() < 0.25:  # A thin moving mask rightly leaves few patches.
+        if fixed.masked and moving.masked:
+            raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy in both.")
+        raise InputError("The mask holds too little of what both images show. Enlarge it, or check the alignment.")
     if fit.agreement >= DOUBTFUL or confirmed(start, scans):
         return _ambiguity(start)
     if fit.agreement < FAILED:
