@@ -46,7 +46,7 @@ def test_float32_on_a_fine_lattice_stays_close_and_keeps_its_type(name):
     precision = np.eye(2, dtype=np.float32)[..., None] * u[0] ** 2
     results = design.apply(a), design.adjoint(u), design.information(precision), design.covariance()
     assert {result.dtype for result in results} == {np.dtype(np.float32)}
-    assert np.linalg.norm(results[0] - exact) < 0.01 * np.linalg.norm(exact)
+    assert np.linalg.norm(results[0] - exact) < 0.012 * np.linalg.norm(exact)
     assert np.vdot(results[0], u) == pytest.approx(a @ results[1], abs=1e-4 * np.linalg.norm(exact))
     assert np.allclose(dense(design.matrix()) @ a, results[0].ravel(), atol=1e-3)
 

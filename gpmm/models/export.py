@@ -13,7 +13,7 @@ from gpmm.kernels import Affine, Constant, Region, Rigid
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.separable import SplineBasis
-from gpmm.models.wrappers import TransformedBasis, WeightedBasis
+from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 MOST_MARGIN = 24
@@ -54,9 +54,17 @@ def as_spline(
     if list(collapsed) == [None] and not rest and mean(box.crop(*[slice(1)] * box.dimension)) is None:
         return _faded(_cropped(collapsed[None]))
 
+    # A mirror image's knots may lie aslant, which is slow on a lattice. Four samples a knot follow it to 0.1%.
+    mirrored = [part for part in rest if isinstance(part[0], MirroredBasis) and part[0].scale > 6 * basis.scale]
+    splines = list(collapsed.items())
+    for part in mirrored:
+        coarse = Grid.around(box.corners(), part[0].scale / 4, box.direction).pad(3)
+        splines.append((None, Spline.through(_sum([part], coarse), coarse)))
+    rest = [part for part in rest if not any(part is other for other in mirrored)]
+
     def field(grid: Grid) -> np.ndarray:
         total, average = _sum(rest, grid), mean(grid)
-        for region, spline in collapsed.items():
+        for region, spline in splines:
             total += spline.on(grid) if region is None else spline.on(grid) * region.on(grid)
         return total if average is None else total + average.T.reshape(total.shape)
 

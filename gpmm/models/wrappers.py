@@ -16,6 +16,9 @@ from gpmm.kernels.regions import Region
 from gpmm.models.basis import Basis, Design, Places, as_points
 from gpmm.models.features import InterpolatedDesign, coarser
 
+_ROUGHER = 0.7
+"""Splines whose knots lie between a lattice's points need it this much finer than other fields of their scale do."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Wrapper(Basis):
@@ -146,7 +149,9 @@ class MirroredBasis(_Wrapper):
     rule: Symmetric
 
     def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
-        flip = self.rule.reflection
+        flip, coarse = self.rule.reflection, coarser(places, dtype, _ROUGHER * self.scale)
+        if coarse is not None and Grid(coarse.shape, coarse.origin, flip @ coarse.steps).axes_in(coarse) is None:
+            return InterpolatedDesign(self.at(coarse, dtype), coarse, places)  # Both halves are carried up as one.
         image = _moved(self.inner, self.rule.move, flip, places, dtype, self.scale)
         return MirroredDesign(
             self.inner.at(places, dtype), TransformedDesign(image, flip.astype(dtype)), self.rule, places
@@ -192,8 +197,7 @@ def _moved(
         moved = Grid(places.shape, move(places.origin), linear @ places.steps)
         if moved.spacing.all() and moved.axes_in(places) is not None:
             return basis.at(moved, dtype)
-    # Splines are rougher than other fields of their scale, and here their knots lie between the lattice's points.
-    if (coarse := coarser(places, dtype, 0.6 * scale)) is not None:
+    if (coarse := coarser(places, dtype, _ROUGHER * scale)) is not None:
         return InterpolatedDesign(basis.at(move(coarse.points()), dtype), coarse, places)
     return basis.at(move(as_points(places)), dtype)
 
