@@ -49,7 +49,7 @@ class Terms(Section):
         self.rows: list[str] = []
         self.on_click("fromPresetButton", self.from_preset, "reference", lambda: self.form["preset"] != OWN)
         self.on_click("addTermButton", lambda: self.store([*self.numbers(), self.new_number()]))
-        self.on_click("removeTermButton", self.remove, self.numbers)
+        self.on_click("removeTermButton", self.remove, self.editing)
         self.ui.termList.connect("currentRowChanged(int)", self.select)
         self.ui.termList.maximumHeight = 150
 
@@ -72,8 +72,12 @@ class Terms(Section):
         shown |= {"termLine": plain and form["termAxis"] == "line"}
         for name, visible in shown.items():
             for widget in filter(None, (getattr(ui, name), getattr(ui, f"{name}Label", None))):
-                widget.visible = visible and bool(numbers)
-        ui.termList.visible = bool(numbers)
+                widget.visible = visible and self.editing()
+        ui.termList.visible = self.editing()
+
+    def editing(self) -> bool:
+        """The terms are hidden while a preset is chosen, since Build would not use them."""
+        return self.form["preset"] == OWN and bool(self.numbers())
 
     def numbers(self) -> list[int]:
         return json.loads(self.form.node.GetParameter("terms") or "[]")

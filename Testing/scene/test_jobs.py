@@ -11,6 +11,7 @@ from slicer_host import cases
 
 from gpmm import GPMMError, GPMMWarning, scene
 from gpmm.scene.jobs import Interrupted, Job, Task
+from gpmm.scene.process import cool_down
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
 
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for proce
 @pytest.fixture
 def launcher(tmp_path, monkeypatch):
     """Like the real PythonSlicer, this one runs Python as its child. It writes that child's ID to the file."""
+    cool_down()
     script, record = tmp_path / "PythonSlicer", tmp_path / "worker"
     script.write_text(f'#!/bin/sh\nexec 3<&0\n"{sys.executable}" "$@" <&3 &\necho $! > "{record}"\nwait $!\n')
     script.chmod(0o755)

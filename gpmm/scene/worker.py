@@ -53,12 +53,13 @@ def _outcome(folder: Path) -> tuple[Any, GPMMError | None]:
 
 
 def _watch(lifeline: BinaryIO, ready: SimpleQueue[Path]) -> None:
-    if line := lifeline.readline():
-        folder = Path(json.loads(line))
-        for _ in lifeline:
-            ready.put(folder)
-        for _ in range(2):  # The job may write a file during the first pass.
-            shutil.rmtree(folder, ignore_errors=True)
+    if not (line := lifeline.readline()):
+        os._exit(0)
+    folder = Path(json.loads(line))
+    for _ in lifeline:
+        ready.put(folder)
+    for _ in range(2):  # The job may write a file during the first pass.
+        shutil.rmtree(folder, ignore_errors=True)
     kill_tree(os.getpid() if sys.platform == "win32" else os.getpgrp())
 
 
