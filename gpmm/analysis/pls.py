@@ -68,7 +68,7 @@ def two_blocks(first: np.ndarray, second: np.ndarray, subjects: np.ndarray) -> T
         u, _, v = np.linalg.svd(a[~out].T @ b[~out], full_matrices=False)
         unseen[:, out] = np.copysign(1, u[:, 0] @ left[:, 0]) * np.stack([a[out] @ u[:, 0], b[out] @ v[0]])
     vectors = left.T @ spaces[0].modes, right @ spaces[1].modes
-    return TwoBlocks(values, vectors, (x @ left, y @ right.T), np.corrcoef(unseen).item(1))
+    return TwoBlocks(values, vectors, (x @ left, y @ right.T), float(np.asarray(np.corrcoef(unseen))[0, 1]))
 
 
 def _fit(x: np.ndarray, y: np.ndarray, count: int) -> Any:

@@ -117,9 +117,8 @@ def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:
     first, points = None, []
     for name, mesh in zip(names, meshes):
         first = first or mesh
-        if mesh.points.shape != first.points.shape or not np.array_equal(
-            *(np.sort(m.triangles) for m in (mesh, first))
-        ):
+        same_triangles = np.array_equal(np.sort(mesh.triangles), np.sort(first.triangles))
+        if mesh.points.shape != first.points.shape or not same_triangles:
             raise InputError(
                 f"{name} ({len(mesh.points):,} vertices) is not in correspondence with {names[0]} "
                 f"({len(first.points):,}). Fit one template to them all first, or give their landmark files instead."
