@@ -81,7 +81,7 @@ class Window:
 
 
 def _water(values: np.ndarray) -> int | None:
-    """The value of water if these are read as Hounsfield units, or None if the anatomy reaches far below their air."""
+    """The value of water if these are read as Hounsfield units, or None if much anatomy is beyond their range."""
     varying = values[values > values.min()]
 
     def share(low: float, high: float) -> float:
@@ -92,7 +92,7 @@ def _water(values: np.ndarray) -> int | None:
         return RAW_WATER
     dark = varying[varying < PADDING_BELOW]
     commonest = np.unique(dark, return_counts=True)[1].max(initial=0)  # A second kind of padding.
-    return None if len(dark) - commonest > 0.25 * len(varying) else 0
+    return None if len(dark) - commonest > 0.25 * len(varying) or share(3072, np.inf) > 0.1 else 0
 
 
 def bounding_box(inside: np.ndarray, margin: float = 0) -> tuple[slice, ...]:
