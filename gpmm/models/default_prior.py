@@ -11,9 +11,9 @@ SAMPLES = 5_000_000
 """About this many samples fill the anatomy's box at the finest level."""
 OVERSAMPLING = 0.6
 """Samples are never closer than this share of the smallest voxel side."""
-FINEST_SD = 0.16
+FINEST_SD = 0.12
 """The standard deviation of the finest level, as a share of its knot spacing."""
-DECAY = 0.8
+DECAY = 0.72
 """The ratio of each level's standard deviation to that of the level above."""
 
 

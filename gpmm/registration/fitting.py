@@ -23,7 +23,7 @@ from gpmm.transforms.chain import lattice
 
 RATIO = 2**0.5
 """Of the voxel sizes of successive levels."""
-COARSEST = 43
+COARSEST = 55
 """The coarsest level has about this many samples across."""
 STEPS = (5, 6, 8, 10)
 """Gauss-Newton steps on the finest levels, the finest first. Coarser ones take as many as the last."""

@@ -25,6 +25,8 @@ MARGIN = 0.25
 """How far the moving image is prepared beyond where the pose takes the fixed one, as a share of its size."""
 _PAD = 4
 """Edge values beyond the moving image, so that a patch that sticks out of it keeps its shape."""
+CONTRAST = 0.015
+"""Patches with a smaller standard deviation, as a share of the intensity range, are left out."""
 HALO = PATCH // 2
 BATCH = 1024
 """Patches compared at once, so that their samples stay in the cache."""
@@ -178,7 +180,7 @@ def _informative(values: np.ndarray) -> np.ndarray:
     """Which patches (p, n) have more contrast than noise."""
     count = values.shape[1]
     mean = values @ np.full(count, 1 / count, np.float32)
-    return base.dots(values, values) / count - mean**2 > base.NOISE**2
+    return base.dots(values, values) / count - mean**2 > CONTRAST**2
 
 
 @cache

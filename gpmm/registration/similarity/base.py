@@ -5,9 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-NOISE = 0.015
-"""Contrast below this share of the intensity range is taken for noise."""
-
 
 class Similarity(ABC):
     """Some fixed patches, prepared for repeated comparison. Shifts are counted in samples along the patch's axes."""

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from gpmm.registration.similarity import base
 from gpmm.registration.similarity.base import Similarity, dots, products
 
-TOLERANCE = 0.4
-"""A patch weighs `1 / (TOLERANCE + 1 - correlation)`, so that poor matches count less."""
-STRENGTH = 7.5
+NOISE = 0.025
+"""Contrast below this share of the intensity range is not amplified any further."""
+STRENGTH = 7.0
+BEST = 0.8
+"""A patch weighs `STRENGTH / (1 - correlation)`, so that poor matches count less. Beyond this, none gains more."""
 
 
 class Correlation(Similarity):
@@ -18,7 +19,7 @@ class Correlation(Similarity):
         if inside is not None:
             rows *= inside
         self.rows, moments = rows, products(rows)
-        self.scale = 1 / np.sqrt(moments[0, 0] + self.count * base.NOISE**2)
+        self.scale = 1 / np.sqrt(moments[0, 0] + self.count * NOISE**2)
         moments *= self.scale**2
         # The part of a derivative that only changes the patch's contrast says nothing about its shift.
         self.along, self.norm = moments[0, 1:], moments[0, 0]
@@ -32,12 +33,12 @@ class Correlation(Similarity):
         if self.inside is not None:
             moving *= self.inside
         spread = dots(moving, moving) - (moving @ self.ones) ** 2 / self.count
-        return dots(self.rows, moving) * (self.scale / np.sqrt(np.abs(spread) + self.count * base.NOISE**2))
+        return dots(self.rows, moving) * (self.scale / np.sqrt(np.abs(spread) + self.count * NOISE**2))
 
     def _observe(self, correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         match = correlations[0]
         pull = self.along * (1 + match - self.norm) - correlations[1:]
-        return pull, STRENGTH / (TOLERANCE + 1 - match), match / self.norm
+        return pull, STRENGTH / (1 - np.minimum(match, BEST)), match / np.maximum(self.norm, 1e-6)
 
 
 class UnsignedCorrelation(Correlation):
