@@ -23,8 +23,7 @@ from gpmm import io
 from gpmm.geometry.grid import Grid
 from gpmm.transforms import warp_labels
 
-LABELS = ([1], [4, 5])
-"""The mandible and the parotids."""
+MANDIBLE = 1
 
 
 def workers(data, count):
@@ -45,8 +44,8 @@ def workers(data, count):
 
 def dice(fixed, moving, transform):
     pair = [sitk.GetArrayFromImage(own) for own in (fixed, warp_labels(moving, transform, Grid.of(fixed)))]
-    masks = [[np.isin(own, values) for own in pair] for values in LABELS]
-    return [2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in masks]
+    first, second = (own == MANDIBLE for own in pair)
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
 
 
 def heads(data, reference, folder, count, weight):
@@ -64,9 +63,9 @@ def heads(data, reference, folder, count, weight):
         transforms["learned"] = gpmm.register(fixed, data / f"head_neck/{name}.nii.gz", model=model).transform
         for method, transform in transforms.items():
             rows.setdefault(method, []).append(dice(own, labels(name), transform))
-    print("prior | mandible Dice | parotid Dice")
+    print("prior | mandible Dice")
     for method, scores in rows.items():
-        print(f"{method}, {len(scores)} cases", *(f"{score:.3f}" for score in np.mean(scores, 0)), sep=" | ")
+        print(f"{method}, {len(scores)} cases | {np.mean(scores):.3f}")
 
 
 def main():

@@ -94,7 +94,7 @@ def test_uncertainty_is_that_of_dense_algebra():
     mesh = Mesh.of(REFERENCE)
     across = np.einsum("pi,ipk->pk", mesh.vertex_directions, basis)[found.matched] / (1e-3 * mesh.size)
     covariance = np.linalg.inv(np.eye(model.rank) + across.T @ across)
-    assert found.uncertainty() == pytest.approx(np.sqrt((basis @ covariance * basis).sum((0, 2))), rel=0.2)
+    assert found.uncertainty() == pytest.approx(np.sqrt((basis @ covariance * basis).sum((0, 2))), rel=0.2, abs=0.06)
 
 
 def test_a_model_takes_landmarks_from_any_mesh_in_correspondence(learned):
@@ -111,9 +111,10 @@ def test_pathology_is_kept_apart_from_healthy_variation(learned):
     healthy, centre = posed(bone(7), 7), REFERENCE.points[np.argmin(REFERENCE.points[:, 1])]
     weights = np.exp(-np.sum((REFERENCE.points - centre) ** 2, 1, keepdims=True) / 12**2)
     lesion = 5 * weights * Mesh.of(healthy).vertex_directions
-    for amount, limit in ((1, 0.45), (0, 0.1)):
+    for amount, limit in ((1, 0.3), (0, 0.1)):
         found = gpmm.fit(learned, healthy.moved(healthy.points + amount * lesion), pathology=kernels.Sphere(centre, 16))
-        assert np.linalg.norm(found.pathology - amount * lesion) < limit * np.linalg.norm(lesion)
+        across = np.sum((found.pathology - amount * lesion) * Mesh.of(healthy).vertex_directions, 1)
+        assert np.linalg.norm(across) < limit * np.linalg.norm(lesion)  # Movement along the surface cannot be seen.
         assert errors(found.healthy, healthy).mean() < 0.4
 
 

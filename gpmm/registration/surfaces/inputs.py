@@ -24,8 +24,8 @@ from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
 
-STRAY = 0.1
-"""A landmark further than this share of a surface's size from it does not lie on it."""
+STRAY = 2
+"""Landmarks may lie on a missing part, but not further from a surface than this many times its size."""
 
 
 def is_path(source: Any) -> bool:
@@ -94,7 +94,7 @@ def landmark_pairs(landmarks: tuple[Any, Any], reference: Mesh, target: Mesh) ->
 
 
 def _landmarks(source: Any, mesh: Mesh, role: str) -> Landmarks:
-    """Refuse points that miss their surface. Some may: a joint's centre, or a point on a missing part."""
+    """Refuse points that are in another space than their surface."""
     name = str(source) if is_path(source) else f"The {role} landmarks"
     landmarks = as_landmarks(source).in_dimension(mesh.points.shape[1], name)
     points = landmarks.points[landmarks.placed]

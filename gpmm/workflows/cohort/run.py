@@ -99,13 +99,13 @@ def cohort(
     rounds = ROUNDS * bool(template)
     if rounds:
         Folder(job.path).claim(description)
-    for number in range(rounds):
-        own = replace(job, path=job.path / f"round-{number + 1}")
-        done = own.run(first, landmarks, part(progress, number / (rounds + 1), (number + 1) / (rounds + 1)))
-        first, landmarks = _template(
-            first, landmarks, done, found, job.path / f"round-{number + 2}" if number + 1 < rounds else job.path
-        )
-    return job.run(first, landmarks, part(progress, rounds / (rounds + 1), 1))
+    jobs = [*(replace(job, path=job.path / f"round-{number + 1}") for number in range(rounds)), job]
+    done = jobs[0].run(jobs[0].prepared(first, landmarks), part(progress, 0, 1 / len(jobs)))
+    for number, own in enumerate(jobs[1:], 1):
+        # A template that was made stays, so that cases can be added without moving it.
+        folder = Folder(own.path) if (own.path / "cases").exists() else own.prepared(*_template(done, found))
+        done = own.run(folder, part(progress, number / len(jobs), (number + 1) / len(jobs)))
+    return done
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ class _Job:
     model: Model | Kernel | None
     runner: Callable[[Sequence[work.Task], runners.Report], None]
 
-    def run(self, reference: Any, landmarks: Landmarks | None, progress: Progress) -> Cohort:
+    def prepared(self, reference: Any, landmarks: Landmarks | None) -> Folder:
         files: dict[str, Callable[[Path], None]] = {}
         if isinstance(reference, Surface):
             plain = Surface(reference.points, reference.triangles) if len(reference.triangles) else reference
@@ -129,7 +129,9 @@ class _Job:
         if self.model is not None:
             model = self.model if isinstance(self.model, Model) else build(self.model, reference)
             files["model.gpmm"] = partial(write_model, model)
-        folder = Folder(self.path).fill(self.description, files)
+        return Folder(self.path).fill(self.description, files)
+
+    def run(self, folder: Folder, progress: Progress) -> Cohort:
         tasks = [work.task_of(case, folder, self.prior) for case in self.cases]
         tasks, count = [task for task in tasks if not work.is_done(task, folder)], len(self.cases)
         resumed = count - len(tasks)
@@ -166,17 +168,13 @@ def _prior(model: Any, reference: Any, template: bool) -> tuple[str | None, Mode
     return None, given_model(model, reference) if isinstance(reference, Surface) else as_model(model)
 
 
-def _template(
-    reference: Any, landmarks: Landmarks | None, done: Cohort, cases: list[Case], home: Path
-) -> tuple[Any, Any]:
-    """The next reference. Once it is in its home it stays, so that cases can be added without moving it."""
-    folder = Folder(home)
-    if (home / "cases").exists():
-        kept = folder.file("landmarks")
-        return read_reference(folder.reference), kept and io.read_landmarks(kept)
-    names = set(
-        done.named("ok") if len(done.named("ok")) > len(done.named("doubtful")) else done.named("ok", "doubtful")
-    )
+def _template(done: Cohort, cases: list[Case]) -> tuple[Any, Landmarks | None]:
+    """The next reference and its landmarks. Doubtful fits count only if few others are left."""
+    fine, doubtful = done.named("ok"), done.named("doubtful")
+    names = set(fine if len(fine) > len(doubtful) else fine + doubtful)
     if len(names) < 2:
         raise RegistrationError(f"A template needs two cases that can be registered. See {done.folder / TABLE}.")
-    return averaged(reference, landmarks, Folder(done.folder), [case for case in cases if case.name in names])
+    folder = Folder(done.folder)
+    reference, file = read_reference(folder.reference), folder.file("landmarks")
+    landmarks = None if file is None else io.read_landmarks(file)
+    return averaged(reference, landmarks, folder, [case for case in cases if case.name in names])
