@@ -23,7 +23,7 @@ from gpmm.transforms.matrices import inverse, multiply
 # The calibration, the same for all data. docs/uncertainty.md says how it was measured.
 TRUST = 0.7
 """A patch counts `TRUST * agreement ** 3` times as much as it did in the fit."""
-MISFIT = 5.0
+MISFIT = 8.0
 """The covariance is scaled by this times the mean of `1 - agreement`, as a regression's is by its residual variance."""
 LOCAL = 0.3
 """The share of that scale that comes from the patches nearby, and not from all."""
