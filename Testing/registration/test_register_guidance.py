@@ -234,6 +234,7 @@ def test_label_maps_can_be_their_own_images():
     fixed, moving = organs(SLICE, bend, 40), organs(SLICE, same, 40)
     result = gpmm.register(fixed, moving, fixed_segments=fixed, moving_segments=moving, similarity="none")
     assert dice(result.warp_labels(moving), fixed) > 0.95
+    assert np.array_equal(sitk.GetArrayFromImage(result.warp()), sitk.GetArrayFromImage(result.warp_labels(moving)))
 
 
 def test_segments_pair_by_name_in_layered_files(tmp_path):

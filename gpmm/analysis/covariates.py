@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.geometry.specimens import Specimens, listing
+from gpmm.geometry.landmarks import listing
+from gpmm.geometry.specimens import Specimens
 from gpmm.io.tables import is_number, key_of
 
 FOLDS = 10

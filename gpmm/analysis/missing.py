@@ -7,7 +7,8 @@ import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.generalised_procrustes import generalised_procrustes
-from gpmm.geometry.specimens import Specimens, chosen, listing
+from gpmm.geometry.landmarks import listing
+from gpmm.geometry.specimens import Specimens, chosen
 
 TREATMENTS = ("refuse", "drop-specimens", "drop-landmarks", "estimate")
 

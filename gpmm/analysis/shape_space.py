@@ -10,7 +10,8 @@ from gpmm.analysis.covariates import require_one_unit
 from gpmm.analysis.missing import complete
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.generalised_procrustes import generalised_procrustes
-from gpmm.geometry.specimens import Specimens, chosen, listing
+from gpmm.geometry.landmarks import listing
+from gpmm.geometry.specimens import Specimens, chosen
 
 ALIGNMENTS = ("similarity", "rigid", "none")
 

@@ -89,7 +89,7 @@ def pair(fixed: Landmarks | ArrayLike, moving: Landmarks | ArrayLike) -> Landmar
         "only in the fixed list": np.delete(names, rows).tolist(),
         "only in the moving list": [label or "unnamed" for label in np.delete(second.labels, partners).tolist()],
     }
-    if reasons := [f"{_listing(labels)} ({reason})" for reason, labels in dropped.items() if labels]:
+    if reasons := [f"{listing(labels)} ({reason})" for reason, labels in dropped.items() if labels]:
         warnings.warn(f"Landmarks left out: {'; '.join(reasons)}.", GPMMWarning, stacklevel=2)
     rows, partners = rows[placed], partners[placed]
     covariances = _pair_covariances(first, rows, second, partners)
@@ -127,7 +127,7 @@ def _match(fixed: Sequence[str], moving: Sequence[str]) -> tuple[np.ndarray, np.
     for side, keys, labels in (("fixed", first, fixed), ("moving", second, moving)):
         counts = Counter(keys)
         if repeated := sorted({label for key, label in zip(keys, labels) if key in shared and counts[key] > 1}):
-            raise InputError(f"The {side} landmarks repeat the label {_listing(repeated)}. Give each its own label.")
+            raise InputError(f"The {side} landmarks repeat the label {listing(repeated)}. Give each its own label.")
     if len(shared) < len(first) == len(second) and all(map(_SLICER_DEFAULT.fullmatch, first + second)):
         raise InputError(
             "The landmarks have Slicer's automatic labels, numbered differently in the two lists, so pairing by label "
@@ -154,5 +154,5 @@ def _pair_covariances(fixed: Landmarks, rows: np.ndarray, moving: Landmarks, par
     return total
 
 
-def _listing(labels: Sequence[str], most: int = 20) -> str:
+def listing(labels: Sequence[str], most: int = 20) -> str:
     return ", ".join(labels[:most]) + (f" and {len(labels) - most} more" if len(labels) > most else "")

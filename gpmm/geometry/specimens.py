@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
-from gpmm.geometry.landmarks import _listing as listing  # noqa: F401
 from gpmm.geometry.surface import Surface
 
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.specimens import Specimens, chosen, listing, numbered
+from gpmm.geometry.landmarks import listing
+from gpmm.geometry.specimens import Specimens, chosen, numbered
 from gpmm.io.paths import PathLike
 from gpmm.io.tables import MISSING, Table, is_number, key_of, read_table
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.landmarks import Landmarks
-from gpmm.geometry.specimens import Specimens, listing, numbered
+from gpmm.geometry.landmarks import Landmarks, listing
+from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
 from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks

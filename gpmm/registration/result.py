@@ -52,12 +52,12 @@ class Registration:
         `data` is an image, a `Segmentation`, a `Surface`, `Landmarks` or points (n, d); by default, that side's own
         image. Images land on the other side's grid. One that looks like a label map is warped as one.
         """
-        if data is None:
-            return self._resample(transforms.warp_image, (self.fixed if inverse else self.moving).image, inverse)
-        if isinstance(data, sitk.Image):
-            return self._resample(
-                transforms.warp_labels if is_label_map(data) else transforms.warp_image, data, inverse
-            )
+        if data is None or isinstance(data, sitk.Image):
+            # What was matched by its intensities is no label map, however few values it has.
+            intensities = data is None and self.settings.get("similarity") != "none"
+            data = (self.fixed if inverse else self.moving).image if data is None else data
+            warp = transforms.warp_image if intensities or not is_label_map(data) else transforms.warp_labels
+            return self._resample(warp, data, inverse)
         if isinstance(data, Segmentation):
             return self._resample(transforms.warp, data, inverse)
         return transforms.warp(data, self.transform, inverse=inverse)

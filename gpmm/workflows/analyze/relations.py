@@ -16,7 +16,8 @@ from gpmm.analysis.result import Analysis, Slider
 from gpmm.analysis.shape_space import ShapeSpace
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.evaluation.plots import Series
-from gpmm.geometry.specimens import chosen, listing
+from gpmm.geometry.landmarks import listing
+from gpmm.geometry.specimens import chosen
 from gpmm.progress import Progress
 from gpmm.workflows.analyze.variation import SHOWN, SIDES, begun, prepared, slider_figure, sliders_on
 
