@@ -99,7 +99,7 @@ def completion(data, cases, folder):
                 found = gpmm.fit(reference, target, model=model, mirror=name.endswith("L"), **marks)
                 points, truth = found.surface.points[missing][::5], fits[name].points[missing][::5]
                 errors = lengths(points - truth)
-                within = np.mean(errors < 2 * found.uncertainty()[missing][::5]) if not marks else np.nan
+                within = np.mean(errors < 2 * found.uncertainty()[missing][::5])
                 distance = Mesh.of(whole).closest(points).distances.mean()
                 rows.setdefault(method + known, []).append([distance, errors.mean(), within])
     show("prior | missing part to the true surface (mm) | to the whole bone's fit (mm) | share within 2 sd", rows)

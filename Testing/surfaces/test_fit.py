@@ -94,7 +94,9 @@ def test_uncertainty_is_that_of_dense_algebra():
     mesh = Mesh.of(REFERENCE)
     across = np.einsum("pi,ipk->pk", mesh.vertex_directions, basis)[found.matched] / (1e-3 * mesh.size)
     covariance = np.linalg.inv(np.eye(model.rank) + across.T @ across)
-    assert found.uncertainty() == pytest.approx(np.sqrt((basis @ covariance * basis).sum((0, 2))), rel=0.2, abs=0.06)
+    gaps = np.linalg.norm(REFERENCE.points[:, None] - REFERENCE.points[found.matched], axis=2).min(1)
+    expected = np.sqrt((basis @ covariance * basis).sum((0, 2)) + (0.15 * gaps) ** 2)
+    assert found.uncertainty() == pytest.approx(expected, rel=0.2, abs=0.06)
 
 
 def test_a_model_takes_landmarks_from_any_mesh_in_correspondence(learned):

@@ -13,6 +13,9 @@ from gpmm.registration.surfaces.samples import Samples
 
 OBSERVED, EVALUATED = 700, 1500
 """How many matches are used, and at how many vertices the variance is found. It is interpolated between them."""
+DRIFT = 0.15
+"""Added for each millimetre from the nearest match or landmark. The posterior trusts the prior, and alone it is about
+three times too sure of a femur's missing end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,4 +74,6 @@ def vertex_sd(fit: Fit) -> np.ndarray:
     sd = np.sqrt(np.maximum(np.einsum("pii->p", kernel.diagonal(points)) - np.concatenate(explained), 0))
     distances, nearest = KDTree(points).query(mesh.points, range(1, min(4, len(points)) + 1))
     weights = 1 / (distances**2 + 1e-12)
-    return (weights * sd[nearest]).sum(1) / weights.sum(1) * fit.scale
+    known = np.vstack([mesh.points[fit.matches.matched[fit.matcher.own.owners]], seen.places])
+    drift = DRIFT * KDTree(known).query(mesh.points)[0]
+    return np.hypot((weights * sd[nearest]).sum(1) / weights.sum(1), drift) * fit.scale
