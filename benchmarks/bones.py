@@ -35,13 +35,14 @@ from gpmm.models.reference import thinned
 
 REFERENCE_FEMUR = "z009_R"
 TUNING_FEMURS = ("z001_L", "z019_R")
-"""The kernels were tried on these, so they are not scored."""
+"""Kernels and detail were tried on these, so they are not scored."""
 FEMUR_STARTERS = (0, 11, 17, 18)
 """The top of the head, the lesser trochanter and both epicondyles."""
 
 THESIS = ((90, 40), (40, 5), (10, 3))
 """Sigmas and variances. The widest Gaussian has the total variance of the thesis's, but alike on every axis."""
 BROAD = ((130, 75), (44, 7), (16, 1.7))
+FINE_DETAIL = 2.6
 UNITS = {"femurs": 1.15, "mice": 0.16}
 """The millimetres in which those are given."""
 FACTORED_POINTS = 5000
@@ -84,9 +85,9 @@ def low_rank(reference: Path, gaussians: tuple[tuple[float, float], ...], unit: 
     return gpmm.build(kernel, Grid.of(image).to_world(thinned(bone, FACTORED_POINTS)), **settings)
 
 
-def ours(case: Case, model: Model | str | None = None, posterior: bool = True) -> Outcome:
+def ours(case: Case, posterior: bool = True, **options: Any) -> Outcome:
     landmarks = dict(zip(("fixed_landmarks", "moving_landmarks"), _starters(case))) if posterior else {}
-    result = gpmm.register(*case.images, model=model, alignment=case.start, **landmarks)
+    result = gpmm.register(*case.images, alignment=case.start, **landmarks, **options)
     return result.transform, result.model.rank
 
 
@@ -112,6 +113,7 @@ def methods(reference: Path, unit: float) -> dict[str, Callable[[], Callable[[Ca
         "long-bone": lambda: partial(ours, model="long-bone"),
         "default-prior": lambda: partial(ours, posterior=False),
         "default": lambda: ours,
+        "default-fine": lambda: partial(ours, detail=FINE_DETAIL * unit),
     }
 
 
