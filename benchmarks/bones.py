@@ -69,11 +69,11 @@ def femurs(data: Path, work: Path) -> Iterator[Femurs]:
             write_image(simulated_ct(surface, seed=int(name[1:4])), file)
         return file, points, surface
 
-    reference = load(REFERENCE_FEMUR)
+    fixed, fixed_points, reference = load(REFERENCE_FEMUR)
     for name in sorted(file.stem for file in (data / "femur").glob("*.ply")):
         if name not in (REFERENCE_FEMUR, *TUNING_FEMURS):
-            files, points, surfaces = zip(reference, load(name))
-            yield Femurs(name, files, points, starters=FEMUR_STARTERS, surfaces=surfaces)
+            moving, points, target = load(name)
+            yield Femurs(name, (fixed, moving), (fixed_points, points), None, FEMUR_STARTERS, (reference, target))
 
 
 @cache
@@ -152,7 +152,7 @@ def table(results: dict[str, list[Figures]]) -> str:
 
 
 def _starters(case: Case) -> list[np.ndarray]:
-    return [own[list(case.starters)] for own in case.points]
+    return [own[list(case.starters)] for own in case.points or ()]
 
 
 def _cpu_seconds() -> float:
@@ -173,7 +173,8 @@ def main() -> None:
     cases = list(islice(femurs(data, work) if arguments.set == "femurs" else mice(data), arguments.first))
     if not cases:
         parser.error(f"there are no {arguments.set} to run in {data}")
-    available, results = methods(cases[0].files[0], UNITS[arguments.set]), {}
+    available = methods(cases[0].files[0], UNITS[arguments.set])
+    results: dict[str, list[Figures]] = {}
     for name in arguments.methods or available:
         for case in cases:
             file = work / f"{arguments.set}.{name}.{Path(case.name).name}.json"
