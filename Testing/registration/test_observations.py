@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
+import gpmm
 from gpmm.geometry.grid import Grid
 from gpmm.registration import folds, patches
 from gpmm.registration.scan import Scan
@@ -59,3 +60,15 @@ def test_unfolding_removes_folds_and_leaves_the_rest(d, seed):
     result = folds.unfolded(Spline(knots, coefficients))
     assert least(Spline(knots, coefficients)) < 0 < least(result)
     assert np.array_equal(result.coefficients[:, 14:], coefficients[:, 14:])
+
+
+def test_the_ends_of_a_long_object_are_captured_without_an_alignment():
+    grid = Grid((480, 60), np.zeros(2), np.eye(2)[::-1])
+    x, y = grid.points().T
+
+    def bone(half):
+        inside = np.hypot(x - 30, np.maximum(np.abs(y - 240) - half, 0)) < 12
+        return grid.image(1000.0 * inside.reshape(grid.shape))
+
+    result = gpmm.register(bone(200), bone(175), alignment="none")
+    assert np.allclose(result.to_moving([[30, 28], [30, 452]]), [[30, 53], [30, 427]], atol=1.5)

@@ -65,7 +65,8 @@ class Fit:
 
 def pyramid(box: Grid, detail: float) -> list[tuple[float, int]]:
     """The voxel size and the number of steps of each level, the coarsest first."""
-    count = 1 + max(round(np.log(PATCH * typical_size(box) / (COARSEST * detail)) / np.log(RATIO)), 2)
+    size = max(typical_size(box), box.extent.max() / 1.4)  # The ends of a long bone can lie far from their partners.
+    count = 1 + max(round(np.log(PATCH * size / (COARSEST * detail)) / np.log(RATIO)), 2)
     return [(detail / PATCH * RATIO**k, STEPS[min(k, len(STEPS) - 1)]) for k in reversed(range(count))]
 
 

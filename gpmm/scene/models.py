@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
-from gpmm.io.atomic import writing
-from gpmm.io.models import MODEL_SUFFIXES, read_model
+from gpmm.io.models import read_model, write_model
 from gpmm.io.paths import PathLike
 from gpmm.models.model import Model
 from gpmm.scene.nodes import write_node
@@ -35,17 +34,13 @@ def store_model(scene: Any, model: Model | Packed, name: str, reference: Any = N
 
 
 def load_model(scene: Any, path: PathLike) -> Any:
-    """Open a .gpmm file as a new node."""
-    read_model(path)
-    file = Path(path).expanduser()
-    return store_model(scene, Packed(file.read_bytes()), file.stem)
+    """Open a .gpmm or a Statismo file as a new node."""
+    return store_model(scene, read_model(path), Path(path).stem)
 
 
 def save_model(node: Any, path: PathLike) -> None:
-    """Write a node's model as a .gpmm file."""
-    content = packed_model(node).content
-    with writing(path, MODEL_SUFFIXES) as file:
-        file.write_bytes(content)
+    """Write a node's model as a .gpmm or a Statismo file."""
+    write_model(packed_model(node).unpack(), path)
 
 
 def packed_model(node: Any) -> Packed:
