@@ -71,7 +71,10 @@ def posed(case: Case, seed: int, resample: bool) -> Case:
 
 
 def final_dice(fixed: Case, moving: Case) -> float:
-    transform = gpmm.register(fixed.image, moving.image).transform
+    try:
+        transform = gpmm.register(fixed.image, moving.image).transform
+    except gpmm.RegistrationError:
+        return 0.0
     warped = sitk.Resample(moving.mandible, fixed.mandible, transform, sitk.sitkNearestNeighbor)
     a, b = sitk.GetArrayFromImage(warped), sitk.GetArrayFromImage(fixed.mandible)
     return float(2 * (a & b).sum() / (a.sum() + b.sum()))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from cases import HEADS, REFERENCE_MOUSE
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -24,9 +25,6 @@ from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_landmarks
 from gpmm.kernels.shapes import Shape
 from gpmm.workflows.forearms import forearm, forearms
-
-HEADS = ((1, 12), (22, 33), (34, 111), (128, 133), (137, 149), (151, 164), (167, 169), (173, 180))
-REFERENCE_MOUSE = "C57BL_10J_"
 
 
 @dataclass
