@@ -6,7 +6,7 @@ import slicer
 from slicer_host import cases
 
 import gpmm
-from gpmm import GPMMWarning, InputError, kernels, scene
+from gpmm import InputError, kernels, scene
 from gpmm.models.presets import PRESETS
 from gpmm.progress import silent
 from gpmm.scene.priors import preset_options, read_terms
@@ -71,9 +71,9 @@ def test_a_model_is_refined_saved_and_reopened(logics, tmp_path):
     cases.reopen(mrml, tmp_path)
     for node in (mrml.GetFirstNodeByName("ball model"), scene.load_model(mrml, tmp_path / "Jörg.gpmm")):
         assert np.array_equal(scene.read_node(node).sample(1), sample)
-    with pytest.warns(GPMMWarning, match="modes"):
-        scene.save_model(scene.load_model(mrml, tmp_path / "Jörg.gpmm"), tmp_path / "ball.h5.json")
-    assert scene.read_node(scene.load_model(mrml, tmp_path / "ball.h5.json")).rank == 100
+    scene.save_model(node, tmp_path / "ball.h5.json")
+    exchanged = scene.read_node(scene.load_model(mrml, tmp_path / "ball.h5.json"))
+    assert exchanged.variance() == pytest.approx(scene.read_node(node).variance(), rel=0.01)
     (tmp_path / "bad.gpmm").write_text("text")
     with pytest.raises(InputError, match=r"bad\.gpmm"):
         scene.load_model(mrml, tmp_path / "bad.gpmm")
