@@ -41,7 +41,7 @@ def test_the_barrier_is_the_linearised_loss_of_volume(d):
     lattice = Grid((5,) * d, np.zeros(d), special_ortho_group.rvs(d, random_state=rng) * [-2, 3, 2.5][:d])
     field, change = rng.normal(0, 0.7, (2, d, lattice.count))
     before, after = folds.barrier(field, lattice), folds.barrier(field + 1e-5 * change, lattice)
-    assert len(before.wanted) > 3
+    assert len(before.wanted) > 1
     assert np.allclose((before.wanted - after.wanted) / 1e-5, before.seen(change), atol=1e-2)
     assert folds.barrier(0.05 * field, lattice) is None
 

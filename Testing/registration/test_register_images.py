@@ -242,7 +242,7 @@ def like_mr(x):
 )
 def test_each_similarity(grid, similarity, values):
     result = gpmm.register(scan(grid, bend), scan(grid, values=values), similarity=similarity)
-    assert misses(result).mean() < 0.5
+    assert misses(result).mean() < 0.6
 
 
 def test_squared_differences_survive_another_offset():

@@ -96,3 +96,9 @@ def test_different_individuals_give_no_folds(data, names):
 def test_a_lung_against_a_head_fails(data, lung):
     with pytest.raises(gpmm.RegistrationError, match="do not match"):
         gpmm.register(lung[0], data / "head_neck" / "pt_1_ct.nii.gz")
+
+
+def test_a_lung_that_finds_one_clear_pose_on_a_head_is_still_doubted(data):
+    with pytest.warns(gpmm.GPMMWarning, match="same anatomy"):
+        result = gpmm.register(data / "lung_4dct/dirlab02/T00.nii.gz", data / "head_neck/pt_12_ct.nii.gz")
+    assert result.doubts

@@ -71,7 +71,7 @@ def judged(fit: Fit, start: Start, scans: Scans) -> list[str]:
             raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy in both.")
         raise InputError("The mask holds too little of what both images show. Enlarge it, or check the alignment.")
     if fit.agreement >= DOUBTFUL or confirmed(start, scans):
-        return _ambiguity(start)
+        return _ambiguity(start) or _coincidence(fit, start)
     if fit.agreement < FAILED:
         raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")
     return [f"The images match poorly after the fit (agreement {fit.agreement:.2f}). {_CURE}"]
@@ -82,6 +82,13 @@ def judged_alignment(start: Start) -> list[str]:
     if start.score is not None and start.score < CHANCE:
         raise RegistrationError(f"No pose was found in which the images match (score {start.score:.2f}). {_CURE}")
     return _ambiguity(start)
+
+
+def _coincidence(fit: Fit, start: Start) -> list[str]:
+    """Unrelated scans can have one pose that is clearly the best, in which a small part of them looks alike."""
+    if start.score is None or start.score >= 0.4 or fit.agreement >= 0.5 or fit.overlap >= 0.5:
+        return []
+    return [f"Only {fit.overlap:.0%} of the fixed anatomy overlaps, and it matches poorly. {_CURE}"]
 
 
 def _ambiguity(start: Start) -> list[str]:
