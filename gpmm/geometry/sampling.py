@@ -92,6 +92,11 @@ def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     return values[0]
 
 
+def linear_weights(index: np.ndarray, count: int) -> np.ndarray:
+    """The float32 matrix that interpolates `count` samples linearly at continuous indices, holding the edge values."""
+    return np.maximum(1 - np.abs(np.clip(index, 0, count - 1)[:, None] - np.arange(count)), 0).astype(np.float32)
+
+
 def cubic_bspline(t: np.ndarray) -> np.ndarray:
     """The centred cubic B-spline with knots at the integers."""
     t = np.abs(t)

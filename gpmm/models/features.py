@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes, cubic_bspline
+from gpmm.geometry.sampling import along_axes, cubic_bspline, linear_weights
 from gpmm.kernels.base import FiniteKernel
 from gpmm.models.basis import Basis, Design, Places, as_points
 from gpmm.models.memory import MEMORY, check_memory
@@ -133,7 +133,7 @@ class InterpolatedDesign(Design):
         matrices = [cubic_bspline(x[:, None] - np.arange(-1, n + 1)) @ spline_coefficients(np.eye(n)) for x, n in axes]
         self.up = [np.where(np.abs(matrix) > 1e-7, matrix, 0).astype(np.float32) for matrix in matrices]
         # Linear weights are never negative, so variances and precisions stay positive.
-        self.linear = [np.maximum(1 - np.abs(x[:, None] - np.arange(n)), 0).astype(np.float32) for x, n in axes]
+        self.linear = [linear_weights(x, n) for x, n in axes]
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
         return _carry(self.inner.apply(coefficients), self.coarse, self.up)

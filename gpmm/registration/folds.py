@@ -37,7 +37,7 @@ def unfolded(spline: Spline) -> Spline:
     """The spline, smoothed locally until no place is squeezed below `LEAST`. It is the same object if none was."""
     d = spline.knots.dimension
     within = (np.indices((3,) * d).reshape(d, -1).T + 0.5) / 3
-    neighbours = np.indices((4,) * d).reshape(d, -1).T - 1
+    neighbours = np.indices((3,) * d).reshape(d, -1).T - 1
     # The control net exaggerates the spline, so cells where the net is roomy need no closer look.
     net = spline.coefficients.astype(np.float32)
     cells = np.argwhere(np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots))) < 3 * LEAST)
@@ -48,7 +48,7 @@ def unfolded(spline: Spline) -> Spline:
         if not len(cells):
             break
         spline = _smoothed(spline, cells, radius=attempt // 4)
-        cells = np.unique((cells[:, None] + neighbours[np.abs(neighbours).max(1) < 2]).reshape(-1, d), axis=0)
+        cells = np.unique((cells[:, None] + neighbours).reshape(-1, d), axis=0)
     return spline
 
 

@@ -16,10 +16,11 @@ from gpmm.geometry.sampling import interpolate
 from gpmm.models.default_prior import PATCH
 from gpmm.parallel import chunks
 from gpmm.registration.scan import Scan
-from gpmm.registration.similarity import Similarity, base
+from gpmm.registration.similarity import Similarity
+from gpmm.registration.similarity.base import dots
 
 FINENESS = 0.72
-"""The moving image is resampled this much finer than the patches, and read at the nearest sample. That is five times
+"""The moving image is resampled this much finer than the patches, and read at the nearest sample. That is
 faster than interpolating, and since the two lattices never line up, the rounding averages out within each patch."""
 MARGIN = 0.25
 """How far the moving image is prepared beyond where the pose takes the fixed one, as a share of its size."""
@@ -180,7 +181,7 @@ def _informative(values: np.ndarray) -> np.ndarray:
     """Which patches (p, n) have more contrast than noise."""
     count = values.shape[1]
     mean = values @ np.full(count, 1 / count, np.float32)
-    return base.dots(values, values) / count - mean**2 > CONTRAST**2
+    return dots(values, values) / count - mean**2 > CONTRAST**2
 
 
 @cache

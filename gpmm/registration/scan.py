@@ -31,7 +31,7 @@ class Scan:
     values: np.ndarray
     grid: Grid
     valid: np.ndarray | None
-    """The share of each voxel that holds data, or None if all do. Beyond the grid nothing is known."""
+    """The share of each voxel that holds data, or None if all do."""
 
     @classmethod
     def of(cls, image: sitk.Image, mask: sitk.Image | None = None, name: str = "the image") -> Scan:

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes, interpolate
+from gpmm.geometry.sampling import along_axes, interpolate, linear_weights
 from gpmm.geometry.volumes import new_image, place
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.reference import thinned
@@ -97,7 +97,7 @@ class Posterior:
                 index = self.centres.to_index(part.points()).T.reshape(-1, *part.shape)
                 array[box] = np.sqrt(interpolate(variance, index) + self._beyond(index))
             else:
-                inside = along_axes(variance, [_linear(x, n) for x, n in zip(axes, variance.shape)])
+                inside = along_axes(variance, [linear_weights(x, n) for x, n in zip(axes, variance.shape)])
                 array[box] = np.sqrt(inside + self._beyond(np.ix_(*axes)))
 
         parallel_map(fill, blocks(grid.shape))
@@ -162,21 +162,16 @@ def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.nda
     near = along_axes(precision.reshape(d, d, *grid.shape), [_neighbours(n) for n in grid.shape]).reshape(d, d, -1)
     gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, near))
     coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.origin, 2 * grid.steps)
-    up = [_linear(np.arange(n) / 2, m) for n, m in zip(grid.shape, coarse.shape)]
+    up = [linear_weights(np.arange(n) / 2, m) for n, m in zip(grid.shape, coarse.shape)]
     pooled = along_axes(multiply(near, gain).reshape(d, d, *grid.shape), [matrix.T for matrix in up])
     broad = _covariance([term for term in terms if term not in fine], coarse, pooled.reshape(d, d, -1))
     broad = along_axes(broad.reshape(d, d, *coarse.shape), up).reshape(d, d, -1)
     return multiply(gain, prior + multiply(broad, gain.swapaxes(0, 1)))
 
 
-def _linear(index: np.ndarray, count: int) -> np.ndarray:
-    """The matrix that interpolates `count` samples linearly, holding the edge values."""
-    return np.maximum(1 - np.abs(np.clip(index, 0, count - 1)[:, None] - np.arange(count)), 0).astype(np.float32)
-
-
 def _neighbours(count: int) -> np.ndarray:
     """The matrix that takes the mean of each sample and the two beside it, weighted 1, 2, 1."""
-    return (_linear(np.arange(count) - 0.5, count) + _linear(np.arange(count) + 0.5, count)) / 2
+    return (linear_weights(np.arange(count) - 0.5, count) + linear_weights(np.arange(count) + 0.5, count)) / 2
 
 
 def _draws(
