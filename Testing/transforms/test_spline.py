@@ -32,7 +32,8 @@ def test_lattices_and_derivatives_agree_with_points(grid):
         points = lattice.points()
         np.testing.assert_allclose(spline.on(lattice).reshape(d, -1).T, spline.at(points), atol=1e-9)
         differences = np.stack([spline.at(points + e) - spline.at(points - e) for e in 1e-5 * np.eye(d)], -1) / 2e-5
-        np.testing.assert_allclose(spline.gradient_at(points), differences, atol=1e-6)
+        slopes = spline.sample(points.T, gradient=True)[:, 1:].transpose(2, 0, 1)
+        np.testing.assert_allclose(slopes, differences, atol=1e-6)
         np.testing.assert_allclose(
             np.moveaxis(spline.gradient_on(lattice).reshape(d, d, -1), 2, 0), differences, atol=1e-6
         )

@@ -101,14 +101,7 @@ def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.n
         spacing /= 2
         finer = np.minimum(fixed.extent / spacing + 1, fixed.shape).prod()
         if error <= tolerance or finer > MAX_KNOTS:
-            return _faded(spline), pose
-
-
-def _faded(spline: Spline) -> Spline:
-    """The spline continued with its border's coefficients, which fall to zero gently enough not to fold."""
-    counts = np.ceil(2 * np.abs(spline.coefficients).max() / spline.knots.spacing).astype(int).clip(4, 24)
-    coefficients = np.pad(spline.coefficients, [(0, 0), *zip(counts, counts)], "linear_ramp")
-    return Spline(Grid(coefficients.shape[1:], spline.knots.to_world(-counts), spline.knots.steps), coefficients)
+            return spline.faded(), pose
 
 
 def _measure(there: Chain, back: Chain, fixed: Grid) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,6 +19,9 @@ MAX_KNOTS = 4_000_000
 
 MARGIN = 3
 """With this many zero knots on every side, every place that a spline moves has four knots round it."""
+
+_MOST_FADE = 24
+"""The knots over which a field may fade."""
 
 # Row i: the weight of knot i of the four round a place, by powers of the place's distance past knot 1.
 _WEIGHTS = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
@@ -76,6 +79,21 @@ class Spline:
         box = [slice(int(end[0]), int(end[-1]) + 1) if len(end) else slice(1) for end in ends]
         return Spline(self.knots.crop(*box), self.coefficients[:, *box])
 
+    def faded(self) -> Spline:
+        """Continue the outermost coefficients, and bring them to zero gently enough not to fold."""
+        widths, windows = [], []
+        for axis, (direction, spacing) in enumerate(zip(self.knots.direction.T, self.knots.spacing)):
+            low, high = (np.tensordot(direction, self.coefficients.take(end, axis + 1), 1) for end in (0, -1))
+            # Only a face that moves outwards squeezes the margin; the others shear or stretch it.
+            outward = [max(face.max(), 0.3 * np.abs(face).max()) for face in (-low, high)]
+            before, after = (int(min(np.ceil(2.5 * reach / spacing) + 1, _MOST_FADE)) for reach in outward)
+            widths.append((before, after))
+            rise, fall = (np.arange(1, n + 1) / (n + 1) for n in (before, after))
+            windows.append(np.concatenate([rise, np.ones(self.knots.shape[axis]), fall[::-1]]))
+        faded = np.pad(self.coefficients, [(0, 0), *widths], mode="edge") * reduce(np.multiply.outer, windows)
+        origin = self.knots.to_world([-before for before, _ in widths])
+        return Spline(Grid(faded.shape[1:], origin, self.knots.steps), faded)
+
     def on(self, grid: Grid, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The displacements on a grid, as (d, *grid.shape). A grid parallel to the knots is many times faster."""
         axes = grid.axes_in(self.knots)
@@ -94,10 +112,6 @@ class Spline:
     def at(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The displacements at points (n, d), as (n, d)."""
         return self.sample(np.asarray(points, dtype).T)[:, 0].T
-
-    def gradient_at(self, points: np.ndarray) -> np.ndarray:
-        """The derivatives at points (n, d), as (n, d, d)."""
-        return self.sample(np.asarray(points, float).T, gradient=True)[:, 1:].transpose(2, 0, 1)
 
     def sample(self, points: np.ndarray, gradient: bool = False) -> np.ndarray:
         """The displacements at points (d, n) as (d, 1, n), or followed by their derivatives as (d, 1 + d, n)."""
