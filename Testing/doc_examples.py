@@ -1,0 +1,126 @@
+"""What the examples in the docs take for granted: small generated files, and objects, under the names that they use."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import phantoms
+from bones import LANDMARKS, bone, part, posed
+
+import gpmm
+from gpmm import io, kernels
+from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.transforms import to_itk
+
+GRID = phantoms.cube(voxel=4)
+POINTS = phantoms.inner(6)
+
+
+def fixed():
+    return phantoms.scan(GRID, phantoms.bend)
+
+
+def moving():
+    return phantoms.scan(GRID)
+
+
+def segment(name, mapping=phantoms.same):
+    return Segmentation((phantoms.ball(GRID, (0, 0, 0), 15, mapping),), (Segment(name, 1, (1, 1, 0)),))
+
+
+def femur_segment():
+    grid = phantoms.cube((90, 70, 150), 3)
+    labels = phantoms.scan(grid, values=_within_bone, dtype=np.uint8)
+    return Segmentation((labels,), (Segment("femur", 1, (1, 1, 0)),))
+
+
+def _within_bone(points):
+    """Without its lower end. The bone is star-shaped, so the vertex in a point's direction bounds it."""
+    rays, own = points / [20, 14, 60], bone(1).points / [20, 14, 60]
+    lengths = np.linalg.norm(own, axis=1)
+    return (np.linalg.norm(rays, axis=1) < lengths[(rays @ (own.T / lengths)).argmax(1)]) & (points[:, 2] > -50)
+
+
+def femurs(folder):
+    folder.mkdir()
+    for seed, name in enumerate("abc"):
+        femur = posed(bone(seed), seed)
+        io.write_surface(femur, folder / f"{name}.ply")
+        io.write_landmarks(femur.points[LANDMARKS], folder / f"{name}.mrk.json")
+
+
+def pairs(folder):
+    for name in "ab":
+        (folder / name).mkdir(parents=True)
+        io.write_image(fixed(), folder / name / "fixed.nrrd")
+        io.write_image(moving(), folder / name / "moving.nrrd")
+
+
+def specimens(path):
+    """Six rats at four ages, whose skulls of five landmarks grow longer."""
+    rng = np.random.default_rng(0)
+    mean = rng.normal(0, 10, (5, 2))
+    with path.open("w", newline="") as stream:
+        table = csv.writer(stream)
+        table.writerow(["id", "rat", "age_days", *(f"{axis}{k + 1}" for k in range(5) for axis in "xy")])
+        for k, age in enumerate([7, 21, 60, 150] * 6):
+            table.writerow([f"s{k}", k // 4, age, *(mean * [age**0.1, 1] + rng.normal(0, 0.1, (5, 2))).ravel()])
+
+
+def _saved(write, make):
+    return lambda path: write(make(), path)
+
+
+_WRITERS = {
+    "fixed.nrrd inhale.nii.gz head.nrrd wrist.nrrd": _saved(io.write_image, fixed),
+    "moving.nrrd exhale.nii.gz pet.nii.gz": _saved(io.write_image, moving),
+    "F.seg.nrrd carpals.seg.nrrd": _saved(io.write_segmentation, lambda: segment("ulna", phantoms.bend)),
+    "M.seg.nrrd tumour.seg.nrrd": _saved(io.write_segmentation, lambda: segment("ulna")),
+    "broken.seg.nrrd": _saved(io.write_segmentation, femur_segment),
+    "F.mrk.json": _saved(io.write_landmarks, lambda: POINTS),
+    "M.mrk.json": _saved(io.write_landmarks, lambda: phantoms.bend(POINTS)),
+    "a.csv": _saved(io.write_landmarks, lambda: bone().points[LANDMARKS]),
+    "b.mrk.json": _saved(io.write_landmarks, lambda: bone(1).points[LANDMARKS]),
+    "reference.ply femur.ply fixed_bone.ply": _saved(io.write_surface, bone),
+    "target.stl new.ply patient.ply": _saved(io.write_surface, lambda: bone(1)),
+    "chin.ply": _saved(io.write_surface, lambda: part(bone(), bone().points[:, 2] > 40)),
+    "T.h5": _saved(io.write_transform, lambda: to_itk(np.eye(4) + 2 * np.eye(4, k=3))),
+    "femur.gpmm mandible.gpmm": _saved(gpmm.write_model, lambda: gpmm.build("general", bone())),
+    "fixed.gpmm": _saved(gpmm.write_model, lambda: gpmm.build("general", fixed())),
+    "scalismo.h5": _saved(gpmm.write_model, lambda: gpmm.learn([bone(seed) for seed in range(4)])),
+    "prior.toml": lambda path: path.write_text('kernel = "gaussian"\nsigma = 60\nsd = 2\n'),
+    "skulls.csv rats.csv": specimens,
+    "femurs": femurs,
+    "pairs": pairs,
+}
+
+
+def write_files(code):
+    """Write those that the code names, and that are not there yet, into the current folder."""
+    for names, write in _WRITERS.items():
+        for path in map(Path, names.split()):
+            if path.name in code and not path.exists():
+                write(path)
+
+
+def objects():
+    """The names that a Python example may use without making them."""
+    faces = dict(zip(["neutral", "scan", "open_jaw", "smile", "raised_brows"], map(bone, [None, 1, 2, 3, 4])))
+    return faces | {
+        "gpmm": gpmm,
+        "kernels": kernels,
+        "fixed": fixed(),
+        "moving": moving(),
+        "segmentation": segment("radius"),
+        "transform": to_itk(np.eye(4) + 2 * np.eye(4, k=3)),
+        "points": POINTS,
+        "fixed_points": POINTS,
+        "moving_points": phantoms.bend(POINTS),
+        "kernel_or_preset": "general",
+        "domain": bone(),
+        "nose_tip": (0, 0, 60),
+        "centre": (0, 0, 40),
+        "size": (40, 40, 40),
+        "five": bone().points[LANDMARKS],
+        "five_on_scan": bone(1).points[LANDMARKS],
+    }
