@@ -59,7 +59,7 @@ def cholesky(peer_ranks):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     ours, model = timed(build, 3)
-    factor = model.terms[0].table.nbytes
+    factor = model.terms[0].factor.table.nbytes
     print(f"gpmm: rank {model.rank} in {ours:.2f} s, error {model.accuracy.error:.4f}")
     print(f"peak memory {peak / 1e6:.0f} MB, {peak / factor:.2f} times the scalar factor")
     for name, rank in peer_ranks.items():

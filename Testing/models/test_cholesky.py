@@ -36,7 +36,7 @@ def test_the_tolerance_is_met_with_the_smallest_rank_and_refining_keeps_the_basi
     coarse, fine = (gpmm.build(TWO.within(ramp), POINTS, tolerance, method="newton") for tolerance in (0.05, 0.01))
     assert fine.accuracy.error <= 0.01 < fine.error_curve()[-4]
     refined, a = coarse.refine(0.01), coarse.draw()
-    assert np.allclose(refined.terms[0].table, fine.terms[0].table)
+    assert np.allclose(refined.terms[0].factor.table, fine.terms[0].factor.table)
     assert np.allclose(refined.displacement(refined.adopt(coarse, a), MESH), coarse.displacement(a, MESH))
     assert coarse.refine(rank=coarse.rank + 30).rank == coarse.rank + 30
     assert coarse.refine(0.5).rank == coarse.rank
@@ -67,7 +67,7 @@ def test_the_newton_basis_is_the_kernels_interpolant_anywhere():
 
 def test_the_eigenbasis_is_orthogonal_and_has_the_same_covariance():
     newton, eigen = (gpmm.build(TWO, MESH, 1e-4, method=method) for method in ("newton", "eigen"))
-    table = eigen.terms[0].table
+    table = eigen.terms[0].factor.table
     exact = np.linalg.eigvalsh(TWO(MESH.points, MESH.points)[..., 0, 0])[::-1]
     assert np.allclose((table @ table.T)[:20, :20], np.diag(exact[:20]), atol=1e-4 * exact[0])
     assert np.allclose(eigen.covariance(POINTS[:9]), newton.covariance(POINTS[:9]))

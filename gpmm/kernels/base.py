@@ -15,6 +15,13 @@ from gpmm.kernels.node import Node, node
 from gpmm.kernels.regions import as_region
 from gpmm.parallel import chunks
 
+Places = Grid | np.ndarray
+"""A lattice, or points as (n, d)."""
+
+
+def as_points(places: Places) -> np.ndarray:
+    return places.points() if isinstance(places, Grid) else places
+
 
 @node
 class Kernel(Node, ABC):
@@ -51,7 +58,7 @@ class Kernel(Node, ABC):
         """Kernels that add up to this covariance, with every sum opened."""
         return (self,)
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
+    def mean(self, places: Places) -> np.ndarray | None:
         """The mean displacement (n, d), or None for zero. Only examples bring one."""
         return None
 
@@ -132,6 +139,10 @@ class FiniteKernel(Kernel):
     @abstractmethod
     def features(self, points: np.ndarray) -> np.ndarray:
         """At points (n, d): (n, m) if the kernel is scalar, otherwise (d, n, m)."""
+
+    def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
+        """`field` on a lattice or, without coefficients, that of every feature; None if points are just as fast."""
+        return None
 
     def field(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """The displacements (d, n) for coefficients that are (d, m) if the kernel is scalar, otherwise (m,)."""

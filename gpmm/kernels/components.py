@@ -31,5 +31,5 @@ class PrincipalComponents(SampleCovariance):
         return np.einsum("kpi,kpi->k", self.displacements[1:], self.displacements[1:], dtype=float)
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return np.ascontiguousarray(self.displacements.T)
+    def _fields(self) -> np.ndarray:
+        return np.ascontiguousarray(self.displacements.swapaxes(1, 2))

@@ -13,8 +13,8 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes
-from gpmm.kernels.base import FiniteKernel, Kernel
+from gpmm.geometry.sampling import along_axes, linear_weights, reach
+from gpmm.kernels.base import FiniteKernel, Kernel, Places, as_points
 from gpmm.kernels.node import node
 from gpmm.kernels.rules import Sum
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
@@ -119,16 +119,38 @@ class SampleCovariance(FiniteKernel):
     def features(self, points: np.ndarray) -> np.ndarray:
         return self._read(points, slice(1, None))
 
-    def mean(self, points: np.ndarray) -> np.ndarray:
+    def mean(self, places: Places) -> np.ndarray:
+        if isinstance(places, Grid) and (field := self._on(places, self._fields[0])) is not None:
+            return field.T.astype(float)
+        points = as_points(places)
         pieces = chunks(len(points), 2048) or [slice(0)]
         return np.concatenate([self._read(points[own], slice(1))[..., 0].T for own in pieces])
 
+    def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
+        return self._on(grid, self._fields[1:], coefficients)
+
+    def _on(self, grid: Grid, fields: np.ndarray, coefficients: np.ndarray | None = None) -> np.ndarray | None:
+        axes = grid.axes_in(self.places) if isinstance(self.places, Grid) else None
+        if axes is None:
+            return None
+        if coefficients is not None:
+            fields = np.tensordot(coefficients.astype(fields.dtype), fields, 1)
+        matrices = [linear_weights(x, n) for x, n in zip(axes, self.places.shape)]
+        box = [reach(matrix) for matrix in matrices]
+        reached = fields.reshape(-1, *self.places.shape)[:, *box]
+        return along_axes(reached, [matrix[:, own] for matrix, own in zip(matrices, box)]).reshape(-1, grid.count)
+
     @cached_property
-    def _table(self) -> np.ndarray:
-        """(d, n, 1 + count): the mean, then the centred examples over the root of count - 1."""
+    def _fields(self) -> np.ndarray:
+        """(1 + count, d, n): the mean, then the centred examples over the root of count - 1."""
         mean = self.displacements.mean(0, keepdims=True)
         centred = (self.displacements - mean) / (len(self.displacements) - 1) ** 0.5
-        return np.ascontiguousarray(np.concatenate([mean, centred]).T)
+        return np.ascontiguousarray(np.concatenate([mean, centred]).swapaxes(1, 2))
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """The same as (d, n, 1 + count), for reading scattered places."""
+        return np.ascontiguousarray(self._fields.transpose(1, 2, 0))
 
     def _read(self, points: np.ndarray, wanted: slice) -> np.ndarray:
         table = self._table[..., wanted]

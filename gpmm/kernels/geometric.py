@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
-from gpmm.kernels.base import Kernel
+from gpmm.kernels.base import Kernel, Places, as_points
 from gpmm.kernels.node import node
 from gpmm.kernels.rules import Wrapper
 
@@ -35,8 +35,8 @@ class Transformed(Wrapper):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return _sandwich(self.output, self.kernel, x, y, self.output)
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        mean = self.kernel.mean(points)
+    def mean(self, places: Places) -> np.ndarray | None:
+        mean = self.kernel.mean(places)
         return None if mean is None else mean @ self.output.T
 
 
@@ -84,8 +84,8 @@ class Warped(Wrapper):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.kernel.between(self.move(x), self.move(y))
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        return self.kernel.mean(self.move(points))
+    def mean(self, places: Places) -> np.ndarray | None:
+        return self.kernel.mean(self.move(as_points(places)))
 
 
 @node

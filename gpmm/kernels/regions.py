@@ -13,7 +13,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes, cubic_bspline, interpolate
+from gpmm.geometry.sampling import along_axes, cubic_bspline, interpolate, linear_weights
 from gpmm.kernels.node import Node, node
 
 _ON_GRIDS: WeakKeyDictionary[Grid, WeakKeyDictionary[Region, np.ndarray]] = WeakKeyDictionary()
@@ -175,12 +175,8 @@ class WeightMap(Region):
         axes = grid.axes_in(self.grid)
         if axes is None:
             return super()._on(grid)
-        matrices = []
-        for x, n in zip(axes, self.grid.shape):
-            offsets = np.clip(x, 0, n - 1)[:, None] - np.arange(-1, n + 1)
-            wide = cubic_bspline(offsets) if self.smooth else np.maximum(1 - np.abs(offsets), 0)
-            matrices.append(wide @ np.eye(n)[np.pad(np.arange(n), 1, "reflect")])
-        return along_axes(self.values, matrices)
+        weights = _mirrored_splines if self.smooth else linear_weights
+        return along_axes(self.values, [weights(x, n).astype(float) for x, n in zip(axes, self.grid.shape)])
 
 
 @node
@@ -244,6 +240,12 @@ def fade(t: np.ndarray) -> np.ndarray:
     """1 up to t = 0 and 0 from t = 1, with a level start and end."""
     t = np.clip(t, 0, 1)
     return 1 - t * t * (3 - 2 * t)
+
+
+def _mirrored_splines(index: np.ndarray, count: int) -> np.ndarray:
+    """As `linear_weights`, for the coefficients of cubic B-splines that are mirrored at both ends."""
+    wide = cubic_bspline(np.clip(index, 0, count - 1)[:, None] - np.arange(-1, count + 1))
+    return wide @ np.eye(count)[np.pad(np.arange(count), 1, "reflect")]
 
 
 def _signs(dimension: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpmm.kernels.base import Kernel
+from gpmm.kernels.base import Kernel, Places, as_points
 from gpmm.kernels.node import node
 from gpmm.kernels.regions import Region
 
@@ -45,8 +45,8 @@ class Sum(Kernel):
             total[axis, axis] += scalar
         return total
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        means = [mean for part in self.parts if (mean := part.mean(points)) is not None]
+    def mean(self, places: Places) -> np.ndarray | None:
+        means = [mean for part in self.parts if (mean := part.mean(places)) is not None]
         return np.sum(means, 0) if means else None
 
     def __repr__(self) -> str:
@@ -78,8 +78,8 @@ class Product(Kernel):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.first.between(x, y) * self.second.between(x, y)
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        return Sum((self.first, self.second)).mean(points)
+    def mean(self, places: Places) -> np.ndarray | None:
+        return Sum((self.first, self.second)).mean(places)
 
 
 @node
@@ -109,8 +109,8 @@ class Wrapper(Kernel):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.kernel.between(x, y)
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        return self.kernel.mean(points)
+    def mean(self, places: Places) -> np.ndarray | None:
+        return self.kernel.mean(places)
 
 
 @node
@@ -166,9 +166,9 @@ class Weighted(Wrapper):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.region(x) * self.region(y) * self.kernel.between(x, y)
 
-    def mean(self, points: np.ndarray) -> np.ndarray | None:
-        mean = self.kernel.mean(points)
-        return None if mean is None else self.region(points)[:, None] * mean
+    def mean(self, places: Places) -> np.ndarray | None:
+        mean = self.kernel.mean(places)
+        return None if mean is None else self.region(as_points(places))[:, None] * mean
 
 
 def combined_scale(first: float, second: float) -> float:

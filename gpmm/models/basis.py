@@ -11,14 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpmm.geometry.grid import Grid
-
-Places = Grid | np.ndarray
-"""A lattice, or points as (n, d)."""
-
-
-def as_points(places: Places) -> np.ndarray:
-    return places.points() if isinstance(places, Grid) else places
+from gpmm.kernels.base import Places as Places
+from gpmm.kernels.base import as_points as as_points
 
 
 class Design(ABC):

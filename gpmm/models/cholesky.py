@@ -57,14 +57,21 @@ class Newton(FiniteKernel):
 
     def table(self, points: np.ndarray) -> np.ndarray:
         """The factor at these points."""
-        table = np.empty((self.weights.shape[1], 1 if self.scalar else points.shape[1], len(points)))
+        per_point = 1 if self.scalar else points.shape[1]
+        table = np.empty((self.weights.shape[1], per_point * len(points)))
 
         def fill(own: slice) -> None:
-            table[..., own] = np.moveaxis(self.features(points[own]).reshape(table.shape[1], -1, len(table)), -1, 0)
+            values = self.features(points[own]).reshape(per_point, -1, len(table))
+            table.reshape(len(table), per_point, -1)[..., own] = np.moveaxis(values, -1, 0)
 
         if len(table):
             parallel_map(fill, chunks(len(points), 512))
-        return table.reshape(len(table), table.shape[1] * len(points))
+        return table
+
+    def share(self, summand: Kernel) -> Newton:
+        """One summand's part of every function. It must be matrix-valued if the kernel is, to match the pivots."""
+        identity = np.eye(self.pivots.shape[1])
+        return replace(self, kernel=summand.transformed(identity) if summand.scalar and not self.scalar else summand)
 
     def extended(self, pivots: np.ndarray, axes: np.ndarray, known: np.ndarray, inverse: np.ndarray) -> Newton:
         """With more pivots, at which the factor is `known`, and the residual's Cholesky factor has this inverse."""
@@ -78,17 +85,18 @@ class Factor:
     """A Newton basis with its values at the points that were factored."""
 
     newton: Newton
+    points: np.ndarray
     table: np.ndarray
 
     def eigen(self) -> Factor:
         """The same covariance with functions that are orthogonal over the points, largest first (section 4.2.2)."""
         vectors = _signed(np.linalg.eigh(self.table @ self.table.T)[1][:, ::-1])
-        return Factor(replace(self.newton, weights=self.newton.weights @ vectors), vectors.T @ self.table)
+        return Factor(replace(self.newton, weights=self.newton.weights @ vectors), self.points, vectors.T @ self.table)
 
 
 @single_threaded_blas()
 def pivoted_cholesky(
-    start: Factor, points: np.ndarray, tolerance: float, count: int | None, memory: float, progress: Progress
+    start: Newton | Factor, points: np.ndarray, tolerance: float, count: int | None, memory: float, progress: Progress
 ) -> Factor:
     """Algorithm 2: add the function at the largest variance left, until `tolerance` of the trace or `count` is reached.
 
@@ -96,13 +104,15 @@ def pivoted_cholesky(
     the few largest stays above all the others' old values, it is the true maximum. Only then is the whole factor
     updated, by matrix products.
     """
-    newton, table, n = start.newton, start.table.copy(), len(points)
+    newton, n = start.newton if isinstance(start, Factor) else start, len(points)
     kernel, variances = newton.kernel, _checked_variances(newton.kernel, points)
     total, floor, size = variances.sum(), EXHAUSTED * variances.max(), len(variances)
-    residual = variances - np.einsum("kp,kp->p", table, table)
     expected = min(count or size, size, expected_count(kernel, points, tolerance) if tolerance else size)
     what = f"{kernel.label} at about rank {expected * points.size // size:,} on {n:,} points"
     check_memory(expected * (size + expected), memory, what, _CURE)
+    known_here = start if isinstance(start, Factor) and np.array_equal(start.points, points) else None
+    table = newton.table(points) if known_here is None else known_here.table.copy()
+    residual = variances - np.einsum("kp,kp->p", table, table)
     while residual.sum() > tolerance * total and len(table) < (count or size) and residual.max() > floor:
         done, left = len(table), residual.sum() / total
         fraction = max(done / (count or size), np.log(left) / np.log(max(tolerance, EXHAUSTED)), 0)
@@ -123,7 +133,7 @@ def pivoted_cholesky(
         if residual.min() < -1e-4 * variances.max():
             raise InputError(f"{kernel.label} is no covariance: it is not symmetric and positive semi-definite.")
         newton = newton.extended(points[rows[:kept] % n], rows[:kept] // n, known[:, :kept], inverse[:kept, :kept])
-    return Factor(newton, table)
+    return Factor(newton, points, table)
 
 
 @single_threaded_blas()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from gpmm.geometry.grid import Grid
 from gpmm.kernels import Affine, Constant, Region, Rigid
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.features import FeatureBasis
+from gpmm.models.newton import NewtonBasis
 from gpmm.models.separable import SplineBasis
 from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
-MOST_MARGIN = 24
-"""The knots over which the field may fade outside its box."""
 _MARGIN = 5
 """Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""
 
@@ -39,9 +37,10 @@ def as_spline(
     and are halved until the error is under the tolerance or there would be too many. Outside the box it fades to zero.
     """
     groups: dict[Region | None, list[Part]] = {}
-    for term, own in zip(basis.terms, basis.slices):
+    terms = [part for term, own in zip(basis.terms, basis.slices) for part in _opened(term, coefficients[own])]
+    for term, own in terms:
         region, inner = (term.region, term.inner) if isinstance(term, WeightedBasis) else (None, term)
-        groups.setdefault(region, []).append((inner, coefficients[own]))
+        groups.setdefault(region, []).append((inner, own))
     # Levels that share a region collapse first, so that only their sum is evaluated on the finer knots.
     collapsed, rest = {}, []
     for region, parts in groups.items():
@@ -49,18 +48,19 @@ def as_spline(
         nested = [part for part in parts if frame and _nested(part[0], frame)]
         rest += [(WeightedBasis(t, region) if region else t, a) for t, a in parts if not (frame and _nested(t, frame))]
         if frame:
-            wide = _cells(frame, box).pad(_MARGIN)
-            collapsed[region] = Spline.through(_sum(nested, wide), wide)
+            padded = _cells(frame, box).pad(_MARGIN)
+            collapsed[region] = Spline.through(_sum(nested, padded), padded)
     if list(collapsed) == [None] and not rest and mean(box.crop(*[slice(1)] * box.dimension)) is None:
-        return _faded(_cropped(collapsed[None]))
+        return _cropped(collapsed[None]).faded()
 
-    # A mirror image's knots may lie aslant, which is slow on a lattice. Four samples a knot follow it to 0.1%.
-    mirrored = [part for part in rest if isinstance(part[0], MirroredBasis) and part[0].scale > 6 * basis.scale]
+    # Tables and mirror images are slow on fine knots. Four samples for each unit of their scale follow them to 0.1%.
+    slow = MirroredBasis | FeatureBasis
+    wide = [part for part in rest if isinstance(_under(part[0]), slow) and part[0].scale > 3 * basis.scale]
     splines = list(collapsed.items())
-    for part in mirrored:
+    for part in wide:
         coarse = Grid.around(box.corners(), part[0].scale / 4, box.direction).pad(3)
         splines.append((None, Spline.through(_sum([part], coarse), coarse)))
-    rest = [part for part in rest if not any(part is other for other in mirrored)]
+    rest = [part for part in rest if not any(part is other for other in wide)]
 
     def field(grid: Grid) -> np.ndarray:
         total, average = _sum(rest, grid), mean(grid)
@@ -69,7 +69,7 @@ def as_spline(
         return total if average is None else total + average.T.reshape(total.shape)
 
     # Only knots that include the finest level's own can follow it closely.
-    frame, spacing = _finest_frame(basis.terms), max(basis.scale, detail)
+    frame, spacing = _finest_frame([term for term, _ in terms]), max(basis.scale, detail)
     cells = Grid.around(box.corners(), spacing, box.direction) if frame is None else _cells(frame, box)
     while True:
         last = _halved(cells).pad(2).count > MAX_KNOTS
@@ -80,8 +80,12 @@ def as_spline(
                 tuple(max(n // 2, 1) for n in cells.shape), cells.origin + cells.steps.sum(1) / 2, 2 * cells.steps
             )
             if last or np.linalg.norm(spline.on(probes) - field(probes), axis=0).max() <= tolerance:
-                return _faded(_cropped(spline))
+                return _cropped(spline).faded()
         cells = _halved(cells)
+
+
+def _opened(term: Basis, coefficients: np.ndarray) -> list[Part]:
+    return term.parts(coefficients) if isinstance(term, NewtonBasis) else [(term, coefficients)]
 
 
 def _sum(parts: Sequence[Part], grid: Grid) -> np.ndarray:
@@ -97,25 +101,6 @@ def _cropped(spline: Spline) -> Spline:
     return Spline(spline.knots.crop(*kept), spline.coefficients[:, *kept])
 
 
-def _faded(spline: Spline) -> Spline:
-    """Continue the outermost coefficients, and bring them to zero gently enough not to fold."""
-    coefficients, d = spline.coefficients, spline.knots.dimension
-    widths, windows = [], []
-    for axis, (direction, spacing) in enumerate(zip(spline.knots.direction.T, spline.knots.spacing)):
-        faces = (np.tensordot(direction, coefficients.take(end, axis + 1), 1) for end in (0, -1))
-        # Only a face that moves outwards squeezes the margin; the others shear or stretch it.
-        outward = [
-            max(sign * face.max(), sign * face.min(), 0.3 * np.abs(face).max()) for sign, face in zip((-1, 1), faces)
-        ]
-        before, after = (int(min(np.ceil(2.5 * reach / spacing) + 1, MOST_MARGIN)) for reach in outward)
-        widths.append((before, after))
-        ramps = [np.arange(1, n + 1) / (n + 1) for n in (before, after)]
-        windows.append(np.concatenate([ramps[0], np.ones(spline.knots.shape[axis]), ramps[1][::-1]]))
-    faded = np.pad(coefficients, [(0, 0), *widths], mode="edge") * reduce(np.multiply.outer, windows)
-    origin = spline.knots.to_world([-widths[axis][0] for axis in range(d)])
-    return Spline(Grid(faded.shape[1:], origin, spline.knots.steps), faded)
-
-
 def _halved(cells: Grid) -> Grid:
     return Grid(tuple(2 * n - 1 for n in cells.shape), cells.origin, cells.steps / 2)
 
@@ -128,7 +113,7 @@ def _cells(frame: Grid, box: Grid) -> Grid:
 
 
 def _finest_frame(terms: Sequence[Basis]) -> Grid | None:
-    bases = [_under(term, TransformedBasis | WeightedBasis) for term in terms]
+    bases = [_under(term) for term in terms]
     levels = [basis for basis in bases if isinstance(basis, SplineBasis)]
     return min(levels, key=lambda level: level.scale).frame if levels else None
 
@@ -142,5 +127,5 @@ def _nested(term: Basis, frame: Grid) -> bool:
     return basis.frame.axes_in(frame) is not None and np.allclose(knots, np.round(knots), atol=1e-4)
 
 
-def _under(basis: Any, wrappers: Any) -> Basis:
+def _under(basis: Any, wrappers: Any = TransformedBasis | WeightedBasis) -> Basis:
     return _under(basis.inner, wrappers) if isinstance(basis, wrappers) else basis

@@ -14,7 +14,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, cubic_bspline
 from gpmm.kernels.stationary import Gaussian
 from gpmm.models.basis import Design, Places, as_points
-from gpmm.models.features import spline_coefficients
+from gpmm.models.interpolation import ROUGHER, coarser, spline_coefficients
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.separable import SPLINE_VARIANCE, SeparableBasis, spline_basis
 from gpmm.parallel import chunks, single_threaded_blas
@@ -32,7 +32,7 @@ class GaussianBasis(SeparableBasis):
         return Grid(tuple(map(len, self.coefficients)), self.frame.origin, self.frame.steps)
 
     def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
-        if isinstance(places, Grid) and places.axes_in(self.frame) is not None:
+        if isinstance(places, Grid) and (places.axes_in(self.frame) or coarser(places, dtype, ROUGHER * self.scale)):
             return super().at(places, dtype)
         points = as_points(places)
         # A table of all functions costs its size. The way through splines costs about 20 steps a knot and 200 a point.

@@ -59,10 +59,12 @@ def factored_term(
 ) -> Term:
     """Carry on a term's factorisation, or start one."""
     d = term.reference.grid.dimension
-    start = term.factor(term.newton) if term.newton else term.factor(Newton.empty(term.kernel, d))
-    factor = pivoted_cholesky(start, term.support, tolerance, function_count(term.kernel, rank, d), memory, progress)
+    count = function_count(term.kernel, rank, d)
+    points = term.reference.support(term.kernel.scale, count)
+    start = term.factor or term.newton or Newton.empty(term.kernel, d)
+    factor = pivoted_cholesky(start, points, tolerance, count, memory, progress)
     factor = factor.eigen() if method == "eigen" else factor
-    return Term.factored(term.name, factor.newton, term.reference, factor.table)
+    return Term.factored(term.name, factor.newton, term.reference, factor)
 
 
 def refined(

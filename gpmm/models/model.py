@@ -101,7 +101,7 @@ class Model:
         """The displacements (n, d) when all coefficients are zero, or None if those are zero everywhere."""
         if self.kernel.mean(self.domain.origin[None]) is None:
             return None
-        return self.kernel.mean(as_points(self._places(places)))
+        return self.kernel.mean(self._places(places))
 
     def displacement(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
         """`u` for these coefficients, (n, d). The pose is not part of it."""

@@ -73,11 +73,11 @@ class Reference:
         steps = grid.direction * np.where(intervals, grid.extent / np.maximum(intervals, 1), grid.spacing)
         return Grid(tuple(int(n) + 1 for n in intervals), grid.origin, steps)
 
-    def support(self, scale: float) -> np.ndarray:
-        """The points at which to factor a kernel with detail of this size."""
+    def support(self, scale: float, count: int | None = None) -> np.ndarray:
+        """The points at which to factor a kernel with detail of this size, into at most `count` functions."""
         if self.surface is not None:
             return self.surface.points
-        needed = np.prod(1.5 * self.grid.extent / scale + 1)
+        needed = min(np.prod(1.5 * self.grid.extent / scale + 1), 8 * count if count else np.inf)
         return self.lattice(int(np.clip(needed, LATTICE_POINTS / 4, LATTICE_POINTS * 5))).points()
 
     @cached_property

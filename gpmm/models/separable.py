@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import BandedAxes, cubic_bspline, reach
 from gpmm.models.basis import Basis, Design, Places, as_points
+from gpmm.models.interpolation import ROUGHER, InterpolatedDesign, coarser
+from gpmm.transforms.spline import Spline
 
 SPLINE_VARIANCE = 151 / 315
 """The mean variance of a sum of cubic B-splines with unit coefficients, per axis."""
@@ -40,32 +42,38 @@ class SeparableBasis(Basis):
 
     def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
         axes = places.axes_in(self.frame) if isinstance(places, Grid) else None
+        if axes is None and (coarse := coarser(places, dtype, ROUGHER * self.scale)):
+            return InterpolatedDesign(self.at(coarse.points(), dtype), coarse, places)
         if axes is None:
-            return IsotropicDesign(self.rows(as_points(places)).astype(dtype), self.frame.dimension)
+            return IsotropicDesign(self, as_points(places), dtype)
         matrices = [factor(axis) for factor, axis in zip(self.factors, axes)]
         matrices[0] = matrices[0] * self.weight
         return LatticeDesign([matrix.astype(dtype) for matrix in matrices])
 
-    def rows(self, points: np.ndarray) -> Any:
+    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
         """The scalar functions at points, (n, frame.count)."""
         index = self.frame.to_index(points)
-        return self.weight * reduce(_row_products, [factor(x) for factor, x in zip(self.factors, index.T)])
+        first, *others = (factor(x) for factor, x in zip(self.factors, index.T))
+        return reduce(_row_products, others, self.weight * first).astype(dtype, copy=False)
 
 
 class SplineBasis(SeparableBasis):
     """One level of cubic B-splines, centred on the points of `frame`. Few of them reach any one point."""
 
-    def rows(self, points: np.ndarray) -> Any:
+    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
         from scipy import sparse
 
-        values, columns = np.full((len(points), 1), self.weight), np.zeros((len(points), 1), np.intp)
+        n, reaching = len(points), 4**self.frame.dimension
+        whole = np.int32 if max(n * reaching, self.frame.count) < 2**31 else np.int64
+        # The points run along the last axis, which keeps numpy's inner loops long.
+        values, columns = np.full((1, n), self.weight, dtype), np.zeros((1, n), whole)
         for x, count in zip(self.frame.to_index(points).T, self.frame.shape):
-            knots = np.floor(x).astype(np.intp)[:, None] + np.arange(-1, 3)
+            knots = np.floor(x) + np.arange(-1, 3)[:, None]
             kept = np.clip(knots, 0, count - 1)
-            values = _row_products(values, cubic_bspline(x[:, None] - knots) * (kept == knots))
-            columns = _row_products(columns * count, kept, np.add)
-        starts = np.arange(len(points) + 1) * values.shape[1]
-        return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(points), self.frame.count))
+            values = np.concatenate(values[:, None] * (cubic_bspline(x - knots) * (kept == knots)).astype(dtype))
+            columns = np.concatenate(columns[:, None] * count + kept.astype(whole))
+        starts = np.arange(n + 1, dtype=whole) * reaching
+        return sparse.csr_array((values.T.ravel(), columns.T.ravel(), starts), (n, self.frame.count))
 
 
 def spline_basis(knots: Grid, sd: float) -> SplineBasis:
@@ -78,8 +86,8 @@ def _splines(count: int, index: np.ndarray) -> np.ndarray:
     return cubic_bspline(index[:, None] - np.arange(count))
 
 
-def _row_products(first: np.ndarray, second: np.ndarray, combine: np.ufunc = np.multiply) -> np.ndarray:
-    return combine(first[:, :, None], second[:, None, :]).reshape(len(first), first.shape[1] * second.shape[1])
+def _row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first[:, :, None] * second[:, None, :]).reshape(len(first), first.shape[1] * second.shape[1])
 
 
 class LatticeDesign(Design):
@@ -134,24 +142,43 @@ class LatticeDesign(Design):
         return coefficients.ravel()
 
 
-@dataclass(frozen=True, eq=False)
 class IsotropicDesign(Design):
-    """Scalar functions, a dense or sparse (n, m) matrix, acting alike on every world axis. Coefficients are (d, m)."""
+    """The scalar functions at points, acting alike on every world axis. Coefficients are (d, m)."""
 
-    rows: Any
-    dimension: int
+    def __init__(self, basis: SeparableBasis, points: np.ndarray, dtype: DTypeLike) -> None:
+        self.basis, self.points, self.dtype, self.dimension = basis, points, dtype, basis.frame.dimension
+        self.applied = False
+
+    @cached_property
+    def rows(self) -> Any:
+        return self.basis.rows(self.points, self.dtype)
+
+    @cached_property
+    def _columns(self) -> Any:
+        return self.rows.T
+
+    @cached_property
+    def _squares(self) -> Any:
+        if isinstance(self.rows, np.ndarray):
+            return self.rows**2
+        return type(self.rows)((self.rows.data**2, self.rows.indices, self.rows.indptr), self.rows.shape)
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(coefficients.reshape(self.dimension, -1) @ self.rows.T)
+        own = coefficients.reshape(self.dimension, -1)
+        if isinstance(self.basis, SplineBasis) and not self.applied and len(self.points) > own.size / 16:
+            self.applied = True  # A single field, as for an export, is cheaper than the rows.
+            spline = Spline(self.basis.frame, self.basis.weight * own.reshape(-1, *self.basis.frame.shape))
+            return np.ascontiguousarray(spline.at(self.points).T, self.dtype)
+        return _each(self.rows, own)
 
     def adjoint(self, displacements: np.ndarray) -> np.ndarray:
-        return (displacements @ self.rows).ravel()
+        return _each(self._columns, displacements).ravel()
 
     def covariance(self) -> np.ndarray:
-        return np.eye(self.dimension, dtype=self.rows.dtype)[..., None] * (self.rows * self.rows).sum(1)
+        return np.eye(self.dimension, dtype=self.dtype)[..., None] * self._squares.sum(1)
 
     def information(self, precision: np.ndarray) -> np.ndarray:
-        return (np.einsum("iip->ip", precision) @ (self.rows * self.rows)).ravel()
+        return _each(self._squares.T, np.einsum("iip->ip", precision)).ravel()
 
     def matrix(self) -> Any:
         if isinstance(self.rows, np.ndarray):
@@ -159,3 +186,8 @@ class IsotropicDesign(Design):
         from scipy import sparse
 
         return sparse.csr_array(sparse.block_diag([self.rows] * self.dimension))
+
+
+def _each(matrix: Any, vectors: np.ndarray) -> np.ndarray:
+    """The matrix times each row. scipy is faster with one vector at a time."""
+    return vectors @ matrix.T if isinstance(matrix, np.ndarray) else np.array([matrix @ vector for vector in vectors])

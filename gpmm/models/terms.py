@@ -14,7 +14,9 @@ from gpmm.models.basis import Basis, Design
 from gpmm.models.cholesky import Factor, Newton
 from gpmm.models.columns import columns, gram
 from gpmm.models.features import FeatureBasis, FeatureDesign
+from gpmm.models.newton import NewtonBasis
 from gpmm.models.reference import Reference, thinned
+from gpmm.parallel import chunks
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Term:
     covariance: Kernel
     """`B(x) B(y)'`: the kernel as far as the basis holds it."""
     reference: Reference
-    table: np.ndarray | None = field(default=None, repr=False)
+    factor: Factor | None = field(default=None, repr=False)
     """For a Newton basis, its values at the points that were factored, if they are still at hand."""
     known_error: float | None = None
     """A Newton basis's `error` as its file states it, which spares computing the table."""
@@ -62,10 +64,10 @@ class Term:
         name: str,
         newton: Newton,
         reference: Reference,
-        table: np.ndarray | None = None,
+        factor: Factor | None = None,
         error: float | None = None,
     ) -> Term:
-        return cls(name, newton.kernel, FeatureBasis(newton, reference.grid), newton, reference, table, error)
+        return cls(name, newton.kernel, NewtonBasis(newton, reference.grid), newton, reference, factor, error)
 
     @property
     def newton(self) -> Newton | None:
@@ -75,16 +77,13 @@ class Term:
     @cached_property
     def support(self) -> np.ndarray:
         """The points that are factored."""
-        return self.reference.support(self.kernel.scale)
-
-    def factor(self, newton: Newton) -> Factor:
-        return Factor(newton, newton.table(self.support) if self.table is None else self.table)
+        return self.reference.support(self.kernel.scale) if self.factor is None else self.factor.points
 
     @cached_property
     def design(self) -> Design:
         """The basis at the reference's places."""
-        if self.table is not None and self.reference.surface is not None and isinstance(self.basis, FeatureBasis):
-            return FeatureDesign(self.basis, self.support, self.table.dtype, self.table)
+        if self.factor is not None and self.reference.surface is not None and isinstance(self.basis, FeatureBasis):
+            return FeatureDesign(self.basis, self.support, self.factor.table.dtype, self.factor.table)
         return self.basis.at(self.reference.places)
 
     @cached_property
@@ -93,13 +92,8 @@ class Term:
         kernels = self.kernel.terms()
         if self.newton is None or len(kernels) == 1:
             return (self,)
-        # The summands of a matrix-valued kernel must be matrix-valued too, to match its pivots.
-        identity = np.eye(self.reference.grid.dimension)
-        kernels = tuple(k.transformed(identity) if k.scalar and not self.kernel.scalar else k for k in kernels)
-        newtons = [replace(self.newton, kernel=kernel) for kernel in kernels]
-        return tuple(
-            Term.factored(name, newton, self.reference) for name, newton in zip(unique_names(kernels), newtons)
-        )
+        newton, names = self.newton, unique_names(kernels)
+        return tuple(Term.factored(name, newton.share(kernel), self.reference) for name, kernel in zip(names, kernels))
 
     @cached_property
     def traces(self) -> np.ndarray:
@@ -118,12 +112,10 @@ class Term:
         """The share of the trace that a Newton basis misses at the points that were factored."""
         if self.known_error is not None or self.newton is None:
             return self.known_error or 0.0
-        table, d = self.factor(self.newton).table, self.support.shape[1]
-        return max(
-            1
-            - float(np.vdot(table, table) / _trace(self.kernel, self.support).sum()) * (d if self.newton.scalar else 1),
-            0,
-        )
+        newton, x = self.newton, self.support
+        tables = [self.factor.table] if self.factor else (newton.table(x[own]) for own in chunks(len(x), 4096))
+        held = sum(float(np.vdot(table, table)) for table in tables) * (x.shape[1] if newton.scalar else 1)
+        return max(1 - held / _trace(self.kernel, x).sum(), 0)
 
     def _shared(self, newton: Newton, points: np.ndarray) -> np.ndarray:
         """The model reproduces a field from its values at the pivots. A summand's error is that of its own fields."""

@@ -14,10 +14,7 @@ from gpmm.kernels.base import Kernel
 from gpmm.kernels.geometric import Symmetric, Warped
 from gpmm.kernels.regions import Region
 from gpmm.models.basis import Basis, Design, Places, as_points
-from gpmm.models.features import InterpolatedDesign, coarser
-
-_ROUGHER = 0.7
-"""Splines whose knots lie between a lattice's points need it this much finer than other fields of their scale do."""
+from gpmm.models.interpolation import ROUGHER, InterpolatedDesign, coarser
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +146,7 @@ class MirroredBasis(_Wrapper):
     rule: Symmetric
 
     def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
-        flip, coarse = self.rule.reflection, coarser(places, dtype, _ROUGHER * self.scale)
+        flip, coarse = self.rule.reflection, coarser(places, dtype, ROUGHER * self.scale)
         if coarse is not None and Grid(coarse.shape, coarse.origin, flip @ coarse.steps).axes_in(coarse) is None:
             return InterpolatedDesign(self.at(coarse, dtype), coarse, places)  # Both halves are carried up as one.
         image = _moved(self.inner, self.rule.move, flip, places, dtype, self.scale)
@@ -197,7 +194,7 @@ def _moved(
         moved = Grid(places.shape, move(places.origin), linear @ places.steps)
         if moved.spacing.all() and moved.axes_in(places) is not None:
             return basis.at(moved, dtype)
-    if (coarse := coarser(places, dtype, _ROUGHER * scale)) is not None:
+    if (coarse := coarser(places, dtype, ROUGHER * scale)) is not None:
         return InterpolatedDesign(basis.at(move(coarse.points()), dtype), coarse, places)
     return basis.at(move(as_points(places)), dtype)
 

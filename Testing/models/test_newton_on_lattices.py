@@ -1,0 +1,78 @@
+"""A Newton basis on a lattice gives what its functions give point by point."""
+
+import numpy as np
+import pytest
+from shapes_and_kernels import box, structured, unstructured
+
+import gpmm
+from gpmm import kernels as k
+from gpmm.geometry.grid import Grid
+from gpmm.models.cholesky import Newton
+from gpmm.transforms import map_points
+
+CASES = [(2, name) for name in structured(2)] + [(3, "symmetric")]
+
+
+def finer(grid, times):
+    return Grid(tuple(times * (n - 1) + 1 for n in grid.shape), grid.origin, grid.steps / times)
+
+
+def agrees(model, lattice):
+    rng = np.random.default_rng(0)
+    a, u = rng.standard_normal(model.rank), rng.standard_normal((lattice.dimension, lattice.count))
+    exact = model.basis.at(lattice.points())
+    for dtype, bound in ((np.float64, 1e-7), (np.float32, 0.02)):
+        design = model.basis.at(lattice, dtype)
+        field, back = design.apply(a.astype(dtype)), design.adjoint(u.astype(dtype))
+        assert field.dtype == back.dtype == dtype
+        assert np.linalg.norm(field - exact.apply(a)) < bound * np.linalg.norm(exact.apply(a))
+        assert np.vdot(field, u) == pytest.approx(a @ back, abs=1e-3 * float(np.linalg.norm(field)))
+
+
+@pytest.mark.parametrize(("d", "name"), CASES)
+def test_every_rule_carries_forces_at_the_pivots(d, name):
+    agrees(gpmm.build(structured(d)[name], box(d), rank=30, method="newton"), finer(box(d), 6 // d))
+
+
+@pytest.mark.parametrize("name", unstructured(2))
+@pytest.mark.parametrize("method", ["eigen", "nystrom"])
+def test_terms_without_structure_mix_with_the_others(name, method):
+    kernel = unstructured(2)[name] + k.Gaussian(30, 2).along([1, 2], 3) + k.Gaussian(9)
+    agrees(gpmm.build(kernel, box(2), rank=30, method=method), finer(box(2), 3))
+
+
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-6, 1e-9])
+def test_weights_that_cancel_stay_accurate_in_float32(tolerance):
+    agrees(gpmm.build(k.Gaussian(25, 2), box(2), tolerance, method="newton"), finer(box(2), 8))
+
+
+def test_a_sheared_lattice_is_no_product_of_axes():
+    grid = box(2)
+    sheared = Grid(grid.shape, grid.origin, grid.steps @ [[1, 0.3], [0, 1]])
+    agrees(gpmm.build(k.Gaussian(12), grid, method="newton"), sheared)
+
+
+def test_fields_and_transforms_evaluate_no_columns(monkeypatch):
+    grid = Grid((60, 50), np.zeros(2), np.eye(2))
+    kernel = k.Gaussian(60, 3).along([1, 1], 2) + k.Gaussian(8) + k.BSpline(16, 1) + k.Affine(1, 0.01)
+    model = gpmm.build(kernel, grid, method="newton")
+    a = model.draw(0)
+    wanted = model.displacement(a, grid.points())
+    monkeypatch.setattr(Newton, "field", None)
+    assert np.allclose(model.displacement(a, grid), wanted)
+    assert np.abs(map_points(model.transform(a), grid.points()) - grid.points() - wanted).max() < 0.05
+
+
+def test_the_estimated_information_is_near_the_true_one():
+    grid = Grid((90, 80), np.zeros(2), np.eye(2))
+    model = gpmm.build(k.Gaussian(50, 3).along([1, 0], 2) + k.Gaussian(15), grid, method="newton")
+    precision = np.diag([1.0, 4])[..., None] * (1 + grid.points()[:, 0])
+    estimate = model.basis.at(grid, np.float32).information(precision.astype(np.float32))
+    ratios = estimate / model.basis.at(grid.points()).information(precision)
+    assert ratios.min() > 0.5 and np.median(ratios) < 2
+
+
+def test_a_rank_bounds_the_points_that_are_factored():
+    image = Grid((200, 200, 200), np.zeros(3), np.eye(3))
+    model = gpmm.build(k.Gaussian(80, 5) + k.Gaussian(4, 0.1), image, rank=300, memory=0.01)
+    assert model.rank == 300 and model.accuracy.error_elsewhere < 0.02
