@@ -6,7 +6,7 @@ import pytest
 
 from gpmm import io
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.landmarks import Landmarks, pair
 from gpmm.io.tables import read_table, write_table
 
 POINTS = np.array([[1.5, -2.25, 1003.125], [4, 5, -6.5]])
@@ -33,6 +33,14 @@ def saved(tmp_path):
         "# label x y z\na 1.5 -2.25 1003.125\nb 4 5 -6.5\n",
         ",x_cm,y_cm,z_cm\ra,.15,-.225,100.3125\rb,.4,.5,-.65\r",
         "a;1,5;-2,25;1003,125\nb;4;5;-6,5\n",
+        "a 1,5 -2,25 1003,125\nb 4 5 -6,5\n",
+        '"x" "y" "z"\n"a" 1.5 -2.25 1003.125\n"b" 4 5 -6.5\n',
+        "label,x,y,z\n,-,-,-\na,1.5,-2.25,1003.125\nb,4,5,-6.5\n",
+        "label,x,y,z\nunit,[cm],[cm],[cm]\na,.15,-.225,100.3125\nb,.4,.5,-.65\n",
+        "Landmarks (RAS, in cm)\nlabel,x,y,z\na,-.15,.225,100.3125\nb,-.4,-.5,-.65\n",
+        "label,x,y,z,unit,space\na,-.15,.225,100.3125,cm,RAS\nb,-.4,-.5,-.65,cm,RAS\n",
+        "Ras mutants, LPS-treated\nHeight in cm,7\nVoxel size (um),9\nlabel,x,y,z\na,1.5,-2.25,1003.125\nb,4,5,-6.5",
+        pytest.param("label,x,y,z\na,1.5,-2.25,1003.125\nb,4,5,-6.5\n" + ",,,\n" * 300_000, id="empty rows"),
     ],
 )
 def test_tables_as_people_save_them(saved, text):
@@ -46,6 +54,12 @@ def test_tables_as_people_save_them(saved, text):
     [
         ("x,y,z\n1,5,2,5,3,5\n", "line 2.*decimal commas"),
         ("x;y;z\n1.234;2,5;3\n", "line 2.*'1.234'.*thousands"),
+        ("x;y;z\n1.234;980;3\n", "line 2.*'1.234'.*thousands"),
+        ("x\ty\tz\n1,234\t980\t3\n", "line 2.*'1,234'.*thousands"),
+        ('label,x,y,z\n"a,1,2,3\n"b,1,2,3\nc,4,5,6\n', "line 2.*quotation marks"),
+        ("x,y,z\n1,2\0\0\x005,3\n", "line 2.*not a number"),
+        ("point\n1\n1 2 nan\n", "point 1 is missing"),
+        pytest.param('{"markups":' + "[" * 100_000, "nests too deeply", id="too deep"),
         ("x,y,z\n1,2,3\n4,5\n", "line 3.*missing"),
         ("1.5,2\n3,4,5\n6,7,8\n", "line 1.*missing"),
         ("1.5,2,3\nabout 4,5,6\n", "line 2.*not a number"),
@@ -63,6 +77,32 @@ def test_tables_as_people_save_them(saved, text):
 def test_what_is_unclear_is_named(saved, text, cause):
     with pytest.raises(InputError, match=rf"points\.csv.*{cause}"):
         io.read_landmarks(saved(text))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Total,5.5,2.75,996.625", "TOTAL,,,", "Mean,2.75,1.38,498.31\nSD,1.77,5.13,713.9", ",,,\nExported on Monday,,,"],
+)
+def test_totals_and_notes_are_no_landmarks(saved, footer):
+    with pytest.warns(GPMMWarning, match="^points.csv: totals or notes"):
+        found = io.read_landmarks(saved(f"label,x,y,z\na,1.5,-2.25,1003.125\nb,4,5,-6.5\n{footer}\n"))
+    assert found.labels == ("a", "b") and np.array_equal(found.points, POINTS)
+
+
+@pytest.mark.parametrize(("row", "placed"), [("Max,1,2,3", True), ("olecranon,,,", False), ("c,-999,-999,-999", False)])
+def test_a_last_landmark_is_not_taken_for_a_footer(saved, row, placed):
+    found = io.read_landmarks(saved(f"label,x,y,z\na,1.5,-2.25,1003.125\nb,4,5,-6.5\n{row}\n"))
+    assert found.placed.tolist() == [True, True, placed]
+
+
+def test_uncertainties_have_their_own_unit(saved):
+    found = io.read_landmarks(saved("x (in),y (in),sd (cm)\n1,2,0.5\n"))
+    assert found.points.tolist() == [[25.4, 50.8]] and found.covariances[0, 0, 0] == 25
+
+
+def test_labels_pair_however_their_accents_are_stored():
+    found = pair(Landmarks(POINTS, ("\u00e9pine", "b")), Landmarks(POINTS[::-1], ("B", "E\u0301pine")))
+    assert np.array_equal(found.moving, POINTS)
 
 
 def test_space_applies_to_files_that_do_not_say_and_turns_covariances(saved):
@@ -112,6 +152,33 @@ def test_markups_agree_with_slicer(data):
         found = io.read_landmarks(data / "formats" / row["file"])
         assert (len(found), found.placed.sum()) == (int(row["points"]), int(row["defined"]))
         assert np.allclose(found.points[0] * [-1, -1, 1], [float(row[f"first_{a}"]) for a in "RAS"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "last"),
+    [
+        ("elastix/2D_unit_square_corner_points.txt", 4, [1, 1]),
+        ("elastix/fixed_point_set_test.txt", 5, [50, 50]),
+        ("fcsv/headerless_space_separated_statismo.fcsv", 9, [415, 261, 0]),
+        ("scalismo/landmarks.csv", 4, [3, 1, 4]),
+        ("scalismo/statismo_VSD001-lm.csv", 4, [601.1716, 462.50436, 171.28055]),
+        ("scalismo/statismo_hand-1.csv", 9, [415, 261, 0]),
+    ],
+)
+def test_point_lists_of_other_programs(data, name, count, last):
+    found = io.read_landmarks(data / "formats" / name)
+    assert len(found) == count and found.points[-1].tolist() == last
+
+
+def test_long_lists_of_elastix_and_scalismo(data):
+    for path in (data / "formats/elastix").glob("*lung*.txt"):
+        assert np.array_equal(io.read_landmarks(path).points, np.loadtxt(path, skiprows=2))
+    path = data / "formats/elastix/outputpoints_3D.txt"
+    expected = [line.split(";")[4].split()[3:6] for line in path.read_text().splitlines()]
+    assert np.array_equal(io.read_landmarks(path).points, np.array(expected, float))
+    for path in (data / "formats/scalismo").glob("*.json"):
+        found, entries = io.read_landmarks(path), json.loads(path.read_text())
+        assert list(zip(found.labels, found.points.tolist())) == [(own["id"], own["coordinates"]) for own in entries]
 
 
 def test_another_unit_is_named(data):

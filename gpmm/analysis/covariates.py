@@ -7,7 +7,8 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.specimens import Specimens
-from gpmm.io.tables import is_number, key_of
+from gpmm.io.numerals import is_number
+from gpmm.io.tables import key_of
 
 FOLDS = 10
 MAX_LEVELS = 12

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.labels import label_key
 from gpmm.geometry.procrustes import fit_pose
 
 _SLICER_DEFAULT = re.compile(r"(f|markupsfiducial)(_\d+)?-\d+")
@@ -115,7 +116,7 @@ def check_space(points: np.ndarray, grid: Grid, name: str) -> None:
 
 def _match(fixed: Sequence[str], moving: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each list that belong together."""
-    first, second = ([" ".join(label.casefold().split()) for label in labels] for labels in (fixed, moving))
+    first, second = ([*map(label_key, labels)] for labels in (fixed, moving))
     shared = (set(first) & set(second)) - {""}
     if not shared or first == second:
         if len(first) != len(second):

@@ -18,7 +18,7 @@ from gpmm.io.markups import format_fcsv, format_markups, is_fcsv, parse_fcsv, pa
 from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.point_tables import read_point_table, write_point_table
 from gpmm.io.space import lps_signs
-from gpmm.io.text import read_text, write_json, write_text
+from gpmm.io.text import count_lines, read_text, write_json, write_text
 
 LANDMARK_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".txt")
 MAX_POINTS = 200_000
@@ -30,18 +30,25 @@ def read_landmarks(path: PathLike, space: str | None = None, reference: sitk.Ima
     `space` is "LPS" (the default) or "RAS", for a file that does not say. `reference` is the image that the points
     lie on: it places voxel indices, and makes the points 2D if it is.
     """
-    with reading(path, "landmarks") as file:
+    with reading(path, "landmarks") as file, np.errstate(all="ignore"):
         text = read_text(file)
         if re.match(r"\s*(\{|\[\s*[{\]])", text):
             _check_count(text.count('"position"') + text.count('"coordinates"'), file)
-            content = json.loads(text)
+            nested = text.count("[") + text.count("{")
+            check_limit(path, nested, 10 * MAX_POINTS, "lists and objects", "Check that this is the right file.")
+            try:
+                content = json.loads(text)
+            except RecursionError:
+                raise InputError(
+                    f"{path} nests too deeply to hold landmarks. Check that it is the right file."
+                ) from None
             found, stated = parse_markups(content, file) if isinstance(content, dict) else (_scalismo(content), None)
         else:
-            _check_count(text.count("\n") or text.count("\r"), file)
+            _check_count(count_lines(text.rstrip(" \t\r\n,;")), file)
             if is_fcsv(text):
                 found, stated = parse_fcsv(text, file)
             elif re.match(r"\s*Point\s+\d+\s*; InputIndex", text):
-                found, stated = _transformix(text), "LPS"
+                found, stated = _transformix(text, file), "LPS"
             elif re.match(r"\s*((point|index)\s+\d+|\d+)[ \t]*[\r\n]", text, re.IGNORECASE):
                 found, stated = _elastix(text, file)
             else:
@@ -96,16 +103,20 @@ def _check_count(count: int, path: Path) -> None:
 def _check(landmarks: Landmarks, path: Path) -> None:
     if not len(landmarks):
         raise InputError(f"{path} holds no points. Place some, and save it again.")
-    if landmarks.points.shape[1:] not in ((2,), (3,)) or (np.abs(landmarks.points) > 1e12).any():
-        raise InputError(f"{path}: each point must have two or three finite coordinates.")
+    if landmarks.points.shape[1:] not in ((2,), (3,)):
+        raise InputError(f"{path}: each point must have two or three coordinates.")
+    usable = (np.abs(landmarks.points) <= 1e12).all(1) | np.isnan(landmarks.points).all(1)
+    if not usable.all():
+        raise InputError(f"{path}: a coordinate of point {usable.argmin() + 1} is missing or too large. Correct it.")
     if landmarks.covariances is not None:
-        for row in np.flatnonzero(~np.isnan(landmarks.covariances).all(axis=(1, 2))):
-            covariance = landmarks.covariances[row]
-            if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance)[0] < -1e-6 * np.trace(covariance):
-                raise InputError(
-                    f"{path}: the uncertainty of point {row + 1} is incomplete or negative. "
-                    "Give a standard deviation, or a positive semi-definite covariance."
-                )
+        finite = np.isfinite(landmarks.covariances).all(axis=(1, 2))
+        variances = np.linalg.eigvalsh(np.where(finite[:, None, None], landmarks.covariances, 0))
+        usable = (finite & (variances[:, 0] >= -1e-6 * variances.sum(1))) | np.isnan(landmarks.covariances).all((1, 2))
+        if not usable.all():
+            raise InputError(
+                f"{path}: the uncertainty of point {usable.argmin() + 1} is incomplete or negative. "
+                "Give a standard deviation, or a positive semi-definite covariance."
+            )
 
 
 def _elastix(text: str, path: Path) -> tuple[Landmarks, str | None]:
@@ -119,13 +130,16 @@ def _elastix(text: str, path: Path) -> tuple[Landmarks, str | None]:
             f"{path} announces {count} points, but has {len(rows)} rows, or rows of different lengths. "
             "Correct the count, or copy the whole file again."
         )
+    if rows and len(rows[0]) == 1:
+        raise InputError(f"{path}: elastix's format needs spaces between the coordinates. Put them in.")
     return Landmarks(np.array(rows, float), ("",) * len(rows)), "index" if kind == "index" else None
 
 
-def _transformix(text: str) -> Landmarks:
+def _transformix(text: str, path: Path) -> Landmarks:
     """The transformed points of an outputpoints.txt."""
-    lines = [line for line in text.splitlines() if line.strip()]
-    rows = [re.findall(r"OutputPoint = \[([^\]]*)\]", line)[0].split() for line in lines]
+    rows = [point.split() for point in re.findall(r"OutputPoint = \[([^][]*)\]", text)]
+    if len(rows) != sum(bool(line.strip()) for line in text.splitlines()):
+        raise InputError(f"{path} has a line without its OutputPoint. Run transformix again.")
     return Landmarks(np.array(rows, float), ("",) * len(rows))
 
 
@@ -134,7 +148,7 @@ def _scalismo(content: list[dict[str, Any]]) -> Landmarks:
     covariances = np.full((*points.shape, points.shape[-1]), np.nan)
     for covariance, entry in zip(covariances, content):
         if uncertainty := entry.get("uncertainty"):
-            axes = np.array(uncertainty["pcvectors"], float)
-            covariance[:] = axes.T * np.square(uncertainty["stddevs"]) @ axes
+            axes = np.array(uncertainty["pcvectors"], float).reshape(covariance.shape)
+            covariance[:] = axes.T * np.square(uncertainty["stddevs"]).reshape(len(axes)) @ axes
     labels = tuple(str(entry["id"]) for entry in content)
     return Landmarks(points, labels, None if np.isnan(covariances).all() else covariances)

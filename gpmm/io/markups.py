@@ -10,7 +10,7 @@ import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.tables import format_table, restore
+from gpmm.io.delimited import format_rows, restore
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
@@ -25,13 +25,13 @@ _UNPLACED = [np.nan] * 3
 def parse_markups(content: dict[str, Any], path: Path) -> tuple[Landmarks, str]:
     """The control points of a .mrk.json file, and their coordinate system."""
     markups = content["markups"]
-    spaces = {markup.get("coordinateSystem", "LPS") for markup in markups} or {"LPS"}
+    spaces = {str(markup.get("coordinateSystem", "LPS")) for markup in markups} or {"LPS"}
     if len(spaces) > 1:
         raise InputError(f"{path} mixes coordinate systems. Save each point list in a file of its own.")
     units = [markup.get("coordinateUnits", "mm") for markup in markups]
     if others := {unit if isinstance(unit, str) else unit[0] for unit in units} - {"mm"}:
         warnings.warn(
-            f"{path} gives its unit as {min(others)}. As in Slicer, its numbers are not converted: "
+            f"{path.name} gives its unit as {min(others)}. As in Slicer, its numbers are not converted: "
             "they must be in the unit of the image or mesh.",
             GPMMWarning,
             stacklevel=2,
@@ -41,12 +41,12 @@ def parse_markups(content: dict[str, Any], path: Path) -> tuple[Landmarks, str]:
         point.get("position") or _UNPLACED if point.get("positionStatus", "defined") == "defined" else _UNPLACED
         for point in points
     ]
-    labels = tuple(str(point.get("label", "")) for point in points)
+    labels = tuple("" if point.get("label") is None else str(point["label"]) for point in points)
     return Landmarks(np.array(positions, float).reshape(len(points), 3), labels), spaces.pop()
 
 
 def is_fcsv(text: str) -> bool:
-    return bool(re.search(r"#\s*(markups\s+fiducial|fiducial\s+list|columns\s*=)", text[:2000], re.IGNORECASE))
+    return bool(re.search(r'(?i)(^|[\r\n])[ "]*#\s*(markups\s+fiducial|fiducial\s+list|columns\s*=)', text[:2000]))
 
 
 def parse_fcsv(text: str, path: Path) -> tuple[Landmarks, str]:
@@ -100,7 +100,7 @@ def format_fcsv(landmarks: Landmarks) -> str:
         for number, label, point, placed in _rows(landmarks)
     ]
     header = f"# Markups fiducial file version = 5.6\n# CoordinateSystem = LPS\n# columns = {_FCSV_COLUMNS}\n"
-    return header + format_table(rows).replace("\r\n", "\n")
+    return header + format_rows(rows).replace("\r\n", "\n")
 
 
 def _rows(landmarks: Landmarks) -> list[tuple[int, str, list[float], bool]]:

@@ -8,13 +8,14 @@ from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
 from gpmm.io.landmarks import read_landmarks
 from gpmm.io.paths import reading, suffix_of
-from gpmm.io.specimens import MARKUPS, TABLES, Paths, files_of, flattened, name_of, read_specimens
+from gpmm.io.specimen_tables import read_specimen_table
+from gpmm.io.specimens import MARKUPS, TABLES, Paths, files_of, flattened, name_of
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
 from gpmm.io.tps import read_tps
 
 
 def read_outlines(source: Paths) -> tuple[list[str], list[np.ndarray]]:
-    """Names and outlines: from a wide table, the first curves of a TPS file, or one polyline or point list a file."""
+    """Names and outlines: from a table, the first curves of a TPS file, or one polyline or point list a file."""
     files = files_of(source, SURFACE_SUFFIXES, MARKUPS, (".tps",), TABLES)
     found: list[tuple[str, np.ndarray]] = []
     for file in files:
@@ -24,10 +25,10 @@ def read_outlines(source: Paths) -> tuple[list[str], list[np.ndarray]]:
             with reading(file, "TPS"):
                 for specimen in read_tps(file):
                     found.append((specimen.name or str(len(found) + 1), specimen.blocks[:2][-1]))
-        elif len(files) > 1:
+        elif len(files) > 1 or suffix_of(file, MARKUPS):
             found.append((name_of(file), read_landmarks(file).points))
         else:
-            table = read_specimens(file)
+            table = read_specimen_table(file, None, outlines=True)
             found += zip(table.names, table.points)
     outlines = [flattened(points[np.isfinite(points).all(1)]) if len(points) else points for _, points in found]
     return [name for name, _ in found], outlines

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import tomllib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,15 @@ from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
 from gpmm.io.images import read_image
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.paths import PathLike, reading, suffix_of
 from gpmm.io.segmentations import read_segmentation
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
-from gpmm.io.text import read_text
+from gpmm.io.toml import as_list, as_table, entries, read_toml, word
 from gpmm.kernels import Kernel, Region
 from gpmm.models.anatomy import Anatomy
 from gpmm.models.presets import PRESETS, preset, preset_name
 
 PRIOR_SUFFIXES = (".toml", ".txt")
-MAX_BYTES = 1_000_000
-MAX_NESTING = 12
 
 # For each kernel, the keys that it needs and those that it may have.
 _KERNELS: dict[str, tuple[Callable[..., Kernel], str, str]] = {
@@ -40,7 +37,6 @@ _KERNELS: dict[str, tuple[Callable[..., Kernel], str, str]] = {
 }
 _RULES = "times input output along region symmetry factor name"
 _SETTINGS = ("tolerance", "rank", "method")
-_SYNONYMS = {"center": "centre", "terms": "term", "segment": "segments", "localized": "localised"}
 
 
 @dataclass(frozen=True)
@@ -57,19 +53,9 @@ class Prior:
 def read_prior(path: PathLike, reference: Any) -> Prior:
     """Read a prior for this reference, from which presets take their size. Its paths start at its own folder."""
     with reading(path, "a prior") as file:
-        check_limit(
-            path, file.stat().st_size, MAX_BYTES, "bytes", "A prior is a short TOML text; check the file's name."
-        )
-        text = read_text(file)
+        table = read_toml(file)
     try:
-        return _Reader(file.parent, Anatomy.of(reference)).prior(_tidied(tomllib.loads(text)))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Put text in quotes and paths in single quotes, and write decimals "
-            "with a point."
-        ) from error
-    except RecursionError:
-        raise InputError(f"{path} nests deeper than the limit of {MAX_NESTING} levels. Simplify it.") from None
+        return _Reader(file.parent, Anatomy.of(reference)).prior(table)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
 
@@ -110,21 +96,23 @@ class _Reader:
     files: list[Path] = field(default_factory=list)
 
     def prior(self, table: dict[str, Any]) -> Prior:
-        space = _word(table.pop("space", "lps"))
+        space = word(table.pop("space", "lps"))
         if space not in ("lps", "ras"):
             raise InputError(f"space must be LPS or RAS, not {space!r}.")
         self.ras, settings = space == "ras", {key: table.pop(key) for key in _SETTINGS if key in table}
         if "method" in settings:
-            settings["method"] = _word(settings["method"])
+            settings["method"] = word(settings["method"])
         return Prior(self.kernel(table, "the top level", " ".join(_SETTINGS)), settings, tuple(self.files))
 
     def kernel(self, table: Any, where: str, also: str = "") -> Kernel:
         """The table's own kernel or preset plus its terms, under its rules."""
         parts = []
-        terms = _table(table, where).get("term", [])
+        terms = as_table(table, where).get("term", [])
         for number, term in enumerate(terms if isinstance(terms, list) else [terms], 1):
             parts.append(self.kernel(term, f"term {number}" + ("" if also else f" of {where}")))
         try:
+            if misplaced := [key for key in table if key in (*_SETTINGS, "space")]:
+                raise InputError(f"{misplaced[0]} is out of place. Move it to the top, above every [table].")
             own = self.leaf(table, f"{_RULES} term {also}")
             parts = parts if own is None else [own, *parts]
             if not parts:
@@ -132,26 +120,26 @@ class _Reader:
             return self.ruled(parts[0] if len(parts) == 1 else kernels.Sum(tuple(parts)), table)
         except InputError as error:
             raise InputError(f"In {where}: {error}") from error
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise InputError(f"In {where}, a value has the wrong kind or length ({error}).") from error
 
     def leaf(self, table: dict[str, Any], shared: str) -> Kernel | None:
         if "preset" in table:
-            options = _keys(table, "preset", "point normal share bones segments softness", shared)
+            options = entries(table, "preset", "point normal share bones segments softness", shared)
             options |= {key: self.point(options[key]) for key in ("point", "normal") if key in options}
             if "bones" in options:
                 options["bones"] = self.shape(options["bones"])
             return preset(str(options.pop("preset")), self.anatomy, **options)
         if "kernel" not in table:
-            _keys(table, "", "", f"kernel preset {shared}")
+            entries(table, "", "", f"kernel preset {shared}")
             return None
-        name = _word(table["kernel"])
+        name = word(table["kernel"])
         if name in ("examples", "samplecovariance"):
-            return self.examples(_keys(table, "files", "extension localised sigmas reach", f"kernel {shared}"))
+            return self.examples(entries(table, "files", "extension localised sigmas reach", f"kernel {shared}"))
         if name not in _KERNELS:
             raise InputError(f"Unknown kernel {table['kernel']!r}. Choose one of {', '.join(_KERNELS)}, examples.")
         kind, needed, optional = _KERNELS[name]
-        values = _keys(table, needed, optional, f"kernel {shared}")
+        values = entries(table, needed, optional, f"kernel {shared}")
         if "centre" in values:
             values["centre"] = self.point(values["centre"])
         if "regions" in values:
@@ -159,7 +147,7 @@ class _Reader:
         return kind(**values)
 
     def examples(self, values: dict[str, Any]) -> Kernel:
-        paths = [self.path(name) for name in _listed(values["files"])]
+        paths = [self.path(name) for name in as_list(values["files"])]
         if not all(suffix_of(path, SURFACE_SUFFIXES) for path in paths):
             sample = kernels.SampleCovariance.of_fields([read_image(path) for path in paths])
         elif isinstance(self.anatomy.source, Surface):
@@ -170,7 +158,7 @@ class _Reader:
         if "sigmas" in values and "localised" in values:
             raise InputError("Give either localised or sigmas, not both.")
         if "sigmas" in values:
-            return sample.localised_by_level(_listed(values["sigmas"]), values.get("reach", 4.0))
+            return sample.localised_by_level(as_list(values["sigmas"]), values.get("reach", 4.0))
         return sample.localised(values["localised"]) if "localised" in values else sample
 
     def ruled(self, kernel: Kernel, table: dict[str, Any]) -> Kernel:
@@ -181,8 +169,8 @@ class _Reader:
         if "output" in table:
             kernel = kernel.transformed(self.matrix(table["output"]))
         if "along" in table:
-            values = _keys(_table(table["along"], "along"), "factors", "direction file segments")
-            factors = _listed(values["factors"])
+            values = entries(as_table(table["along"], "along"), "factors", "direction file segments")
+            factors = as_list(values["factors"])
             if "direction" in values:
                 axes = [self.point(axis) for axis in np.atleast_2d(values["direction"])]
             else:
@@ -194,7 +182,7 @@ class _Reader:
         if "region" in table:
             kernel = kernel.within(self.region(table["region"]))
         if "symmetry" in table:
-            values = _keys(_table(table["symmetry"], "symmetry"), "point normal", "share")
+            values = entries(as_table(table["symmetry"], "symmetry"), "point normal", "share")
             kernel = kernel.symmetric(
                 self.point(values["point"]), self.point(values["normal"]), values.get("share", 0.8)
             )
@@ -203,18 +191,18 @@ class _Reader:
         return kernel.named(table["name"]) if "name" in table else kernel
 
     def region(self, table: Any) -> Region:
-        table = _table({"file": table} if isinstance(table, str) else table, "region")
+        table = as_table({"file": table} if isinstance(table, str) else table, "region")
         region: Region
         if "sphere" in table:
-            values = _keys(table, "sphere radius", "softness", "outside")
+            values = entries(table, "sphere radius", "softness", "outside")
             region = kernels.Sphere(self.point(values.pop("sphere")), **values)
         elif "box" in table:
-            values = _keys(table, "box size", "softness", "outside")
+            values = entries(table, "box size", "softness", "outside")
             region = kernels.Box(self.point(values.pop("box")), **values)
         elif "weights" in table:
-            region = kernels.WeightMap.of(read_image(self.path(_keys(table, "weights", "", "outside")["weights"])))
+            region = kernels.WeightMap.of(read_image(self.path(entries(table, "weights", "", "outside")["weights"])))
         else:
-            values = _keys(table, "file", "segments softness", "outside sphere box weights")
+            values = entries(table, "file", "segments softness", "outside sphere box weights")
             region = kernels.region(self.shape(values.pop("file")), **values)
         if not isinstance(table.get("outside", False), bool):
             raise InputError("outside must be true or false, without quotes.")
@@ -226,7 +214,7 @@ class _Reader:
     def path(self, name: Any) -> Path:
         if not isinstance(name, str) or not name.isprintable():
             raise InputError(f"{name!r} is no file name. Put a path with backslashes in single quotes.")
-        self.files.append(self.folder / Path(name.replace("\\", "/")).expanduser())
+        self.files.append(self.folder / os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111
         return self.files[-1]
 
     def point(self, values: Any) -> np.ndarray:
@@ -241,47 +229,3 @@ class _Reader:
 
     def signs(self, count: int) -> np.ndarray:
         return np.where(self.ras & (np.arange(count) < 2), -1, 1)
-
-
-def _tidied(value: Any, depth: int = 0) -> Any:
-    """The same, with every key in lower case and in one spelling."""
-    if depth > MAX_NESTING:
-        raise RecursionError
-    if not isinstance(value, dict):
-        return [_tidied(item, depth + 1) for item in value] if isinstance(value, list) else value
-    table = {}
-    for key, item in value.items():
-        name = _SYNONYMS.get(_word(key), _word(key))
-        if name in table:
-            raise InputError(f"The key {key!r} is given twice, in different spellings. Keep to one.")
-        table[name] = _tidied(item, depth + 1)
-    return table
-
-
-def _keys(table: dict[str, Any], needed: str, optional: str, ignored: str = "") -> dict[str, Any]:
-    """The needed and optional entries, after checking that nothing is missing and nothing is unknown."""
-    own = f"{needed} {optional}".split()
-    known = own + ignored.split()
-    if unknown := [key for key in table if key not in known]:
-        guess = get_close_matches(unknown[0], known, 1)
-        cure = f"Did you mean {guess[0]}?" if guess else f"The keys here are {', '.join(known)}."
-        if unknown[0] in (*_SETTINGS, "space"):
-            cure = "Move it to the top of the file, above every [table]."
-        raise InputError(f"Unknown key {', '.join(map(repr, unknown))}. {cure}")
-    if missing := [key for key in needed.split() if key not in table]:
-        raise InputError(f"It needs {' and '.join(missing)}.")
-    return {key: table[key] for key in own if key in table}
-
-
-def _table(value: Any, name: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table such as {{ key = value }}, not {value!r}.")
-    return value
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _word(text: Any) -> str:
-    return str(text).casefold().translate({ord(c): None for c in " -_"} | {ord("é"): "e", ord("ö"): "o"})

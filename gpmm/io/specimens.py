@@ -1,4 +1,4 @@
-"""Cohorts of shapes: from wide tables, TPS files, and folders with one markups file or mesh a specimen."""
+"""Cohorts of shapes: from tables, TPS files, and folders with one markups file or mesh a specimen."""
 
 import os
 import re
@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
+from gpmm.geometry.labels import label_key
 from gpmm.geometry.landmarks import Landmarks, listing
 from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
+from gpmm.io.coordinates import without_codes
+from gpmm.io.covariate_tables import with_covariates
 from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from gpmm.io.paths import PathLike, reading, suffix_of
 from gpmm.io.space import lps_signs
-from gpmm.io.specimen_tables import coordinate_columns, wide_specimens, with_covariates
+from gpmm.io.specimen_tables import read_specimen_table
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
-from gpmm.io.tables import read_table
 from gpmm.io.tps import read_tps
 
 MARKUPS, TABLES = (".mrk.json", ".fcsv", ".json"), (".csv", ".tsv", ".txt")
-MISSING_CODES = (999, 9999)
-"""What other programs write, with either sign, in every coordinate of a missing landmark."""
 Paths = PathLike | Sequence[PathLike]
 
 
@@ -39,14 +39,15 @@ def read_specimens(source: Paths, space: str | None = None, covariates: PathLike
         found = of_meshes([*map(name_of, files)], (read_surface(file, space) for file in files))
     elif all(suffix_of(file, (".tps",)) for file in files):
         found = _tps(files, space)
-    elif len(files) == 1:
-        found = _table(files[0], space)
-    else:
+    elif len(files) > 1:
         found = of_landmarks([*map(name_of, files)], [read_landmarks(file, space) for file in files])
+        found.points[:] = without_codes(found.points)
+    elif suffix_of(files[0], MARKUPS):
+        raise InputError(f"{files[0]} is one specimen. Give the folder that holds them all.")
+    else:
+        found = read_specimen_table(files[0], space)
     if (np.abs(found.points) > 1e12).any():
         raise InputError(f"{files[0]}: a coordinate is too large to be a position. Correct it.")
-    for code in MISSING_CODES:
-        found.points[(np.abs(found.points) == code).all(2)] = np.nan
     return found if covariates is None else with_covariates(found, covariates)
 
 
@@ -84,8 +85,8 @@ def files_of(source: Paths, *kinds: Sequence[str]) -> list[Path]:
 
 def files_named(names: Sequence[str], source: Paths, *kinds: Sequence[str]) -> list[Path]:
     """The file in a folder that goes with each specimen."""
-    by_name = {name_of(file).casefold(): file for file in files_of(source, *kinds)}
-    keys = [name_of(name).casefold() for name in names]
+    by_name = {label_key(name_of(file)): file for file in files_of(source, *kinds)}
+    keys = [label_key(name_of(name)) for name in names]
     if absent := [name for name, key in zip(names, keys) if key not in by_name]:
         raise InputError(f"{source} has no file for {listing(absent, 5)}. Name each file like its specimen.")
     return [by_name[key] for key in keys]
@@ -99,17 +100,6 @@ def name_of(path: PathLike) -> str:
 
 def _natural(file: Path) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", file.name.casefold())]
-
-
-def _table(path: Path, space: str | None) -> Specimens:
-    if suffix_of(path, MARKUPS):
-        raise InputError(f"{path} is one specimen. Give the folder that holds them all.")
-    table = read_table(path, lambda keys: len(coordinate_columns(keys)) > 1, spaces=True)
-    if not table.header:
-        raise InputError(f"{path} has no header like id,x1,y1,x2,y2. Give it one, and one row for each specimen.")
-    found = wide_specimens(table)
-    found.points[:] *= lps_signs(None, space, found.points.shape[2])
-    return found
 
 
 def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:
@@ -134,8 +124,10 @@ def _tps(files: list[Path], space: str | None) -> Specimens:
             specimens += read_tps(file)
     names = [specimen.name or number for specimen, number in zip(specimens, numbered(len(specimens)))]
     if any(len(specimen.blocks[0]) and specimen.blocks[1:] for specimen in specimens):
-        warnings.warn(f"{files[0]}: the landmarks are used, and the curves left out.", GPMMWarning, stacklevel=3)
+        warnings.warn("The TPS landmarks are used, and the curves left out.", GPMMWarning, stacklevel=3)
     blocks = [own.blocks[0] if len(own.blocks[0]) else np.vstack(own.blocks) for own in specimens]
+    if not all(map(len, blocks)):
+        raise InputError(f"{files[0]}: specimen {names[np.argmin([*map(len, blocks)])]} has no points. Delete it.")
     found = of_landmarks(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
     one_unit = len({"scale" in specimen.fields for specimen in specimens}) == 1
     return Specimens(found.points, found.names, found.labels, one_unit=one_unit)
@@ -143,7 +135,7 @@ def _tps(files: list[Path], space: str | None) -> Specimens:
 
 def of_landmarks(names: Sequence[str], lists: Sequence[Landmarks]) -> Specimens:
     """Points are matched to the longest list's by label, or by order where no label speaks against that."""
-    keys = [[" ".join(label.casefold().split()) for label in own.labels] for own in lists]
+    keys = [[*map(label_key, own.labels)] for own in lists]
     longest = max(range(len(lists)), key=lambda index: len(lists[index]))
     model, points = keys[longest], np.full((len(lists), *lists[longest].points.shape), np.nan)
     row_of = {key: row for row, key in enumerate(model) if key}

@@ -1,24 +1,31 @@
-"""Delimited tables, read as people and spreadsheets save them, and written so that text stays text."""
+"""Tables with a header, read as people and spreadsheets save them."""
 
 import csv
-import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.io.paths import PathLike, reading
-from gpmm.io.text import read_text, write_text
+from gpmm.io.delimited import Record, format_rows, separator_of, split_records
+from gpmm.io.numerals import UnclearNumber, decimal_mark, is_number, parse_numbers
+from gpmm.io.paths import PathLike, check_limit, reading
+from gpmm.io.text import MAX_LINES, count_lines, read_text, split_lines, write_text
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"})
-_MINUS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(([.,'\s\u2019])\d{3})(\2\d{3})*((?!\2)[.,]\d*)?")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+MAX_COLUMNS = 500_000
+MAX_CELLS = 20_000_000
+NAME_COLUMNS = ("specimen", "specimen_id", "name", "image", "file", "filename", "id")
+"""What the column that names a table's specimens may be called, the likeliest first."""
+_NAMES = (*NAME_COLUMNS, "subject", "subject_id", "patient_id")
+_UNIT = re.compile(
+    r"[-%°]|[(\[].*[)\]]|units?|[mcuµμ]?m|inch(es)?|px|(pi|vo)xels?|k?g|years?|months?|weeks?|days?", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -34,15 +41,20 @@ class Table:
     preamble: str
     """The title and comment lines."""
     separator: str
+    units: dict[int, str]
+    """For each column, what a row of units under the header says."""
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [key_of(name) for name in self.header]
 
     def column(self, *names: str) -> int | None:
         """The column with the first of these names that the table has, whatever its case and punctuation."""
-        keys = [key_of(name) for name in self.header]
         for name in map(key_of, names):
-            if keys.count(name) > 1:
+            if self._counts[name] > 1:
                 raise InputError(f"{self.path} has several columns named {name!r}. Rename all but one.")
-            if name in keys:
-                return keys.index(name)
+            if self._counts[name]:
+                return self.keys.index(name)
         return None
 
     def texts(self, column: int) -> list[str]:
@@ -50,66 +62,74 @@ class Table:
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """These columns as (rows, columns) floats, with NaN for empty cells and NA."""
-        cells = [(line, row[c].translate(_MINUS)) for line, row in zip(self.lines, self.rows) for c in columns]
-        values = np.full(len(cells), np.nan)
-        marks: dict[str, tuple[int, str]] = {}
-        for index, (line, cell) in enumerate(cells):
-            if cell.casefold() in MISSING:
-                continue
-            if not is_number(cell):
-                raise InputError(f"{self.path}, line {line}: {cell[:40]!r} is not a number. Correct or clear it.")
-            digits = cell if _NUMBER.fullmatch(cell) else cell.replace(re.findall(r"(?<=\d)\D", cell)[0], "")
-            for mark in {".", ","} & set(digits):
-                if mark not in marks or not _GROUPED.fullmatch(cell):
-                    marks[mark] = line, cell
-            values[index] = float(digits.replace(",", "."))
-        if "," in marks and ("." in marks or (self.separator == "," and _GROUPED.fullmatch(marks[","][1]))):
-            line, cell = max(marks.values(), key=lambda example: bool(_GROUPED.fullmatch(example[1])))
-            raise InputError(
-                f"{self.path}, line {line}: it is unclear whether {cell!r} has a decimal mark or a thousands "
-                "separator. Save all numbers with one decimal mark and no thousands separators."
-            )
+        try:
+            cells = [row[column] for row in self.rows for column in columns]
+            values = parse_numbers(cells, lambda: self._usual_mark, self.separator == ",")
+        except UnclearNumber as error:
+            index, cause = error.args
+            raise InputError(f"{self.path}, line {self.lines[index // len(columns)]}: {cause}") from None
         return values.reshape(len(self.rows), len(columns))
+
+    def take(self, rows: Iterable[int]) -> "Table":
+        rows = list(rows)
+        return replace(self, rows=[self.rows[row] for row in rows], lines=[self.lines[row] for row in rows])
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.keys)
+
+    @cached_property
+    def _usual_mark(self) -> str:
+        return decimal_mark(chain.from_iterable(self.rows)) or ("," if self.separator == ";" else ".")
 
 
 def key_of(name: str) -> str:
     """A column's name in lower case, with one underscore between its words: "X (mm)" gives "x_mm"."""
-    return "_".join(re.findall(r"[^\W_]+", name.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", name).casefold()))
 
 
-def is_number(cell: str) -> bool:
-    cell = cell.translate(_MINUS)
-    return bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell))
+def read_table(
+    path: PathLike, is_header: Callable[[list[str]], bool] | None = None, spaces: bool = False, most: int = MAX_LINES
+) -> Table:
+    """Read a table of at `most` so many lines, separated by commas, semicolons, tabs or bars, or also by `spaces`.
 
-
-def read_table(path: PathLike, is_header: Callable[[list[str]], bool] | None = None, spaces: bool = False) -> Table:
-    """Read a table separated by commas, semicolons, tabs or bars; with `spaces`, also by spaces.
-
-    The header is the first row whose `key_of` names `is_header` accepts, and there may be none. By default it is the
-    first row that is as wide as the table. Lines above it that start with # are comments, and so are later ones
-    that hold no separator.
+    The header is the first row whose `key_of` names `is_header` accepts, and there may be none. By default it is a
+    row as wide as the table: the first that starts with a name like "id", or else the first.
     """
     with reading(path, "a table") as file:
-        text = read_text(file)
-    separator = _separator(text[:100_000], spaces)
+        text = read_text(file).rstrip(" \t\r\n,;")  # A spreadsheet may end with a million empty rows.
+    check_limit(path, count_lines(text), most, "lines", "Split it.")
+
+    def accepts(names: list[str]) -> bool:
+        return is_header([*map(key_of, names)]) if is_header else key_of(names[0]) in _NAMES
+
     try:
-        records = _records(text, separator)
+        separator = separator_of(text[:100_000], accepts, spaces)
+        check_limit(path, text.count(separator), MAX_CELLS, "cells", "Split it.")
+        lines = split_lines(text)
+        check_limit(path, max(line.count(separator) for line in lines), MAX_COLUMNS, "columns", "Split it.")
+        records, comments = split_records(lines, separator)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table ({error}). Check its quotation marks.") from error
-    data = [(line, row) for line, row in records if not row[0].startswith("#") or _is_data(row, separator)]
+    data = [record for record in records if record[0] not in comments]
     if not data:
         raise InputError(f"{path} holds no rows. Check that this is the right file.")
-    header: list[str] = []
     width = max(Counter(len(row) for _, row in data).items(), key=lambda item: item[::-1])[0]
-    for line, row in records:
-        names = [row[0].lstrip("# "), *row[1:]]
-        names = names[1:] if separator == " " and not names[0] else names
-        if is_header([*map(key_of, names)]) if is_header else len(row) >= width and not row[0].startswith("# "):
-            header, data = names, [record for record in data if record[0] > line and record[1] != row]
-            break
+    if is_header is None:
+        wide = [record for record in data if len(record[1]) >= width][:20]
+        top: Record | None = next((record for record in wide if accepts(record[1])), wide[0])
     else:
-        titles = [len(row) < width and not (len(row) > 1 and all(map(is_number, row))) for _, row in data]
-        data = data[titles.index(False) :]
+        top = next((record for record in records[:1000] if accepts(_names(record[1], separator))), None)
+    header, units = [], {}
+    if top is None:
+        titles = [len(row) < width and not (len(row) > 1 and all(map(is_number, row))) for _, row in data[:1000]]
+        data = data[[*titles, False].index(False) :]
+    else:
+        header, data = _names(top[1], separator), [(n, row) for n, row in data if n > top[0] and row != top[1]]
+        if data and all(map(_UNIT.fullmatch, filter(None, data[0][1]))) and len(data[0][1]) > 1:
+            units = dict(enumerate(data.pop(0)[1]))
+        if separator in " \t" and text.startswith('"') and _has_row_names(header, data, text):
+            header = ["", *header]
     width = len(header) or max(len(row) for _, row in data)
     for line, row in data:
         if len(row) > width:
@@ -117,68 +137,23 @@ def read_table(path: PathLike, is_header: Callable[[list[str]], bool] | None = N
                 f"{path}, line {line}: {len(row)} cells stand under {width} column names. "
                 "Name every column, and quote cells that hold the separator, such as numbers with decimal commas."
             )
-    start = data[0][0] if data else np.inf
-    preamble = "\n".join(" ".join(row) for line, row in records if line < start and row != header)
-    rows = [row + [""] * (width - len(row)) for _, row in data]
-    return Table(file, header, rows, [line for line, _ in data], preamble, separator)
-
-
-def format_table(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
-    text = io.StringIO()
-    csv.writer(text).writerows([_harmless(cell) for cell in row] for row in rows)
-    return text.getvalue()
+    check_limit(path, width * len(data), MAX_CELLS, "cells", "Split it.")
+    above = [record[1] for record in records[:1000] if data and record[0] < data[0][0] and record is not top]
+    rows = [row if len(row) == width else row + [""] * (width - len(row)) for _, row in data]
+    return Table(file, header, rows, [line for line, _ in data], "\n".join(map(" ".join, above)), separator, units)
 
 
 def write_table(header: Sequence[str], rows: Iterable[Sequence[object]], path: PathLike) -> None:
     """Write a CSV file. It has a byte-order mark if it needs one for Excel to show its text correctly."""
-    text = format_table([header, *rows])
+    text = format_rows([header, *rows])
     write_text(text if text.isascii() else "\ufeff" + text, path)
 
 
-def restore(cell: str) -> str:
-    """A cell without surrounding space or the apostrophe that kept it from being a formula."""
-    cell = cell.replace("\0", "").strip()
-    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA) else cell
+def _names(row: list[str], separator: str) -> list[str]:
+    """A header's names, also if it is written as a comment."""
+    return row[1:] if separator == " " and row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
 
 
-def _harmless(cell: object) -> object:
-    if isinstance(cell, str):
-        return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA) and not _NUMBER.fullmatch(cell) else cell
-    return "" if cell != cell else cell
-
-
-def _is_data(row: list[str], separator: str) -> bool:
-    """Whether a row that starts with # is one like "#1,4,5,6", and no comment."""
-    return len(row) > 1 and not row[0].startswith("# ") and (separator != " " or row[0] != "#")
-
-
-def _records(text: str, separator: str, strict: bool = True) -> list[tuple[int, list[str]]]:
-    """The rows that are not empty, with their line numbers and without empty cells at their ends."""
-    stream = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
-    records = []
-    for cells in reader:
-        row = [restore(cell) for cell in cells]
-        while row and not row[-1]:
-            row.pop()
-        if strict and row and row[-1].count("\n") > 1 and row[-1].count(separator) > 2:
-            raise csv.Error(f"a quoted cell that ends on line {reader.line_num} holds whole rows")
-        if row:
-            records.append((reader.line_num, row))
-    return records
-
-
-def _separator(sample: str, spaces: bool) -> str:
-    """The separator that cuts the most rows to one width. On a tie the comma loses, as it may be a decimal mark."""
-    if stated := re.match(r'"?sep=([,;\t|])', sample, re.IGNORECASE):
-        return stated[1]
-
-    def score(separator: str) -> int:
-        widths = [len(row) for _, row in _records(sample, separator, strict=False) if not row[0].startswith("#")]
-        cut = Counter(width for width in widths if width > 1)
-        return max(cut.values()) if cut and (widths[-1] > 1 or 2 * cut.total() >= len(widths)) else 0
-
-    scores = {separator: score(separator) for separator in "\t;|,"}
-    best = max(scores, key=lambda separator: scores[separator])
-    return best if scores[best] else " " if spaces else ","
+def _has_row_names(header: list[str], data: list[Record], text: str) -> bool:
+    """R's write.table starts each row with its quoted name, and gives that column no cell in the header."""
+    return all(len(row) == len(header) + 1 for _, row in data) and text.count('\n"') == len(data) > 0

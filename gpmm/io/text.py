@@ -8,6 +8,7 @@ from gpmm.io.atomic import writing
 from gpmm.io.paths import PathLike, check_limit
 
 MAX_TEXT_BYTES = 100_000_000
+MAX_LINES = 2_000_000
 
 
 def read_text(path: Path) -> str:
@@ -17,6 +18,15 @@ def read_text(path: Path) -> str:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8").') from error
+
+
+def split_lines(text: str) -> list[str]:
+    """At the line ends of any system, but not, like `str.splitlines`, at other control characters."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def count_lines(text: str) -> int:
+    return max(text.count("\n"), text.count("\r")) + (not text.endswith(("\n", "\r")))
 
 
 def write_text(text: str, path: PathLike) -> None:

@@ -7,8 +7,10 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.io.tables import MISSING
-from gpmm.io.text import read_text
+from gpmm.io.coordinates import without_codes
+from gpmm.io.numerals import MISSING
+from gpmm.io.paths import check_limit
+from gpmm.io.text import MAX_LINES, count_lines, read_text
 
 _FIELD = re.compile(r"([a-z]\w*)\s*=\s*(.*)", re.IGNORECASE)
 
@@ -28,9 +30,11 @@ class TpsSpecimen:
 
 
 def read_tps(path: Path) -> list[TpsSpecimen]:
-    """Every specimen. A point of NaN, NA or -1 in every coordinate is missing."""
-    numbered = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-    lines = iter([(number, line) for number, line in numbered if line and not line.startswith("#")])
+    """Every specimen. A point with NA, -1 or a code such as -999 in every coordinate is missing."""
+    text = read_text(path)
+    check_limit(path, count_lines(text), MAX_LINES, "lines", "Split it.")
+    numbered = enumerate(map(str.strip, text.splitlines()), 1)
+    lines = ((number, line) for number, line in numbered if line and not line.startswith("#"))
     specimens: list[TpsSpecimen] = []
     dimension = 2
     for number, line in lines:
@@ -49,11 +53,14 @@ def read_tps(path: Path) -> list[TpsSpecimen]:
             rows = [_numbers(*row, dimension, path) for _, row in zip(range(int(value)), lines)]
             if len(rows) < int(value):
                 raise InputError(f"{path} ends within the {value} points of line {number}. Copy the whole file again.")
-            points = np.reshape(rows, (-1, dimension))
-            specimens[-1].blocks.append(np.where((points == -1).all(1, keepdims=True), np.nan, points))
+            points = without_codes(np.reshape(rows, (-1, dimension)))
+            points[(points == -1).all(1)] = np.nan
+            if not ((np.abs(points) <= 1e12).all(1) | np.isnan(points).all(1)).all():
+                raise InputError(f"{path}: a coordinate under line {number} is missing or too large. Correct it.")
+            specimens[-1].blocks.append(points)
         elif key == "scale":
             (scale,) = _numbers(number, value, 1, path)
-            if not scale > 0 or key in specimens[-1].fields:
+            if not 0 < scale < 1e12 or key in specimens[-1].fields:
                 raise InputError(f"{path}, line {number}: a specimen needs one positive SCALE, or none. Correct it.")
             specimens[-1].fields[key] = str(scale)
         else:

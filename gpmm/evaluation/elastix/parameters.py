@@ -6,12 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.io.paths import PathLike, reading
+from gpmm.io.paths import PathLike, check_limit, reading
+from gpmm.io.text import MAX_TEXT_BYTES
 
 Parameters = dict[str, list[str]]
 """Values are kept as they are written, without quotes."""
 
-_ENTRY = re.compile(r'\((\w+)\s((?:"[^"]*"|[^"()])*)\)\s*(?://.*)?')
+_ENTRY = re.compile(r'\((\w+)\s((?:"[^"]*+"|[^"()]++)*+)\)\s*(?://.*)?')
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -25,6 +26,8 @@ def parameters(**values: object) -> Parameters:
 
 def read_parameters(path: PathLike) -> Parameters:
     with reading(path, "an Elastix parameter file") as file:
+        check_limit(path, file.stat().st_size, MAX_TEXT_BYTES, "bytes of text", "Check that this is the right file.")
+        # Published files have comments in other encodings.
         lines = file.read_text("utf-8-sig", errors="replace").splitlines()
     found = {}
     for number, line in enumerate(map(str.strip, lines), 1):

@@ -64,7 +64,7 @@ def run(program: Path, arguments: Sequence[str], folder: Path, poll: Callable[[]
         finally:
             process.kill()
             process.wait()
-    output = log.read_text(errors="replace")
+    output = log.read_text("utf-8", errors="replace")
     if process.returncode:
         raise ElastixError(f"Elastix failed: {_cause(output, process.returncode)}.")
     return output

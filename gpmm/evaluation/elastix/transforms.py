@@ -26,9 +26,11 @@ class UnsupportedTransform(InputError):
 def read_elastix_transform(path: PathLike) -> sitk.Transform:
     """One transform, from fixed to moving points, for a `TransformParameters` file and those that it starts from."""
     parts, seen, file = [], set(), Path(path).expanduser()
-    while file.resolve() not in seen:
-        seen.add(file.resolve())
+    while True:
         stage = read_parameters(file)
+        if file.resolve() in seen:
+            raise InputError(f"{path} starts from itself. Correct its InitialTransformParametersFileName.")
+        seen.add(file.resolve())
         with reading(file, "an Elastix transform"):
             parts.append(_transform(stage, file))
         names = stage.get("InitialTransformParameterFileName") or stage.get("InitialTransformParametersFileName")
@@ -40,7 +42,6 @@ def read_elastix_transform(path: PathLike) -> sitk.Transform:
         beside = file.parent / PureWindowsPath(names[0]).name
         named = file.parent / names[0]
         file = named if beside == file or not beside.exists() else beside
-    raise InputError(f"{path} starts from itself. Correct its InitialTransformParametersFileName.")
 
 
 def affine_parameters(pose: np.ndarray, grid: Grid) -> Parameters:
@@ -66,7 +67,10 @@ def affine_parameters(pose: np.ndarray, grid: Grid) -> Parameters:
 
 def _transform(stage: Parameters, file: Path) -> sitk.Transform:
     def numbers(name: str) -> np.ndarray:
-        return np.array(stage[name], float)
+        values = np.array(stage[name], float)
+        if not np.isfinite(values).all():
+            raise InputError(f"{file}: its {name} are not all numbers. Elastix failed: run it again.")
+        return values
 
     kind, d = stage["Transform"][0], int(stage["FixedImageDimension"][0])
     if kind not in (*_LINEAR, *_BSPLINES) or stage.get("UseCyclicTransform") == ["true"]:
@@ -85,7 +89,7 @@ def _transform(stage: Parameters, file: Path) -> sitk.Transform:
         transform.SetCenter(numbers("CenterOfRotationPoint").tolist())
     if isinstance(transform, sitk.Euler3DTransform):
         transform.SetComputeZYX(stage.get("ComputeZYX") == ["true"])
-    transform.SetParameters(numbers("TransformParameters").tolist())
+    transform.SetParameters(numbers("TransformParameters").reshape(transform.GetNumberOfParameters()).tolist())
     return transform
 
 

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpmm.errors import InputError
+from gpmm.errors import GPMMWarning, InputError
 from gpmm.io import IMAGE_SUFFIXES, LANDMARK_SUFFIXES, SURFACE_SUFFIXES
+from gpmm.io.numerals import MISSING
 from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.tables import read_table
 
 MAX_CASES = 100_000
 _SUFFIXES = (*SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".seg.nrrd")
 _PATHS = ("path", "file", "filename", "file_name", "image", "surface", "mesh", "scan")
-_ANSWERS = {"yes": True, "y": True, "true": True, "1": True, "no": False, "n": False, "false": False, "0": False}
+_LANDMARKS = ("landmarks", "landmark", "landmark_file", "landmarks_file", "landmark_path", "landmarks_path")
+# A spreadsheet saves true and false in its own language.
+_ANSWERS: dict[str, bool | str | None] = {
+    **dict.fromkeys(("yes", "y", "true", "1", "wahr", "vrai"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "falsch", "faux"), False),
+    **{"": None, "na": None, "auto": "auto"},
+}
 
 
 @dataclass(frozen=True)
@@ -79,22 +88,25 @@ def _case(path: Path) -> Case:
 
 
 def _listed(path: Path) -> list[Case]:
-    table = read_table(path, lambda keys: any(key in _PATHS for key in keys))
+    table = read_table(path, lambda keys: any(key in _PATHS for key in keys), most=MAX_CASES)
     if not table.header and len(table.rows[0]) > 1:
         raise InputError(f"{path} has several columns and none named path. Name them: path, name, landmarks, mirror.")
     columns = [
         table.column(*_PATHS) or 0,
-        *(table.column(*names) for names in (("name", "id", "case"), ("landmarks",), ("mirror",))),
+        *(table.column(*names) for names in (("name", "id", "case"), _LANDMARKS, ("mirror", "mirrored"))),
     ]
-    cases = []
+    cases: list[Case] = []
     for line, row in zip(table.lines, table.rows):
         file, name, landmarks, mirror = ("" if column is None else row[column] for column in columns)
-        answers = _ANSWERS | {"": None, "auto": "auto"}
-        if not file or mirror.casefold() not in answers:
+        landmarks = "" if landmarks.casefold() in MISSING else landmarks
+        if not file or mirror.casefold() not in _ANSWERS:
             raise InputError(f"{path}, line {line}: a case needs a path, and mirror must be yes, no, auto or empty.")
         scan, points = (path.parent / Path(cell.replace("\\", "/")).expanduser() for cell in (file, landmarks))
+        if not (table.header or cases or suffix_of(scan, _SUFFIXES) or scan.exists()):
+            warnings.warn(f"{path}, line {line}: {file!r} is taken for a title.", GPMMWarning, stacklevel=2)
+            continue
         beside = _case(scan).landmarks if columns[2] is None else points.resolve() if landmarks else None
-        cases.append(Case(name or stem(scan), scan.resolve(), beside, answers[mirror.casefold()]))
+        cases.append(Case(name or stem(scan), scan.resolve(), beside, _ANSWERS[mirror.casefold()]))
     return cases
 
 
@@ -104,9 +116,8 @@ def _told_apart(cases: list[Case]) -> list[Case]:
     named: dict[str, Case] = {}
     for case in cases:
         name = f"{case.path.parent.name}_{case.name}" if counts[case.name.casefold()] > 1 else case.name
-        name = re.sub(
-            r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", re.sub(r"[^\w .+-]", "_", name)[:60].strip(". ")
-        )
+        name = re.sub(r"[^\w .+-]", "_", unicodedata.normalize("NFC", name))[:60].strip(". ")
+        name = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", name)
         if not name or name.casefold() in named:
             raise InputError(
                 f"{case.path} needs a name of its own. List the cases once each, in a table with a name column."
