@@ -8,7 +8,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.transforms import Spline, invert, jacobian_range, map_points, to_itk, warp
+from gpmm.transforms import Spline, invert, jacobian_range, map_points, to_itk, warp, warp_image
 
 pytestmark = pytest.mark.filterwarnings("error")
 GRIDS = [oblique_grid((90, 120)), oblique_grid((30, 44, 38), 2, mirrored=True)]
@@ -48,6 +48,30 @@ def test_other_transforms_invert_over_the_fixed_grid(grid, kind):
     assert trip(transform, inverse.transform, grid.points()[::7]) < min(inverse.residual + 1e-9, 0.1)
 
 
+def assert_warps_back(transform, fixed, moving):
+    """An image of the fixed coordinates shows where each moving voxel was read."""
+    coordinates = fixed.image(fixed.points().reshape(*fixed.shape, -1))
+    found = sitk.GetArrayFromImage(warp_image(coordinates, transform, moving, np.nan, inverse=True))
+    chosen = slice(None, None, 1 + moving.count // 20_000)
+    found, truth = found.reshape(moving.count, -1)[chosen], map_points(transform, moving.points()[chosen], inverse=True)
+    inside = fixed.contains(truth, margin=-1)
+    assert inside.mean() > 0.05 and np.isnan(found[~fixed.contains(truth, margin=1)]).all()
+    assert np.linalg.norm(found - truth, axis=1)[inside].max() < 0.1 * min(1, moving.spacing.min())
+
+
+@pytest.mark.parametrize(
+    ("grid", "spacing"),
+    [(GRIDS[0], 1.3), (GRIDS[0], 0.06), (GRIDS[0], [0.2, 4]), (GRIDS[1], 1.3), (GRIDS[1], [5, 0.4, 0.4])],
+)
+def test_warping_the_other_way_reads_each_voxel_within_a_tenth_of_a_voxel(grid, spacing):
+    assert_warps_back(harsh_transform(grid, 0), grid, Grid.around(grid.corners(), spacing))
+
+
+@pytest.mark.parametrize("kind", ["affine", "elastix"])
+def test_other_transforms_warp_the_other_way(kind):
+    assert_warps_back(random_transform(GRIDS[1], kind), GRIDS[1], GRIDS[1])
+
+
 def test_a_transform_that_does_not_touch_the_grids():
     grid = GRIDS[1]
     far = Grid(grid.shape, grid.origin + 500, grid.steps)
@@ -60,6 +84,8 @@ def test_a_transform_that_does_not_touch_the_grids():
 def test_a_folded_transform_is_named(grid):
     with pytest.warns(GPMMWarning, match="folds"):
         assert invert(random_transform(grid, slope=2.5), grid).residual > 0.5
+    with pytest.warns(GPMMWarning, match="folds"):
+        warp(grid.image(np.zeros(grid.shape)), random_transform(grid, slope=2.5), grid, inverse=True)
 
 
 @pytest.mark.parametrize("inverse", [False, True])

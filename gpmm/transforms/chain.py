@@ -69,6 +69,19 @@ def moved(grid: Grid, affine: np.ndarray) -> Grid:
     return Grid(grid.shape, affine[:-1, :-1] @ grid.origin + affine[:-1, -1], affine[:-1, :-1] @ grid.steps)
 
 
+def displaced(grid: Grid, shifts: np.ndarray, affine: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """The grid's points plus shifts (d, *grid.shape), under an affine, as (d, count)."""
+    return lattice(moved(grid, affine), dtype, affine[:-1, :-1].astype(dtype) @ shifts.reshape(grid.dimension, -1))
+
+
+def near(grid: Grid, points: np.ndarray, reach: float) -> np.ndarray:
+    """Which points (d, n) lie within `reach` millimetres of the grid's box."""
+    to_index = np.linalg.inv(grid.steps).astype(points.dtype)
+    halves = (np.array(grid.shape) - 1) / 2 + reach / grid.spacing
+    offsets = to_index @ (points - grid.centre.astype(points.dtype)[:, None])
+    return np.all(np.abs(offsets) <= halves[:, None], axis=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Chain:
     """Steps applied from first to last. Points are (d, n) and derivatives (d, d, n), which keeps numpy's loops long."""
@@ -119,11 +132,9 @@ class Chain:
             return Chain(rest).apply(lattice(grid, dtype, _itk_field(step, grid).astype(dtype)))
         if grid.axes_in(step.knots) is None:
             return self.apply(lattice(grid, dtype))
-        displacements = step.on(grid, dtype).reshape(grid.dimension, -1)
         if rest and isinstance(rest[0], np.ndarray):
-            affine, rest = rest[0], rest[1:]
-            grid, displacements = moved(grid, affine), affine[:-1, :-1].astype(dtype) @ displacements
-        return Chain(rest).apply(lattice(grid, dtype, displacements))
+            return Chain(rest[1:]).apply(displaced(grid, step.on(grid, dtype), rest[0], dtype))
+        return Chain(rest).apply(lattice(grid, dtype, step.on(grid, dtype)))
 
     def slopes_on(self, grid: Grid, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The derivatives at the points of a grid."""

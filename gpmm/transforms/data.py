@@ -12,7 +12,6 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.transforms.chain import Chain, map_points
-from gpmm.transforms.inverse import invert
 from gpmm.transforms.warping import warp_image, warp_labels
 
 
@@ -25,11 +24,9 @@ def warp(data: Any, transform: sitk.Transform, grid: Grid | None = None, inverse
     if isinstance(data, sitk.Image | Segmentation):
         if grid is None:
             raise InputError("Warping an image needs the grid on which it is to land. Give a reference image.")
-        if inverse:
-            transform = invert(transform, Grid.of(data) if isinstance(data, sitk.Image) else data.grid, grid).transform
         if isinstance(data, sitk.Image):
-            return warp_image(data, transform, grid)
-        return replace(data, layers=tuple(warp_labels(layer, transform, grid) for layer in data.layers))
+            return warp_image(data, transform, grid, inverse=inverse)
+        return replace(data, layers=tuple(warp_labels(layer, transform, grid, inverse) for layer in data.layers))
     if isinstance(data, Surface):
         return data.moved(map_points(transform, data.points, not inverse))
     if not isinstance(data, Landmarks):

@@ -1,19 +1,23 @@
 """The inverse of a transform, as a transform."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import DTypeLike
 
 from gpmm.errors import GPMMWarning
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.parallel import single_threaded_blas
-from gpmm.transforms.chain import Chain, inverted, lattice, moved, thinning
+from gpmm.transforms.chain import Chain, displaced, inverted, lattice, moved, near, thinning
 from gpmm.transforms.corrections import Inversion
 from gpmm.transforms.itk import Step, compose
+from gpmm.transforms.jacobian import jacobian_range
 from gpmm.transforms.matrices import lengths
+from gpmm.transforms.preimages import Box, Preimages
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 TOLERANCE = 0.1
@@ -33,27 +37,55 @@ def invert(transform: sitk.Transform, fixed: Grid, moving: Grid | None = None) -
 
     Transforms that end at the fixed grid, as dense fields and Elastix's do, are inverted over that grid's image.
     """
-    chain, d = Chain.of(transform, fixed.dimension), fixed.dimension
-    tolerance = TOLERANCE * min(fixed.spacing.min(), (moving or fixed).spacing.min())
+    chain, tolerance = Chain.of(transform, fixed.dimension), _tolerance(fixed, moving or fixed)
     match chain.steps:
         case [np.ndarray() as pose]:
             return Inverse(compose([inverted(pose)]), 0.0)
-        case [Spline(clipped=False) as spline] | [Spline(clipped=False) as spline, np.ndarray()]:
-            pose = chain.steps[-1] if isinstance(chain.steps[-1], np.ndarray) else np.eye(d + 1)
-            steps, residual = _invert(spline, spline.knots, pose, [fixed, moving] if moving else [], tolerance)
-        case _:
-            spline, pose = _stand_in(chain, fixed, tolerance / 5)
-            knots = spline.knots.crop(*thinning(spline.knots, MAX_KNOTS // 4))
-            steps, _ = _invert(spline, knots, pose, [fixed], 0.8 * tolerance)
-            residual = _measure(chain, Chain(steps), fixed)
+    if own := _spline_and_pose(chain):
+        steps, residual = _invert(own[0], own[0].knots, own[1], [fixed, moving] if moving else [], tolerance)
+    else:
+        spline, pose, _ = _stand_in(chain, fixed, tolerance / 5)
+        knots = spline.knots.crop(*thinning(spline.knots, MAX_KNOTS // 4))
+        steps, _ = _invert(spline, knots, pose, [fixed], 0.8 * tolerance)
+        residual = _measure(chain, Chain(steps), fixed)
     if residual > tolerance:
-        warnings.warn(
-            f"The inverse is off by up to {residual:.2g} mm, because the transform folds, tears or nearly collapses "
-            "space. Check its Jacobian, or register the other way round.",
-            GPMMWarning,
-            stacklevel=2,
-        )
+        _warn(f"The inverse is off by up to {residual:.2g} mm, because the transform folds, tears or nearly collapses")
     return Inverse(compose(steps), residual)
+
+
+def preimages(
+    transform: sitk.Transform, fixed: Grid, moving: Grid, then: np.ndarray, dtype: DTypeLike
+) -> Callable[[Box], np.ndarray]:
+    """The function that gives the fixed points (d, n) of a box of the moving grid, under the affine `then`."""
+    chain, tolerance = Chain.of(transform, fixed.dimension), _tolerance(fixed, moving)
+    match chain.steps:
+        case [np.ndarray() as pose]:
+            back = Chain([then @ inverted(pose)])
+            return lambda box: back.on(moving.crop(*box), dtype)
+    own = _spline_and_pose(chain)
+    spline, pose, error = (*own, 0.0) if own else _stand_in(chain, fixed, tolerance / 5)
+    if error > tolerance or jacobian_range(compose([spline]), fixed.crop(*thinning(fixed, 500_000))).folds:
+        _warn("The warp is wrong in places, because the transform folds or tears")
+    solved = Preimages(spline, pose, fixed, moving, tolerance / 2)
+    return lambda box: displaced(solved.targets.crop(*box), solved.shifts(box), then, dtype)
+
+
+def _tolerance(fixed: Grid, moving: Grid) -> float:
+    return TOLERANCE * min(fixed.spacing.min(), moving.spacing.min())
+
+
+def _warn(cause: str) -> None:
+    warnings.warn(f"{cause} space. Check its Jacobian, or register the other way round.", GPMMWarning, stacklevel=3)
+
+
+def _spline_and_pose(chain: Chain) -> tuple[Spline, np.ndarray] | None:
+    """The parts of a transform of our own form, which is smooth everywhere."""
+    match chain.steps:
+        case [Spline(clipped=False) as spline]:
+            return spline, np.eye(spline.knots.dimension + 1)
+        case [Spline(clipped=False) as spline, np.ndarray() as pose]:
+            return spline, pose
+    return None
 
 
 def _invert(
@@ -64,8 +96,8 @@ def _invert(
     boxes = grids[:1] + [moved(grid, back) for grid in grids[1:]]
 
     def needed(*sides: np.ndarray) -> np.ndarray:
-        near = [_near(box, points, reach) for box, points in zip(boxes, sides)]
-        return np.any(near, axis=0) if near else np.ones(sides[0].shape[1], bool)
+        within = [near(box, points, reach) for box, points in zip(boxes, sides)]
+        return np.any(within, axis=0) if within else np.ones(sides[0].shape[1], bool)
 
     most_knots = max([2 * MAX_KNOTS, *(grid.count // 20 for grid in grids)])
     with single_threaded_blas():
@@ -73,16 +105,8 @@ def _invert(
     return [back, *inversion.corrections], inversion.residual
 
 
-def _near(grid: Grid, points: np.ndarray, reach: float) -> np.ndarray:
-    """Which points (d, n) lie within `reach` millimetres of the grid's box."""
-    to_index = np.linalg.inv(grid.steps).astype(points.dtype)
-    halves = (np.array(grid.shape) - 1) / 2 + reach / grid.spacing
-    offsets = to_index @ (points - grid.centre.astype(points.dtype)[:, None])
-    return np.all(np.abs(offsets) <= halves[:, None], axis=0)
-
-
-def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.ndarray]:
-    """A spline and a pose that follow any chain over the fixed grid, and fade out smoothly beyond it."""
+def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.ndarray, float]:
+    """A spline and a pose that follow any chain over the fixed grid and fade out beyond it, and their error."""
     d, probes = fixed.dimension, fixed.crop(*thinning(fixed, 100_000))
     points, mapped = probes.points(), chain.on(probes).T
     shifts = mapped - points
@@ -101,7 +125,7 @@ def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.n
         spacing /= 2
         finer = np.minimum(fixed.extent / spacing + 1, fixed.shape).prod()
         if error <= tolerance or finer > MAX_KNOTS:
-            return spline.faded(), pose
+            return spline.faded(), pose, error
 
 
 def _measure(there: Chain, back: Chain, fixed: Grid) -> float:

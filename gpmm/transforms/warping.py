@@ -12,15 +12,19 @@ from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.volumes import new_image, place
 from gpmm.parallel import chunks, parallel_map
 from gpmm.transforms.chain import Chain, blocks
+from gpmm.transforms.inverse import preimages
 
 _AIR = -500
 """Only CT has values below this, and they are air or padding."""
 
 
-def warp_image(image: sitk.Image, transform: sitk.Transform, grid: Grid, outside: float | None = None) -> sitk.Image:
+def warp_image(
+    image: sitk.Image, transform: sitk.Transform, grid: Grid, outside: float | None = None, inverse: bool = False
+) -> sitk.Image:
     """The moving image on the fixed grid, by linear interpolation and in its own pixel type.
 
     Places outside the image, and voxels that are not numbers, take the value `outside`: by default its `background`.
+    With `inverse`, the image is on the fixed side and the grid on the moving one.
     """
     source = sitk.GetArrayViewFromImage(image)
     if source.dtype.kind == "c":
@@ -36,11 +40,11 @@ def warp_image(image: sitk.Image, transform: sitk.Transform, grid: Grid, outside
             values = interpolate(channel, index)
             out[:, k] = values if source.dtype.kind == "f" else np.rint(values, out=values)
 
-    return _resample(image, transform, grid, read, np.array(fills), dtype)
+    return _resample(image, transform, grid, inverse, read, np.array(fills), dtype)
 
 
-def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid) -> sitk.Image:
-    """The moving label map on the fixed grid, by nearest neighbour. Places outside it take the label 0."""
+def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid, inverse: bool = False) -> sitk.Image:
+    """As `warp_image`, by nearest neighbour. Places outside the label map take the label 0."""
     source = sitk.GetArrayViewFromImage(labels)
     shape = source.shape[: labels.GetDimension()]
     rows = source.reshape(np.prod(shape), -1)
@@ -49,13 +53,13 @@ def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid) -> si
         nearest = np.ravel_multi_index(tuple((index + 0.5).astype(np.intp)), shape, mode="clip")
         out[:] = rows.take(nearest, axis=0, mode="clip")
 
-    return _resample(labels, transform, grid, read, np.zeros(1), np.float64)
+    return _resample(labels, transform, grid, inverse, read, np.zeros(1), np.float64)
 
 
 def probe(image: sitk.Image, transform: sitk.Transform, grid: Grid) -> np.ndarray:
     """A scalar moving image at the points of a small fixed grid, unrounded, with NaN outside it."""
     source, array = Grid.of(image), sitk.GetArrayViewFromImage(image)
-    index = _to_index(transform, source, grid).on(grid)
+    index = _indexer(transform, source, grid, False, np.float64)(())
     values = np.hstack([interpolate(array, index[:, part]) for part in chunks(grid.count, 2**15)])
     return np.where(_inside(index, source), values, np.nan).reshape(grid.shape)
 
@@ -85,13 +89,18 @@ def finite(array: np.ndarray, fill: float) -> np.ndarray:
     return np.nan_to_num(array, nan=fill, posinf=fill, neginf=fill)
 
 
-def _to_index(transform: sitk.Transform, source: Grid, grid: Grid) -> Chain:
-    """The chain from fixed points to continuous indices of the source."""
+def _indexer(
+    transform: sitk.Transform, source: Grid, grid: Grid, inverse: bool, dtype: DTypeLike
+) -> Callable[[tuple[slice, ...]], np.ndarray]:
+    """The function that gives, for a box of the grid, continuous indices (d, n) of the source."""
     if source.dimension != grid.dimension:
-        raise InputError(f"The image is {source.dimension}D and the fixed grid {grid.dimension}D. Give two of a kind.")
+        raise InputError(f"The image is {source.dimension}D and the grid {grid.dimension}D. Give two of a kind.")
     to_index = np.eye(grid.dimension + 1)
     to_index[:-1] = np.column_stack([np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension))])
-    return Chain.of(transform, grid.dimension).then(to_index)
+    if inverse:
+        return preimages(transform, source, grid, to_index, dtype)
+    chain = Chain.of(transform, grid.dimension).then(to_index)
+    return lambda box: chain.on(grid.crop(*box), dtype)
 
 
 def _inside(index: np.ndarray, source: Grid) -> np.ndarray:
@@ -104,17 +113,18 @@ def _resample(
     image: sitk.Image,
     transform: sitk.Transform,
     grid: Grid,
+    inverse: bool,
     read: Callable[[np.ndarray, np.ndarray], None],
     fills: np.ndarray,
     dtype: DTypeLike,
 ) -> sitk.Image:
     """Call `read(indices (d, n), out (n, components))` for the places inside the image, and fill the others."""
     source, components = Grid.of(image), image.GetNumberOfComponentsPerPixel()
-    chain = _to_index(transform, source, grid)
+    indices = _indexer(transform, source, grid, inverse, dtype)
     result, array = new_image(grid.shape[::-1], sitk.GetArrayViewFromImage(image).dtype, components)
 
     def fill(box: tuple[slice, ...]) -> None:
-        index = chain.on(grid.crop(*box), dtype)
+        index = indices(box)
         inside = _inside(index, source)
         values = np.empty((len(inside), components), array.dtype)
         for part in chunks(len(inside), 2**16):
