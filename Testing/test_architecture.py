@@ -17,7 +17,7 @@ LAYERS = [
     {"analysis"},
     {"workflows"},
     {"cli", "scene"},
-    {"__main__"},
+    {"__init__", "__main__"},
 ]
 BUNDLED = {"numpy", "scipy", "SimpleITK", "vtk", "vtkmodules", "PIL", "pydicom", "packaging"}
 ONLY_IN = {

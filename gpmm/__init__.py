@@ -1,7 +1,36 @@
-"""Gaussian Process Morphable Models. All coordinates are world LPS millimetres."""
+"""Gaussian Process Morphable Models. All coordinates are world LPS millimetres.
+
+    result = gpmm.register("fixed.nrrd", "moving.nrrd")
+    gpmm.io.write_transform(result.transform, "T.h5")
+    gpmm.io.write_image(result.warp(), "warped.nrrd")
+
+`register` takes images and `fit` surfaces; `assess`, `evaluate` and `compare` score a registration. `build` makes a
+model of a prior from `gpmm.kernels`, and `cohort`, `learn` and `analyze` work on many cases. `gpmm.io` reads and writes
+files, and `gpmm.transforms` applies any ITK transform. Failures that a user can act on are a `GPMMError`.
+"""
+
+# ruff: noqa: F401
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`.
+    from gpmm import io, kernels, scene, transforms
+    from gpmm.errors import GPMMError, GPMMWarning, InputError, RegistrationError
+    from gpmm.io.models import read_model, write_model
+    from gpmm.io.priors import read_prior
+    from gpmm.models.build import build
+    from gpmm.models.model import Model
+    from gpmm.models.presets import preset
+    from gpmm.models.tuning import tune
+    from gpmm.registration.register import register
+    from gpmm.registration.result import Registration
+    from gpmm.registration.surfaces.fit import fit
+    from gpmm.workflows.analyze import analyze
+    from gpmm.workflows.cohort.run import cohort
+    from gpmm.workflows.compare import compare
+    from gpmm.workflows.evaluate import assess, evaluate
+    from gpmm.workflows.learn import learn
 
 __version__ = "0.1.0"
 
@@ -28,7 +57,7 @@ _HOMES = {
     "write_model": "gpmm.io.models",
     "tune": "gpmm.models.tuning",
 }
-_SUBPACKAGES = ("io", "kernels", "scene")
+_SUBPACKAGES = ("io", "kernels", "scene", "transforms")
 
 __all__ = [*_HOMES]
 
@@ -42,4 +71,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, *_SUBPACKAGES]
+    return [*_HOMES, *_SUBPACKAGES, "__version__"]

@@ -3,8 +3,9 @@ import pytest
 import SimpleITK as sitk
 from deformations import itk_points, oblique_grid, random_transform, texture
 
+from gpmm import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.transforms import background, jacobian, jacobian_range, to_itk, warp_image, warp_labels
+from gpmm.transforms import background, invert, jacobian, jacobian_range, to_itk, warp, warp_image, warp_labels
 
 GRIDS = [oblique_grid((30, 41)), oblique_grid((20, 31, 24), 2, mirrored=True)]
 KINDS = ["affine", "ours", "elastix", "field"]
@@ -28,6 +29,27 @@ def test_images_and_labels_agree_with_itk(grid, kind):
     expected = sitk.Resample(labels, reference, transform, sitk.sitkNearestNeighbor)
     np.testing.assert_array_equal(array(warp_labels(labels, transform, grid)), array(expected))
     assert set(np.unique(array(expected))) == {0, 15666, 16247}
+
+
+def test_an_image_serves_as_its_grid():
+    image, transform = texture(GRIDS[0]), random_transform(GRIDS[0])
+    assert sitk.Hash(warp(image, transform, image)) == sitk.Hash(warp(image, transform, GRIDS[0]))
+    assert sitk.Hash(jacobian(transform, image)) == sitk.Hash(jacobian(transform, Grid.of(image)))
+    assert invert(transform, image, image).residual < 0.1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"data": "moving.nrrd"}, "not str. Read files with gpmm.io"),
+        ({"data": np.zeros((30, 41))}, r"not an array of shape \(30, 41\)"),
+        ({"transform": "T.h5"}, "read_transform"),
+        ({"grid": "fixed.nrrd"}, "read_image"),
+    ],
+)
+def test_arguments_of_the_wrong_type_are_named(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        warp(**{"data": texture(GRIDS[0]), "transform": shift(1, 0), "grid": GRIDS[0]} | arguments)
 
 
 def test_many_blocks_join_up():

@@ -1,20 +1,39 @@
 """Messages and progress on standard error, which leaves standard output to results."""
 
+import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TextIO
 
-from gpmm.progress import Progress
+from gpmm.progress import Progress, silent
 
 _BAR = 24
 
+quiet = ContextVar("quiet", default=False)
+"""Whether progress is left out."""
+
+
+def show(result: object) -> None:
+    """Print a result on standard output."""
+    print(_printable(str(result)))
+
 
 def say(message: str) -> None:
-    """Print a message, in place of the progress bar if there is one. Control characters from files stay text."""
+    """Print a message, in place of the progress bar if there is one. The work goes on if nobody reads any more."""
     _draw("")
-    print("".join(c if c.isprintable() or c == "\n" else " " for c in message), file=sys.stderr)
+    try:
+        print(_printable(message), file=sys.stderr)
+    except BrokenPipeError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send what is left of a closed pipe's output nowhere, so that Python does not fail on it as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
@@ -31,13 +50,18 @@ def show_progress() -> Iterator[Progress]:
             say(f"{fraction:4.0%} {stage}")
 
     try:
-        yield progress
+        yield silent if quiet.get() else progress
     finally:
         _draw("")
+
+
+def _printable(text: str) -> str:
+    """Control characters from files would steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def _draw(line: str) -> None:
     """Overwrite the terminal's current line."""
     if sys.stderr.isatty():
         width = shutil.get_terminal_size().columns - 1
-        print(f"\r{line[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
+        print(f"\r{_printable(line)[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)

@@ -5,9 +5,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 import gpmm
-from gpmm.cli.console import say
+from gpmm.cli.console import discard, quiet, say
 from gpmm.errors import GPMMError, GPMMWarning, RegistrationError
 
 COMMANDS = {
@@ -24,34 +25,57 @@ COMMANDS = {
     "analyze": "statistics of a cohort's shape and appearance: PCA, PLS, MDL and more",
     "demo": "register two generated forearms; needs no data",
 }
+_ABOUT = "Gaussian Process Morphable Models. All coordinates are world LPS millimetres."
+_QUIET = "--quiet"
+_EPILOG = """Progress, warnings and errors go to standard error; --quiet leaves out the progress.
+Exit status: 0 done, 1 out of memory, 2 bad input, 3 no trustworthy fit, 130 Ctrl-C."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status: 2 for bad input, 3 for a failed fit, 130 after Ctrl-C."""
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    loud = quiet.set(_QUIET in words)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", GPMMWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"gpmm: warning: {message}")
-            return _run(list(sys.argv[1:] if argv is None else argv))
+            status = _run([word for word in words if word != _QUIET])
+        sys.stdout.flush()
+        return status
     except GPMMError as error:
         say(f"gpmm: error: {error}")
         return 3 if isinstance(error, RegistrationError) else 2
     except MemoryError:
         say("gpmm: error: out of memory. Close other programs, or crop the scans to the anatomy of interest.")
         return 1
+    except BrokenPipeError:
+        discard(sys.stdout)
+        return 141
     except KeyboardInterrupt:
         say("gpmm: interrupted")
         return 130
+    finally:
+        quiet.reset(loud)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would bury it under the whole usage."""
+        say(f"gpmm: error: {message}. See {self.prog} --help.")
+        sys.exit(2)
 
 
 def _run(words: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="gpmm", description=gpmm.__doc__, epilog="See gpmm COMMAND --help for more.")
+    parser = _Parser(prog="gpmm", description=_ABOUT, epilog="See gpmm COMMAND --help for more.")
     parser.add_argument("--version", action="version", version=f"gpmm {gpmm.__version__}")
+    parser.add_argument(_QUIET, action="store_true", help="with any command: show no progress")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
+        command = commands.add_parser(
+            name, help=summary, epilog=_EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
         if words[:1] == [name]:  # Only the chosen command pays for its imports.
-            module = import_module(f"gpmm.cli.{name.replace('-', '_')}")
+            module = import_module(f"gpmm.cli.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
             return module.run(command.parse_args(words[1:])) or 0

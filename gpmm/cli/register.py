@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpmm.cli import scoring
-from gpmm.cli.console import show_progress
+from gpmm.cli.console import show, show_progress
 from gpmm.errors import InputError
 from gpmm.io import (
     IMAGE_SUFFIXES,
@@ -28,6 +28,7 @@ from gpmm.io import (
     write_transform,
 )
 from gpmm.io.paths import suffix_of
+from gpmm.parallel import single_threaded_blas
 from gpmm.progress import part
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
@@ -126,7 +127,7 @@ def run(arguments: Namespace) -> None:
 
             progress(0.8, "Scoring")
             findings = assess(result, **scoring.check_options(arguments))
-        with outputs:
+        with outputs, single_threaded_blas():
             progress(0.85, "Writing")
             _write(result, findings, {name: outputs[path] for name, path in paths.items()}, page)
     line, summary = f"Registered in {result.seconds:.2f} s", result.summary()
@@ -134,7 +135,7 @@ def run(arguments: Namespace) -> None:
         line += f", down to a detail of {summary['detail_mm']:.3g} mm; agreement {summary['agreement']:.2f}"
     if arguments.inverse:
         line += f"; the inverse is true to {result.inverse_residual:.2g} mm"
-    print(line + ".", *(findings.conclusions() if findings else ()), sep="\n")
+    show("\n".join([f"{line}.", *(findings.conclusions() if findings else ())]))
 
 
 def _write(result: Registration, findings: Findings | None, files: dict[str, Path], page: bool) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
+from gpmm.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -23,8 +25,12 @@ class Grid:
     """Column k is the world displacement of one step along array axis k."""
 
     @classmethod
-    def of(cls, image: sitk.Image) -> Grid:
-        """The voxel centres of an image."""
+    def of(cls, image: sitk.Image | Grid) -> Grid:
+        """The voxel centres of an image, or a grid as it is."""
+        if isinstance(image, Grid):
+            return image
+        if not isinstance(image, sitk.Image):
+            raise InputError(f"Expected a SimpleITK image, not {type(image).__name__}. gpmm.io.read_image reads files.")
         direction = np.reshape(image.GetDirection(), (image.GetDimension(), -1))
         steps = (direction * image.GetSpacing())[:, ::-1]
         return cls(tuple(image.GetSize()[::-1]), np.array(image.GetOrigin()), steps)

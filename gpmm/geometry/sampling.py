@@ -100,4 +100,5 @@ def linear_weights(index: np.ndarray, count: int) -> np.ndarray:
 def cubic_bspline(t: np.ndarray) -> np.ndarray:
     """The centred cubic B-spline with knots at the integers."""
     t = np.abs(t)
-    return (np.maximum(2 - t, 0) ** 3 - 4 * np.maximum(1 - t, 0) ** 3) / 6
+    outer, inner = np.maximum(2 - t, 0), np.maximum(1 - t, 0)
+    return (outer * outer * outer - 4 * inner * inner * inner) / 6  # A power takes three times as long.

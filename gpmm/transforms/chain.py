@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -28,11 +29,23 @@ def map_points(transform: sitk.Transform, points: ArrayLike, inverse: bool = Fal
 
     The inverse is solved for each point. If nothing maps to a point, as beside a tear, it is the nearest miss.
     """
-    points = np.array(points, float)
+    points = _coordinates(points)
     flat = points.reshape(-1, points.shape[-1])
     chain, placed = Chain.of(transform, flat.shape[1]), np.isfinite(flat).all(1)
     flat[placed] = (chain.solve if inverse else chain.apply)(flat[placed].T).T
     return flat.reshape(points.shape)
+
+
+def _coordinates(points: ArrayLike) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        array = np.array(points, float)
+        if array.shape[-1:] in ((2,), (3,)):
+            return array
+    given = f"an array of shape {points.shape}" if isinstance(points, np.ndarray) else type(points).__name__
+    raise InputError(
+        f"Expected points as an (n, 2) or (n, 3) array, not {given}. Read files with gpmm.io; "
+        "warp takes the images, segmentations, meshes and landmarks that it gives."
+    )
 
 
 def blocks(shape: Sequence[int]) -> list[tuple[slice, ...]]:
@@ -91,6 +104,11 @@ class Chain:
     @classmethod
     def of(cls, transform: sitk.Transform, dimension: int) -> Chain:
         """The chain of a transform that is about to be applied to data of the given dimension."""
+        if not isinstance(transform, sitk.Transform):
+            raise InputError(
+                f"Expected a SimpleITK transform, not {type(transform).__name__}. "
+                "Give a result's .transform, or read a file with gpmm.io.read_transform."
+            )
         if transform.GetDimension() != dimension:
             raise InputError(
                 f"The transform is {transform.GetDimension()}D and the data are {dimension}D. "

@@ -15,11 +15,11 @@ from gpmm.transforms.chain import Chain, map_points
 from gpmm.transforms.warping import warp_image, warp_labels
 
 
-def warp(data: Any, transform: sitk.Transform, grid: Grid | None = None, inverse: bool = False) -> Any:
+def warp(data: Any, transform: sitk.Transform, grid: Grid | sitk.Image | None = None, inverse: bool = False) -> Any:
     """Carry moving data to the fixed side or, with `inverse`, fixed data to the moving side.
 
-    An image (interpolated linearly) or a `Segmentation` lands on `grid`. A `Surface`, `Landmarks` or an (n, d) array
-    needs no grid. The result is of the same kind.
+    An image (interpolated linearly) or a `Segmentation` lands on `grid`, or on that image's. A `Surface`, `Landmarks`
+    or an (n, d) array needs no grid. The result is of the same kind.
     """
     if isinstance(data, sitk.Image | Segmentation):
         if grid is None:

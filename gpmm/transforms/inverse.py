@@ -32,11 +32,12 @@ class Inverse:
     """The longest round trip that was found, from either side, in millimetres."""
 
 
-def invert(transform: sitk.Transform, fixed: Grid, moving: Grid | None = None) -> Inverse:
+def invert(transform: sitk.Transform, fixed: Grid | sitk.Image, moving: Grid | sitk.Image | None = None) -> Inverse:
     """The inverse, true over both grids to a tenth of their smallest voxel; a warning tells if it is not.
 
     Transforms that end at the fixed grid, as dense fields and Elastix's do, are inverted over that grid's image.
     """
+    fixed, moving = Grid.of(fixed), None if moving is None else Grid.of(moving)
     chain, tolerance = Chain.of(transform, fixed.dimension), _tolerance(fixed, moving or fixed)
     match chain.steps:
         case [np.ndarray() as pose]:

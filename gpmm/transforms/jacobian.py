@@ -27,8 +27,9 @@ class JacobianRange:
     voxels: int
 
 
-def jacobian(transform: sitk.Transform, grid: Grid) -> sitk.Image:
+def jacobian(transform: sitk.Transform, grid: Grid | sitk.Image) -> sitk.Image:
     """The determinant at each point of the fixed grid: moving volume over fixed volume, a mirroring pose aside."""
+    grid = Grid.of(grid)
     image, array = new_image(grid.shape[::-1], np.dtype(np.float32))
     determinants = _determinants(transform, grid)
 
@@ -39,8 +40,9 @@ def jacobian(transform: sitk.Transform, grid: Grid) -> sitk.Image:
     return place(image, grid)
 
 
-def jacobian_range(transform: sitk.Transform, grid: Grid) -> JacobianRange:
+def jacobian_range(transform: sitk.Transform, grid: Grid | sitk.Image) -> JacobianRange:
     """The extremes of `jacobian` and its folds, without holding the image."""
+    grid = Grid.of(grid)
     determinants = _determinants(transform, grid)
 
     def summarise(box: tuple[slice, ...]) -> tuple[float, float, int]:

@@ -19,17 +19,21 @@ _AIR = -500
 
 
 def warp_image(
-    image: sitk.Image, transform: sitk.Transform, grid: Grid, outside: float | None = None, inverse: bool = False
+    image: sitk.Image,
+    transform: sitk.Transform,
+    grid: Grid | sitk.Image,
+    outside: float | None = None,
+    inverse: bool = False,
 ) -> sitk.Image:
     """The moving image on the fixed grid, by linear interpolation and in its own pixel type.
 
     Places outside the image, and voxels that are not numbers, take the value `outside`: by default its `background`.
     With `inverse`, the image is on the fixed side and the grid on the moving one.
     """
-    source = sitk.GetArrayViewFromImage(image)
+    d, source = Grid.of(image).dimension, sitk.GetArrayViewFromImage(image)
     if source.dtype.kind == "c":
         raise InputError("The image has complex values. Warp its real and imaginary parts separately.")
-    channels = [source] if source.ndim == image.GetDimension() else np.moveaxis(source, -1, 0)
+    channels = [source] if source.ndim == d else np.moveaxis(source, -1, 0)
     fills = [background(channel) if outside is None else outside for channel in channels]
     channels = [finite(np.ascontiguousarray(channel), fill) for channel, fill in zip(channels, fills)]
     # Single precision places a point to 0.0001 voxel, and holds 16-bit values exactly.
@@ -40,20 +44,21 @@ def warp_image(
             values = interpolate(channel, index)
             out[:, k] = values if source.dtype.kind == "f" else np.rint(values, out=values)
 
-    return _resample(image, transform, grid, inverse, read, np.array(fills), dtype)
+    return _resample(image, transform, Grid.of(grid), inverse, read, np.array(fills), dtype)
 
 
-def warp_labels(labels: sitk.Image, transform: sitk.Transform, grid: Grid, inverse: bool = False) -> sitk.Image:
+def warp_labels(
+    labels: sitk.Image, transform: sitk.Transform, grid: Grid | sitk.Image, inverse: bool = False
+) -> sitk.Image:
     """As `warp_image`, by nearest neighbour. Places outside the label map take the label 0."""
-    source = sitk.GetArrayViewFromImage(labels)
-    shape = source.shape[: labels.GetDimension()]
-    rows = source.reshape(np.prod(shape), -1)
+    shape = Grid.of(labels).shape
+    rows = sitk.GetArrayViewFromImage(labels).reshape(np.prod(shape), -1)
 
     def read(index: np.ndarray, out: np.ndarray) -> None:
         nearest = np.ravel_multi_index(tuple((index + 0.5).astype(np.intp)), shape, mode="clip")
         out[:] = rows.take(nearest, axis=0, mode="clip")
 
-    return _resample(labels, transform, grid, inverse, read, np.zeros(1), np.float64)
+    return _resample(labels, transform, Grid.of(grid), inverse, read, np.zeros(1), np.float64)
 
 
 def probe(image: sitk.Image, transform: sitk.Transform, grid: Grid) -> np.ndarray:

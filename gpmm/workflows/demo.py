@@ -23,7 +23,7 @@ _WINDOW = (-500, 1100)
 _GAP = 28
 
 
-def run_demo(folder: PathLike, voxel: float = 1.0, progress: Progress = silent) -> dict[str, Any]:
+def run_demo(folder: PathLike, progress: Progress = silent) -> dict[str, Any]:
     """Write the forearms, the result, a picture and report.json into a folder, and return the report."""
     folder = Path(folder).expanduser()
     try:
@@ -34,7 +34,7 @@ def run_demo(folder: PathLike, voxel: float = 1.0, progress: Progress = silent) 
     names = [*arms, "forearm_warped.nrrd", "forearm_transform.h5", PICTURE, "report.json"]
     outputs = io.Outputs(*[(folder / name, ()) for name in names])
     progress(0, "Generating two forearms")
-    fixed, moving = forearms(voxel)
+    fixed, moving = forearms()
     start = time.perf_counter()
     result = gpmm.register(fixed.image, moving.image, progress=part(progress, 0.2, 0.85))
     seconds = time.perf_counter() - start
