@@ -140,6 +140,9 @@ class FiniteKernel(Kernel):
     def features(self, points: np.ndarray) -> np.ndarray:
         """At points (n, d): (n, m) if the kernel is scalar, otherwise (d, n, m)."""
 
+    def feature_count(self, dimension: int) -> int:
+        return self.features(np.zeros((1, dimension))).shape[-1]
+
     def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
         """`field` on a lattice or, without coefficients, that of every feature; None if points are just as fast."""
         return None

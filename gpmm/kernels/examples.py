@@ -126,6 +126,9 @@ class SampleCovariance(FiniteKernel):
         pieces = chunks(len(points), 2048) or [slice(0)]
         return np.concatenate([self._read(points[own], slice(1))[..., 0].T for own in pieces])
 
+    def feature_count(self, dimension: int) -> int:
+        return len(self._fields) - 1
+
     def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
         return self._on(grid, self._fields[1:], coefficients)
 

@@ -85,8 +85,13 @@ class Wendland(Kernel):
         return f"Wendland {self.radius:.3g} mm"
 
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        rest = np.maximum(1 - np.sqrt(squared_distances(x, y)) / self.radius, 0)
-        return self.sd**2 * np.square(np.square(rest)) * (5 - 4 * rest)
+        rest = squared_distances(x, y)
+        np.subtract(self.radius, np.sqrt(rest, out=rest), out=rest)
+        np.maximum(rest, 0, out=rest)
+        slope = rest * (-4 * self.sd**2 / self.radius**5)
+        slope += 5 * self.sd**2 / self.radius**4
+        slope *= np.square(np.square(rest, out=rest), out=rest)
+        return slope
 
 
 @node

@@ -51,6 +51,9 @@ class Newton(FiniteKernel):
     def features(self, points: np.ndarray) -> np.ndarray:
         return columns(self.kernel, points, self.pivots, self.axes) @ self.weights
 
+    def feature_count(self, dimension: int) -> int:
+        return self.weights.shape[1]
+
     def field(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         values = columns(self.kernel, points, self.pivots, self.axes) @ (self.weights @ coefficients.T)
         return values.T if self.scalar else values

@@ -34,7 +34,8 @@ def as_spline(
     """The spline that follows `mean + B a` over a box, where `mean` gives (n, d) on a grid, or None.
 
     Nested B-spline levels and affine terms collapse exactly. For other terms the knots start `detail` or more apart,
-    and are halved until the error is under the tolerance or there would be too many. Outside the box it fades to zero.
+    and are halved until the error is under the tolerance or there would be too many. They stop at half of `detail` and
+    of the basis's scale, since what is left then are kinks. Outside the box the field fades to zero.
     """
     groups: dict[Region | None, list[Part]] = {}
     terms = [part for term, own in zip(basis.terms, basis.slices) for part in _opened(term, coefficients[own])]
@@ -72,7 +73,7 @@ def as_spline(
     frame, spacing = _finest_frame([term for term, _ in terms]), max(basis.scale, detail)
     cells = Grid.around(box.corners(), spacing, box.direction) if frame is None else _cells(frame, box)
     while True:
-        last = _halved(cells).pad(2).count > MAX_KNOTS
+        last = _halved(cells).pad(2).count > MAX_KNOTS or cells.spacing.max() < 0.7 * min(basis.scale, detail)
         if last or cells.spacing.min() < 2 * spacing:
             spline = Spline.through(field(cells.pad(_MARGIN)), cells.pad(_MARGIN))
             # The middle of every other cell along each axis.

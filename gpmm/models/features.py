@@ -28,7 +28,7 @@ class FeatureBasis(Basis):
     @cached_property
     def count(self) -> int:
         """The number of features."""
-        return self.kernel.features(self.domain.origin[None]).shape[-1]
+        return self.kernel.feature_count(self.domain.dimension)
 
     @property
     def rank(self) -> int:

@@ -12,6 +12,8 @@ from gpmm.geometry.sampling import along_axes, cubic_bspline, linear_weights
 from gpmm.models.basis import Design, Places
 from gpmm.transforms.spline import Spline
 
+DENSITY = 1.5
+"""Samples for each unit of a field's scale."""
 ROUGHER = 0.7
 """Splines whose knots lie between a lattice's points need it this much finer than other fields of their scale do."""
 
@@ -20,7 +22,7 @@ def coarser(places: Places, dtype: DTypeLike, scale: float) -> Grid | None:
     """A much smaller lattice from which to interpolate fields of this scale, if float32 says that speed matters."""
     if not isinstance(places, Grid) or np.dtype(dtype) != np.float32:
         return None
-    counts = np.minimum(np.maximum(np.ceil(1.5 * places.extent / scale) + 1, 6), places.shape)
+    counts = np.minimum(np.maximum(np.ceil(DENSITY * places.extent / scale) + 1, 6), places.shape)
     steps = places.steps * np.maximum(np.array(places.shape) - 1, 1) / np.maximum(counts - 1, 1)
     coarse = Grid(tuple(int(n) for n in counts), places.origin, steps)
     return coarse if 2 * coarse.count < places.count else None
@@ -31,14 +33,19 @@ def spline_coefficients(samples: np.ndarray) -> np.ndarray:
     return Spline.through(samples.T, Grid((len(samples),), np.zeros(1), np.eye(1))).coefficients.T
 
 
+def cubic_weights(index: np.ndarray, count: int) -> np.ndarray:
+    """The float32 matrix that interpolates `count` samples at continuous indices by a spline."""
+    matrix = cubic_bspline(index[:, None] - np.arange(-1, count + 1)) @ spline_coefficients(np.eye(count))
+    return np.where(np.abs(matrix) > 1e-7, matrix, 0).astype(np.float32)
+
+
 class InterpolatedDesign(Design):
     """A design on a coarse lattice, carried to a finer parallel one. It is good to about 1% of the displacement."""
 
     def __init__(self, inner: Design, coarse: Grid, fine: Any) -> None:
         self.inner, self.coarse, self.fine = inner, coarse, fine
         axes = list(zip(fine.axes_in(coarse), coarse.shape))
-        matrices = [cubic_bspline(x[:, None] - np.arange(-1, n + 1)) @ spline_coefficients(np.eye(n)) for x, n in axes]
-        self.up = [np.where(np.abs(matrix) > 1e-7, matrix, 0).astype(np.float32) for matrix in matrices]
+        self.up = [cubic_weights(x, n) for x, n in axes]
         # Linear weights are never negative, so variances and precisions stay positive.
         self.linear = [linear_weights(x, n) for x, n in axes]
 

@@ -24,6 +24,7 @@ from gpmm.models.bumps import BumpBasis, Bumps
 from gpmm.models.cholesky import Newton
 from gpmm.models.features import FeatureBasis, FeatureDesign
 from gpmm.models.separable import spline_basis
+from gpmm.models.tabulated import TabulatedBasis
 from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WarpedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS
 
@@ -66,12 +67,12 @@ class NewtonBasis(FeatureBasis):
         if not found:
             return None, None, self.tabulated
         others = tuple(term for term, answer in answers if not answer)
-        rest = FeatureBasis(newton.share(Sum(others)), self.domain) if others else None
+        rest = TabulatedBasis(newton.share(Sum(others)), self.domain) if others else None
         return SumBasis(tuple(basis for basis, _ in found)), sparse.vstack([lift for _, lift in found], "csc"), rest
 
     @cached_property
     def tabulated(self) -> FeatureBasis:
-        return FeatureBasis(self.kernel, self.domain)
+        return TabulatedBasis(self.kernel, self.domain)
 
     @cached_property
     def points(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,44 @@
+"""Features that are costly to evaluate: one table on a coarse lattice serves every resolution of a registration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from threading import Lock
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.sampling import along_axes, reach
+from gpmm.models.basis import Design, Places
+from gpmm.models.features import FeatureBasis, FeatureDesign
+from gpmm.models.interpolation import DENSITY, InterpolatedDesign, cubic_weights
+
+MOST_NUMBERS = 100_000_000
+"""Of a table that is kept."""
+_LOCK = Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class TabulatedBasis(FeatureBasis):
+    _kept: dict[bytes, FeatureDesign] = field(default_factory=dict, repr=False)
+
+    def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
+        if not isinstance(places, Grid) or np.dtype(dtype) != np.float32:
+            return super().at(places, dtype)
+        step = min(self.scale, self.domain.extent.max() / 4) / DENSITY
+        lattice = Grid.around(self.domain.corners(), step, places.direction).pad(1)
+        if lattice.count * self.rank > MOST_NUMBERS or not lattice.contains(places.corners(), margin=0).all():
+            return super().at(places, dtype)
+        with _LOCK:
+            key = (places.direction.round(6) + 0).tobytes()
+            table = self._kept.setdefault(key, FeatureDesign(self, lattice, np.dtype(dtype))).table
+        table = table.reshape(-1, *lattice.shape)
+        weights = [cubic_weights(x, n) for x, n in zip(places.axes_in(lattice) or (), lattice.shape)]
+        box = [reach(np.abs(matrix) > 1e-3) for matrix in weights]
+        near = lattice.crop(*box)
+        if places.count < near.count:
+            table = along_axes(table, weights)
+            return FeatureDesign(self, places, table.dtype, table.reshape(self.count, -1))
+        design = FeatureDesign(self, near, table.dtype, table[:, *box].reshape(self.count, -1))
+        return InterpolatedDesign(design, near, places)
