@@ -26,15 +26,18 @@ def check_order(pairs: LandmarkPairs, pose: np.ndarray) -> None:
     """Refuse two landmarks that swap places, which only a fold could honour."""
     fixed, moving = pairs.fixed, pairs.fixed + displacements(pairs, pose)
     variances = np.einsum("pii->p", np.asarray(pairs.covariances)) / fixed.shape[1]
+    own = np.vecdot(fixed, moving)
     for rows in chunks(len(fixed), 256):
-        before, after = fixed[rows, None] - fixed, moving[rows, None] - moving
-        along = np.einsum("pqi,pqi->pq", before, after)
-        lengths = np.linalg.norm(before, axis=2) * np.linalg.norm(after, axis=2)
-        clearness = np.where(along < -0.7 * lengths, -along / (variances[rows, None] + variances), 0)
-        if clearness.max() > 4:
-            i, j = np.unravel_index(clearness.argmax(), clearness.shape)
+        # The product of each two landmarks' offsets in the two images is negative for very few.
+        first, second = np.nonzero(own[rows, None] + own < fixed[rows] @ moving.T + moving[rows] @ fixed.T)
+        first += rows.start
+        before, after = fixed[first] - fixed[second], moving[first] - moving[second]
+        along, lengths = np.vecdot(before, after), np.linalg.norm(before, axis=1) * np.linalg.norm(after, axis=1)
+        clearness = np.where(along < -0.7 * lengths, -along / (variances[first] + variances[second]), 0)
+        if clearness.max(initial=0) > 4:
+            i, j = first[clearness.argmax()], second[clearness.argmax()]
             raise InputError(
-                f"The landmarks {pairs.labels[rows.start + i]} and {pairs.labels[j]} swap places between the images, "
+                f"The landmarks {pairs.labels[i]} and {pairs.labels[j]} swap places between the images, "
                 "which would fold the anatomy. Correct one of the two pairs, or remove it."
             )
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpmm.geometry.grid import Grid
+from gpmm.models.default_prior import PATCH
 from gpmm.models.export import as_spline
 from gpmm.models.model import Model
 from gpmm.registration.folds import unfolded
@@ -14,5 +15,5 @@ TOLERANCE = 0.05
 
 def to_spline(model: Model, coefficients: np.ndarray, box: Grid, detail: float) -> Spline:
     """The displacement over a box, without folds. Outside it fades to zero, so the mapping is continuous everywhere."""
-    tolerance = TOLERANCE * max(box.spacing.min(), detail / 4)
+    tolerance = TOLERANCE * max(box.spacing.min(), detail / PATCH)
     return unfolded(as_spline(model.basis, coefficients, model.prior_mean, box, detail, tolerance))

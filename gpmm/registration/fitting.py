@@ -102,8 +102,8 @@ def fit(
             coefficients[:] = 0
             coefficients[level.active] = own
             result = Fit(model, coefficients.astype(float), box, level.centres, level.comparison())
-            if growth and remaining:
-                model, share = _grown(result, growth // remaining), growth // remaining
+            if remaining and (share := growth // remaining):
+                model = _grown(result, share)
                 coefficients, growth = model.adopt(result.model, coefficients).astype(np.float32), growth - share
     assert result is not None
     return result
@@ -114,7 +114,7 @@ def _grown(fit: Fit, count: int) -> Model:
     said, d = fit.comparison, fit.centres.dimension
     precision = said.precision.transpose(2, 0, 1) + np.eye(d) * np.median(said.precision.trace()) / d
     shifts = np.linalg.solve(precision, said.pull.T[..., None])[..., 0]
-    return fit.model.grow(fit.centres.points()[said.places], shifts, count) if count else fit.model
+    return fit.model.grow(fit.centres.points()[said.places], shifts, count)
 
 
 class _Level:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ def chosen_detail(detail: float | None, box: Grid) -> float:
     """The size of the finest patches and knots, in millimetres."""
     if detail is None:
         return default_detail(box)
+    if not isinstance(detail, Real):
+        raise InputError(f"The detail must be a number of millimetres, not {detail!r}.")
     finest = max(PATCH * (box.count * box.spacing.prod() / MOST_SAMPLES) ** (1 / box.dimension), box.spacing.min())
     if not finest <= detail < np.inf:
         raise InputError(

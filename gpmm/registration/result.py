@@ -17,6 +17,7 @@ from gpmm.geometry.landmarks import LandmarkPairs, Landmarks
 from gpmm.geometry.segmentation import Segmentation, is_label_map
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
+from gpmm.parallel import single_threaded_blas
 from gpmm.registration.export import to_spline
 from gpmm.registration.fitting import Fit
 from gpmm.registration.inputs import Side
@@ -99,14 +100,15 @@ class Registration:
         """The displacements (n, d) that each term of the prior explains, at fixed points or on a grid."""
         return self.model.parts(self.coefficients, places)
 
-    def uncertainty(self, grid: Grid | None = None) -> sitk.Image:
+    def uncertainty(self, grid: Grid | sitk.Image | None = None) -> sitk.Image:
         """The expected error in millimetres, `sqrt(trace(covariance))`, on the fixed grid or on another."""
-        return self._posterior.sd(grid or self.fixed.grid)
+        return self._posterior.sd(self.fixed.grid if grid is None else Grid.of(grid))
 
     def covariance(self, points: ArrayLike) -> np.ndarray:
         """The covariance (n, d, d) of where fixed points (n, d) land, along the moving image's world axes."""
         return self._posterior.covariance(checked_points(points, "The points", len(self.pose) - 1))
 
+    @single_threaded_blas()
     def alternatives(self, count: int = 1, seed: int = 0) -> list[sitk.Transform]:
         """Other transforms that the images and the prior find plausible."""
         rng, fit = np.random.default_rng(seed), self._deformable()
@@ -114,6 +116,7 @@ class Registration:
         splines = (to_spline(fit.model, draw, fit.box, self.settings["detail_mm"]) for draw in draws)
         return [transforms.to_itk(self.pose, spline) for spline in splines]
 
+    @single_threaded_blas()
     def suggest_landmarks(self, count: int = 5, candidates: ArrayLike | None = None) -> Landmarks:
         """Fixed points at which a landmark would help most, the best first: any, or some of the candidates (n, d)."""
         points = None if candidates is None else checked_points(candidates, "The candidates", len(self.pose) - 1)
@@ -136,7 +139,7 @@ class Registration:
 
     def _resample(self, warp: Any, data: Any, inverse: bool) -> Any:
         grid: Grid = (self.moving if inverse else self.fixed).grid
-        return warp(data, self.inverse() if inverse else self.transform, grid)
+        return warp(data, self.transform, grid, inverse=inverse)
 
     def _deformable(self) -> Fit:
         if self.fit is None:

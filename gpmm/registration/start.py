@@ -14,7 +14,7 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.io import as_transform
 from gpmm.models.build import build
-from gpmm.models.default_prior import default_detail, default_prior
+from gpmm.models.default_prior import PATCH, default_detail, default_prior
 from gpmm.models.observations import chosen_pose
 from gpmm.registration.alignment import Alignment, align, landmarks_mirrored, pose_from_landmarks
 from gpmm.registration.alignment.refine import Kind
@@ -113,10 +113,10 @@ def local_pose(scans: Scans, pose: np.ndarray, points: np.ndarray) -> np.ndarray
     return pose @ fit_pose(points, points + rough.model.displacement(rough.coefficients, points), "rigid")
 
 
-def coarse_fit(scans: Scans, pose: np.ndarray, levels: int = 3) -> Fit:
-    """The first levels of the default fit of the whole anatomy."""
+def coarse_fit(scans: Scans, pose: np.ndarray) -> Fit:
+    """The first three levels of the default fit of the whole anatomy."""
     box = scans.box(None)
-    schedule = pyramid(box, default_detail(box))[:levels]
+    schedule = pyramid(box, default_detail(box))[:3]
     voxel = schedule[-1][0]
-    model = build(default_prior(box, 4 * voxel), box).with_pose(pose)
+    model = build(default_prior(box, PATCH * voxel), box).with_pose(pose)
     return fit(model, scans.channels(box, pose, voxel, masked=False), box, schedule)

@@ -15,7 +15,7 @@ from gpmm.geometry.volumes import new_image, place
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.reference import thinned
 from gpmm.models.solver import Observations, posterior_step
-from gpmm.parallel import parallel_map
+from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.fitting import Fit
 from gpmm.transforms.chain import blocks
 from gpmm.transforms.matrices import inverse, multiply
@@ -61,6 +61,7 @@ class Posterior:
             np.add.at(self.precision.T, nearest, self.scale * np.linalg.inv(np.asarray(pairs.covariances)[inside]))
 
     @cached_property
+    @single_threaded_blas()
     def covariances(self) -> np.ndarray:
         """(d, d, *centres.shape)."""
         d, grid, model = self.centres.dimension, self.centres, self.fit.model
