@@ -1,8 +1,12 @@
+from io import BytesIO
+
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from PIL import Image
+from pydicom import uid
+from pydicom.fileset import FileSet
 
 from gpmm import io
 from gpmm.errors import GPMMWarning, InputError
@@ -20,8 +24,8 @@ def write_series(folder, heights, number=1, tilt=0.0, name="a", **tags):
         points = corner + 0.8 * columns[..., None] * across + 1.2 * rows[..., None] * down
         file = pydicom.Dataset()
         file.file_meta = pydicom.dataset.FileMetaDataset()
-        file.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        file.update({"SOPClassUID": CTImageStorage, "SOPInstanceUID": generate_uid(), "Modality": "CT", **tags})
+        file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        file.update({"SOPClassUID": uid.CTImageStorage, "SOPInstanceUID": uid.generate_uid(), "Modality": "CT", **tags})
         file.SeriesInstanceUID, file.SeriesNumber, file.PatientName = f"1.2.{number}", number, "Doe^Jane"
         file.ImagePositionPatient = corner.round(5).tolist()
         file.ImageOrientationPatient = np.r_[across, down].round(7).tolist()
@@ -31,6 +35,53 @@ def write_series(folder, heights, number=1, tilt=0.0, name="a", **tags):
         file.RescaleIntercept, file.RescaleSlope = -1024 - index, 1
         file.PixelData = np.rint(points @ SLOPE + 1024 + index).astype("<u2").tobytes()
         file.save_as(folder / f"{name}{index}", enforce_file_format=True)
+
+
+def item(**tags):
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def recode(path, syntax):
+    file = pydicom.dcmread(path)
+    if syntax == uid.RLELossless:
+        file.compress(syntax)
+    elif syntax == uid.JPEG2000Lossless:
+        frames = [BytesIO() for _ in range(file.get("NumberOfFrames", 1))]
+        for stream, pixels in zip(frames, file.pixel_array.reshape(-1, 40, 30)):
+            Image.fromarray(pixels).save(stream, "JPEG2000", no_jp2=True)
+        file.PixelData = pydicom.encaps.encapsulate([stream.getvalue() for stream in frames])
+        file["PixelData"].VR = "OB"
+    file.file_meta.TransferSyntaxUID = syntax
+    file.save_as(path, enforce_file_format=True)
+
+
+def join(paths, target, kind=uid.EnhancedCTImageStorage):
+    """Replace slices by one enhanced file, in which each frame has its own position and intercept."""
+    files = [pydicom.dcmread(path) for path in paths]
+    first = pydicom.dcmread(paths[0])
+    first.SOPClassUID = first.file_meta.MediaStorageSOPClassUID = kind
+    first.NumberOfFrames, first.PixelData = len(files), b"".join(file.PixelData for file in files)
+    first.SharedFunctionalGroupsSequence = [
+        item(
+            PlaneOrientationSequence=[item(ImageOrientationPatient=first.ImageOrientationPatient)],
+            PixelMeasuresSequence=[item(PixelSpacing=first.PixelSpacing, SliceThickness=9)],
+        )
+    ]
+    first.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=file.ImagePositionPatient)],
+            PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=file.RescaleIntercept)],
+            FrameContentSequence=[item(TemporalPositionIndex=file.get("AcquisitionNumber", 1))],
+        )
+        for file in files
+    ]
+    del first.ImagePositionPatient, first.ImageOrientationPatient, first.PixelSpacing
+    del first.RescaleSlope, first.RescaleIntercept
+    for path in paths:
+        path.unlink()
+    first.save_as(target, enforce_file_format=True)
 
 
 def ramp_error(image):
@@ -47,6 +98,71 @@ def test_a_plain_series_is_read_as_it_is_without_identifiers(tmp_path):
         assert (image.GetSize(), image.GetPixelID()) == ((30, 40, 8), sitk.sitkInt16)
         assert ramp_error(image) <= 0.501
         assert not image.GetMetaDataKeys()
+
+
+SYNTAXES = [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless, uid.JPEG2000Lossless]
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("kind", ["CTImage", "MRImage", "EnhancedCTImage", "EnhancedMRImage"])
+def test_compressed_and_enhanced_files_give_the_same_volume(tmp_path, syntax, kind):
+    write_series(tmp_path, np.arange(8) * 2.5, SOPClassUID=getattr(uid, f"{kind.removeprefix('Enhanced')}Storage"))
+    if kind.startswith("Enhanced"):
+        join(sorted(tmp_path.iterdir()), tmp_path / "a0", getattr(uid, f"{kind}Storage"))
+    for path in tmp_path.iterdir():
+        recode(path, syntax)
+    for image in (io.read_image(tmp_path), io.read_image(tmp_path / "a0")):
+        assert (image.GetSize(), image.GetPixelID()) == ((30, 40, 8), sitk.sitkInt16)
+        assert ramp_error(image) <= 0.501
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match=f"{path.name} is a damaged"):
+        io.read_image(tmp_path)
+
+
+@pytest.mark.parametrize(("signed", "slope", "intercept"), [(0, 1, -1024), (1, 1, 0), (1, 0.37, 2), (0, 30, 0)])
+def test_plain_pixels_are_read_as_itk_reads_them(tmp_path, signed, slope, intercept):
+    write_series(tmp_path, range(2))
+    for path in tmp_path.iterdir():
+        file = pydicom.dcmread(path)
+        file.update({"BitsStored": 12, "HighBit": 11, "PixelRepresentation": signed})
+        file.RescaleSlope, file.RescaleIntercept, file.PixelData = (
+            slope,
+            intercept,
+            np.random.default_rng(0).bytes(2400),
+        )
+        file.save_as(path)
+    found, expected = map(sitk.GetArrayFromImage, (io.read_image(tmp_path), sitk.ReadImage(path)))
+    assert np.allclose(found, expected, atol=1e-4)
+
+
+def test_a_disc_from_a_hospital_gives_its_one_scan(tmp_path):
+    write_series(tmp_path, np.arange(8) * 2.5, 3, InstanceNumber=1)
+    write_series(tmp_path, [0, 5], 1, name="scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], InstanceNumber=1)
+    disc, study = (
+        FileSet(),
+        item(PatientID="1", StudyDate="20200101", StudyTime="10", StudyInstanceUID="1.3", StudyID="1"),
+    )
+    for path in tmp_path.iterdir():
+        (file := pydicom.dcmread(path)).update(study)
+        disc.add(file)
+    disc.write(folder := tmp_path / "disc")
+    scan = next(path for path in folder.rglob("IM*") if pydicom.dcmread(path).SeriesNumber == 3)
+    report = item(SOPClassUID=uid.BasicTextSRStorage, SOPInstanceUID="1.4", Modality="SR")
+    report.save_as(scan.with_name("REPORT"), implicit_vr=True, enforce_file_format=True)
+    report.save_as(scan.with_name("no preamble.DCM"), implicit_vr=True)
+    for name in ("._a.dcm", "Thumbs.db", "VIEWER.EXE"):
+        scan.with_name(name).write_text("not DICOM")
+    (folder / "copy").write_bytes(scan.read_bytes())
+    for path in (folder, folder / "DICOMDIR", scan):
+        assert (image := io.read_image(path)).GetDepth() == 8
+        assert ramp_error(image) <= 0.501
+
+
+def test_two_visits_with_one_series_number_are_told_apart(tmp_path):
+    write_series(tmp_path, range(3), 1, name="a", StudyDate="20210101", AcquisitionNumber=1)
+    write_series(tmp_path, range(4), 1, name="b", StudyDate="20200101", AcquisitionNumber=2)
+    with pytest.raises(InputError, match=r"1.1: CT , 3 slices, study 2 of 2 by date\n.*4 slices, study 1 of 2"):
+        io.read_image(tmp_path)
 
 
 def test_tilt_and_uneven_steps_give_the_right_geometry(tmp_path):
@@ -70,6 +186,8 @@ def test_phases_of_one_series_are_kept_apart(tmp_path):
     write_series(tmp_path, range(6), AcquisitionNumber=1)
     write_series(tmp_path, range(5), name="b", AcquisitionNumber=2)
     assert io.read_image(tmp_path, "1.2").GetDepth() == 5
+    join(sorted(tmp_path.iterdir()), tmp_path / "all.dcm")
+    assert io.read_image(tmp_path / "all.dcm", "1.2").GetDepth() == 5
 
 
 @pytest.mark.parametrize("length", [0, 140, 400, -100])

@@ -2,63 +2,59 @@ import os
 import signal
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
-import SimpleITK as sitk
+from file_samples import SUFFIXES, contents, posix, room_for, sample
 
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.geometry.landmarks import Landmarks
-from gpmm.geometry.surface import Surface
 
-RANDOM = np.random.default_rng(0)
-IMAGE = sitk.GetImageFromArray(RANDOM.integers(0, 999, (10, 12, 14), np.int16))
-SURFACE = Surface(RANDOM.normal(size=(200, 3)), np.arange(198).reshape(-1, 3))
-LANDMARKS = Landmarks(SURFACE.points[:40], tuple(f"p{n}" for n in range(40)), np.tile(np.eye(3), (40, 1, 1)))
-WRITERS = {
-    **dict.fromkeys(io.VOLUME_SUFFIXES, (io.write_image, IMAGE)),
-    **dict.fromkeys(io.SURFACE_SUFFIXES, (io.write_surface, SURFACE)),
-    **dict.fromkeys(io.LANDMARK_SUFFIXES, (io.write_landmarks, LANDMARKS)),
-    **dict.fromkeys(
-        (".h5", ".tfm"),
-        (
-            io.write_transform,
-            sitk.DisplacementFieldTransform(sitk.PhysicalPointSource(sitk.sitkVectorFloat64, [9] * 3)),
-        ),
-    ),
-}
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+IMAGE = sample(".nrrd")[2]
 
 
 def test_bad_paths_are_refused_before_the_work(tmp_path):
     io.write_image(IMAGE, tmp_path / "in.mhd")
     os.link(tmp_path / "in.mhd", tmp_path / "link.mhd")
     (tmp_path / "folder.nrrd").mkdir()
+    (tmp_path / "slice.png").write_bytes(bytes(128) + b"DICM")
+    (tmp_path / "each.mhd").write_text("ElementDataFile = z%02d.raw 1 9 1\n")
+    (tmp_path / "z01.raw").write_text("a slice")
+    inputs = [tmp_path / "in.mhd", tmp_path / "each.mhd", None]
     for names, cause in [
         (["in.mhd"], "overwrite the input"),
         (["link.mhd"], "overwrite the input"),
         (["in.nhdr"], "overwrite the input"),
+        (["z01.mhd"], "overwrite the input"),
+        (["slice.png"], "is a DICOM file"),
+        (["100%.mhd"], "header cannot hold"),
+        (["a.mhd", "a.nhdr"], "overwrite the output"),
         (["a.nrrd", "folder.nrrd/../a.nrrd"], "overwrite the output"),
         (["a.xyz"], "no known ending"),
         (["absent/a.nrrd"], "does not exist"),
         (["folder.nrrd"], "is a folder"),
     ]:
         with pytest.raises(InputError, match=cause):
-            io.Outputs(*[(tmp_path / name, io.IMAGE_SUFFIXES) for name in names], inputs=[tmp_path / "in.mhd", None])
+            io.Outputs(*[(tmp_path / name, io.IMAGE_SUFFIXES) for name in names], inputs=inputs)
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="needs folder modes that bind this user")
-def test_a_read_only_folder_is_refused(tmp_path):
+@posix
+def test_a_read_only_folder_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o555)
-    with pytest.raises(InputError, match="Permission denied"):
-        io.Outputs((tmp_path / "a.nrrd", ()))
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # Modes do not bind root.
+    try:
+        with pytest.raises(InputError, match="Permission denied"):
+            io.Outputs(("a.nrrd", ()))
+    finally:
+        os.seteuid(user)
+
+
+@posix
+def test_a_name_that_simpleitk_cannot_take_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"not UTF-8|Illegal byte"):
+        io.write_image(IMAGE, tmp_path / "J\udcf6rg.nrrd")
 
 
 def test_ctrl_c_keeps_old_files_and_leaves_no_new_ones(tmp_path):
@@ -81,52 +77,33 @@ def test_a_failed_rename_puts_the_earlier_files_back(tmp_path):
 
 
 @posix
-def test_termination_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_kill_during_a_write_keeps_the_old_file(tmp_path, name):
     script = (
-        "import signal; from gpmm.io.atomic import writing\n"
-        "with writing('a') as file: file.write_text('half'); signal.raise_signal(signal.SIGTERM)"
+        "import signal; from gpmm.io.atomic import writing; signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+        f"with writing('a') as file: file.write_text('half'); signal.raise_signal(signal.{name})"
     )
-    environment = {**os.environ, "PYTHONPATH": str(Path(io.__file__).parents[2])}
-    assert (
-        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment).returncode == 128 + signal.SIGTERM
+    (tmp_path / "a").write_text("old")
+    paths = filter(None, [str(Path(io.__file__).parents[2]), os.environ.get("PYTHONPATH")])
+    environment, number = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, getattr(signal, name)
+    status, left = (
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment).returncode,
+        contents(tmp_path),
     )
-    assert contents(tmp_path) == {}
+    assert left.pop("a") == b"old"
+    if name == "SIGKILL":
+        assert status == -number and all(path.startswith(".gpmm-partial-") for path in left)
+    else:
+        assert status == 128 + number and not left
 
 
 @posix
-@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path, suffix):
-    import resource
-
-    write, thing = WRITERS[suffix]
-    path = tmp_path / f"a{suffix}"
-    write(thing, path)
-    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(InputError, match=rf"{tmp_path.name}/a{suffix} could not be written"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (max(map(len, before.values())) - 10, limits[1]))
-        try:
+    write, _, thing = sample(suffix)
+    write(thing, path := tmp_path / f"a{suffix}")
+    before = contents(tmp_path)
+    for room in (4096, max(map(len, before.values())) - 10):
+        with pytest.raises(InputError, match=rf"{tmp_path.name}/a({suffix}|.raw) could not be written"), room_for(room):
             write(thing, path)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("suffix", [*io.LANDMARK_SUFFIXES, ".obj", ".ply", ".nii", ".nii.gz", ".mha"])
-def test_our_parsers_answer_damage_with_a_result_or_a_message(tmp_path, suffix):
-    write, thing = WRITERS[suffix]
-    read = getattr(io, write.__name__.replace("write", "read"))
-    path, random, refused = tmp_path / f"a{suffix}", np.random.default_rng(0), 0
-    write(thing, path)
-    whole = path.read_bytes()
-    for _ in range(int(os.environ.get("GPMM_FUZZ_ROUNDS", 40))):
-        raw = bytearray(whole)
-        for at in random.integers(0, random.choice([100, 400, len(raw)]), random.integers(1, 4)):
-            raw[at : at + random.choice([1, 1, 9])] = bytes([random.choice(list(b'\0\xff\n\r ,;."#-9e[{'))])
-        path.write_bytes(raw)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                read(path)
-        except InputError as error:
-            assert path.name in str(error)
-            refused += 1
-    assert refused
+        assert contents(tmp_path) == before

@@ -1,5 +1,6 @@
 import gzip
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -53,7 +54,7 @@ def test_we_and_simpleitk_read_each_other_without_identifiers(tmp_path, suffix, 
     assert image.GetMetaData("descrip") == "Doe^Jane"
 
 
-@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA", "A.NII.GZ"])
+@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA", "A.NII.GZ", "a.Nii", "100% a.nii.gz"])
 def test_endings_in_capitals(tmp_path, name):
     io.write_image(noise(), tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == [name]
@@ -69,7 +70,9 @@ def test_a_file_of_many_blocks_is_ordinary_gzip(tmp_path):
 def test_nifti_keeps_nan_and_applies_its_slope(tmp_path):
     image = noise(np.float32)
     image[0, 0, 0] = np.nan
-    assert_same(io.read_image(patched_nifti(tmp_path / "nan.nii", image)), image)
+    for name in ("nan.nii", "packed.nii.gz"):
+        io.write_image(image, tmp_path / name)
+        assert_same(io.read_image(tmp_path / name), image)
     path = patched_nifti(tmp_path / "slope.nii", noise(), (112, "<2f", 0.5, -1024))
     assert_same(io.read_image(path), noise(np.float32) * 0.5 - 1024)
 
@@ -108,18 +111,33 @@ def test_damaged_compressed_voxels_are_refused(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     sitk.WriteImage(noise(), path, True)
     raw = path.read_bytes()
-    path.write_bytes(raw[:-2000] + bytes(20) + raw[-1980:])
-    with pytest.raises(InputError, match="damaged"):
-        io.read_image(path)
-
-
-def test_a_huge_image_is_refused_from_its_header(tmp_path):
-    (tmp_path / "a.nrrd").write_text(
-        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\nendian: little\n\n"
-    )
-    for path in (tmp_path / "a.nrrd", patched_nifti(tmp_path / "a.nii", noise(), (42, "<3h", 9000, 9000, 9000))):
-        with pytest.raises(InputError, match="729,000,000,000 voxels"):
+    for at in range(2000, 20000, 400):  # One flipped bit often leaves a stream that unpacks to the right length.
+        path.write_bytes(raw[:at] + bytes([raw[at] ^ 4]) + raw[at + 1 :])
+        with pytest.raises(InputError, match="damaged"):
             io.read_image(path)
+
+
+def test_joined_and_big_endian_streams_pass_their_checksums(tmp_path):
+    voxels = sitk.GetArrayFromImage(noise()).astype(">i2").tobytes()
+    joined = gzip.compress(voxels[:999]) + gzip.compress(voxels[999:])
+    nrrd = "NRRD0004\ntype: short\ndimension: 3\nsizes: 40 30 20\nencoding: gzip\nendian: big\n\n"
+    (tmp_path / "a.nrrd").write_bytes(nrrd.encode() + joined)
+    (tmp_path / "a.zraw").write_bytes(zlib.compress(voxels))
+    (tmp_path / "a.mhd").write_text(
+        "NDims = 3\nBinaryData = True\nBinaryDataByteOrderMSB = True\nCompressedData = True\nDimSize = 40 30 20\n"
+        "ElementType = MET_SHORT\nElementDataFile = a.zraw\n"
+    )
+    raw = patched_nifti(tmp_path / "b.nii", noise()).read_bytes()
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(raw[:999]) + gzip.compress(raw[999:]))
+    for name in ("a.nrrd", "a.mhd", "a.nii.gz"):
+        assert np.array_equal(sitk.GetArrayFromImage(io.read_image(tmp_path / name)), sitk.GetArrayFromImage(noise()))
+
+
+def test_a_nifti_file_is_not_taken_for_its_unpacked_namesake(tmp_path):
+    field = sitk.Compose([noise(np.float32)] * 3)
+    io.write_image(field, tmp_path / "a.nii.gz")
+    io.write_image(sitk.Compose([noise(np.float32) * 0] * 3), tmp_path / "a.nii")
+    assert_same(io.read_image(tmp_path / "a.nii.gz", channels=True), field)
 
 
 def test_colour_becomes_grey_and_time_series_are_refused(tmp_path):

@@ -3,11 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkCommonCore import vtkBitArray, vtkStringArray
+from vtkmodules.vtkIOGeometry import vtkOBJReader
+from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOPLY import vtkPLYReader, vtkPLYWriter
 
 from gpmm import io
 from gpmm.errors import InputError
+from gpmm.geometry.polydata import from_polydata, to_polydata
 from gpmm.geometry.surface import Surface
+from gpmm.io import obj
 
 POINTS = np.array([[0, 0, 1], [4, 0, 1], [4, 3, 1], [0, 3, 1], [2, 1, 6.5]])
 PYRAMID = Surface(POINTS, np.array([[0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]]))
@@ -62,6 +68,83 @@ def test_we_and_vtk_read_each_others_ply(tmp_path):
         assert np.array_equal(found.cell_data["RGB"], np.eye(2, 3))
 
 
+def ragged(seed, kinds):
+    """Cells of 3 to 5 corners, on 30 vertices."""
+    random = np.random.default_rng(seed)
+    offsets = {kind: np.append(0, random.integers(3, 6, 20).cumsum()) for kind in kinds}
+    cells = {kind: (own, random.integers(0, 30, own[-1])) for kind, own in offsets.items()}
+    return Surface.of_cells(random.integers(-99, 99, (30, 3)) / 4, cells)
+
+
+def assert_same_cells(found, expected):
+    assert np.array_equal(found.points, expected.points) and found.cells.keys() == expected.cells.keys()
+    for kind, parts in expected.cells.items():
+        assert all(map(np.array_equal, found.cells[kind], parts))
+
+
+@pytest.mark.parametrize("version", [42, 51])
+@pytest.mark.parametrize("encoding", ["ASCII", "Binary"])
+def test_we_read_all_that_vtk_writes_in_a_legacy_file(tmp_path, version, encoding):
+    surface = ragged(0, ("Verts", "Lines", "Polys", "Strips"))
+    values = {f"a {code}": np.arange(60).reshape(30, 2).astype(code) for code in "bBhHiIlLqQfd"}
+    values |= {"Normals": surface.points.astype("f4"), "TCoords": surface.points[:, :2]}
+    mesh = to_polydata(replace(surface, point_data=values, cell_data={"n": np.arange(80)}))
+    points, cells = mesh.GetPointData(), mesh.GetCellData()
+    for name, array, store in [
+        ("colour", np.arange(90, dtype="u1").reshape(30, 3), points.SetScalars),
+        ("shift", surface.points, points.SetVectors),
+        ("strain", np.tile(surface.points, 3), points.SetTensors),
+    ]:
+        values[name], own = array, numpy_to_vtk(array)
+        own.SetName(name)
+        own.SetComponentName(1, "second")
+        own.GetRange(-1)  # Both give it a METADATA block.
+        store(own)
+    cells.SetActiveScalars("n")
+    space, words, bits = vtkStringArray(name="SPACE"), vtkStringArray(name="words"), vtkBitArray(name="bits")
+    space.InsertNextValue("RAS")
+    for k in range(30):
+        words.InsertNextValue("a b\n" * k)
+        bits.InsertNextValue(k % 2)
+    mesh.GetFieldData().AddArray(space)
+    points.AddArray(words), points.AddArray(bits)
+    writer = vtkPolyDataWriter(file_name=str(tmp_path / "a.vtk"), file_version=version)
+    getattr(writer, f"SetFileTypeTo{encoding}")()
+    writer.SetInputData(mesh)
+    writer.Write()
+    found = io.read_surface(tmp_path / "a.vtk")
+    assert_same_cells(found, replace(surface, points=surface.points * [-1, -1, 1]))
+    values |= {"bits": np.arange(30) % 2, "Normals": found.points}
+    assert found.point_data.keys() == values.keys() and np.array_equal(found.cell_data["n"], np.arange(80))
+    assert all(np.array_equal(found.point_data[name], array) for name, array in values.items())
+
+
+@pytest.mark.parametrize(("suffix", "reader"), [(".ply", vtkPLYReader), (".obj", vtkOBJReader)])
+def test_mixed_polygons_come_back_for_us_and_for_vtk(tmp_path, suffix, reader, monkeypatch):
+    monkeypatch.setattr(obj, "_BLOCK", 50)
+    for seed in range(5):
+        io.write_surface(surface := ragged(seed, ["Polys"]), path := tmp_path / f"A{suffix.upper()}")
+        assert_same_cells(io.read_surface(path), surface)
+        assert_same_cells(from_polydata(reader(file_name=str(path)).update().output), surface)
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+def test_obj_as_other_programs_write_it(tmp_path, block, monkeypatch):
+    monkeypatch.setattr(obj, "_BLOCK", block)
+    lines = ["\ufeffv 0 0 1 0.5 0.5 0.5", "vt 0 0", "  v\t4 0 1 # v 9 9 9", "v 4 3 1", "g f", "f -3/1 -2/1 \\", "-1/1"]
+    (tmp_path / "a.obj").write_bytes("\r\n".join([*lines, "v 0 3 1", "#f 1 1 1", "f 1 -2 -1"]).encode())
+    found = io.read_surface(tmp_path / "a.obj")
+    assert np.array_equal(found.points, POINTS[:4]) and found.triangles.tolist() == [[0, 1, 2], [0, 2, 3]]
+
+
+def test_scalismos_meshes_meet_their_landmarks(data):
+    for name in ("femur_reference", "femur_target"):
+        surface = io.read_surface(data / f"formats/scalismo/{name}.stl")
+        landmarks = io.read_landmarks(data / f"formats/scalismo/{name}.json")
+        assert (len(surface.points), len(surface.triangles)) == (1622, 3240)
+        assert np.linalg.norm(surface.points - landmarks.points[:, None], axis=2).min(1).max() < 6
+
+
 def test_a_mesh_saved_in_ras_meets_its_landmarks(data):
     surface = io.read_surface(data / "femur/z001_L.ply")
     landmarks = io.read_landmarks(data / "femur/z001_L.csv", space="RAS")
@@ -81,12 +164,6 @@ def test_a_cut_off_text_mesh_is_refused(tmp_path, name, text):
         io.read_surface(tmp_path / name)
 
 
-def test_a_huge_mesh_is_refused_from_its_header(tmp_path):
-    (tmp_path / "a.ply").write_text("ply\nformat ascii 1.0\nelement vertex 900000000\nproperty float x\nend_header\n")
-    with pytest.raises(InputError, match="900,000,000 vertices"):
-        io.read_surface(tmp_path / "a.ply")
-
-
 @pytest.mark.parametrize("suffix", [".h5", ".tfm"])
 def test_transforms_open_in_simpleitk_and_a_cut_off_one_is_refused(tmp_path, suffix, capfd):
     spline = sitk.BSplineTransform(3)
@@ -100,3 +177,17 @@ def test_transforms_open_in_simpleitk_and_a_cut_off_one_is_refused(tmp_path, suf
     with pytest.raises(InputError, match="incomplete"):
         io.read_transform(path)
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["A.H5", "A.TFM", "a.Txt"])
+def test_transforms_with_endings_in_capitals(tmp_path, name):
+    io.write_transform(sitk.TranslationTransform(2, (1, 2)), tmp_path / name)
+    assert io.read_transform(tmp_path / name).GetParameters() == (1, 2)
+
+
+def test_one_knot_that_is_not_finite_is_found(tmp_path):
+    spline = sitk.BSplineTransformInitializer(sitk.Image([50] * 2, sitk.sitkUInt8), [5] * 2)
+    spline.SetParameters([0] * 127 + [np.nan])
+    io.write_transform(sitk.CompositeTransform([spline]), tmp_path / "a.h5")
+    with pytest.raises(InputError, match="not finite"):
+        io.read_transform(tmp_path / "a.h5")

@@ -69,7 +69,11 @@ class Segmentation:
         for index, layer in enumerate(self.layers):
             values = [segment.value for segment in chosen if segment.layer == index]
             labels = sitk.GetArrayViewFromImage(layer)
-            inside |= labels != 0 if segments is None else np.isin(labels, values)
+            if segments is None:
+                inside |= labels != 0
+            else:
+                for value in values:  # np.isin would take eight bytes a voxel.
+                    inside |= labels == value
         return self.grid.image(inside.view(np.uint8))
 
     def labels(self) -> sitk.Image:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
-from gpmm.io.paths import PathLike, cause_of, suffix_of
+from gpmm.io.paths import PathLike, cause_of, expanded, suffix_of
 
 _STAGE = ".gpmm-partial-"
 _DATA_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Outputs:
@@ -37,13 +38,13 @@ class Outputs:
             _identity(file): f"the input {path}"
             for path in inputs
             if isinstance(path, str | os.PathLike)
-            for file in _input_files(Path(path).expanduser())
+            for file in _input_files(expanded(path))
         }
         self._stages: dict[Path, Path | None] = {}
         for path, suffixes in targets:
             if path is None:
                 continue
-            target = Path(path).expanduser()
+            target = expanded(path)
             try:
                 _check(target, suffixes)
             except OSError as error:
@@ -56,16 +57,17 @@ class Outputs:
 
     def __getitem__(self, path: PathLike) -> Path:
         """Where to write the file that is to become `path`."""
-        target = self._current = Path(path).expanduser()
-        stage = self._stages[target] or _new_stage(target)
-        self._stages[target] = stage
+        target = self._current = expanded(path)
+        stage = self._stages[target] = self._stages[target] or _stage_name(target)
+        stage.mkdir(exist_ok=True)
         return stage / target.name
 
     def __enter__(self) -> Outputs:
         self._current = Path()
         self._exit = ExitStack()
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            self._exit.enter_context(_handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)))
+        for number in _ENDINGS:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                self._exit.enter_context(_handling(number, lambda number, _: sys.exit(128 + number)))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -116,11 +118,11 @@ def writing(path: PathLike, suffixes: Sequence[str] = ()) -> Iterator[Path]:
             raise _failure(path, error) from error
 
 
-def check_room(file: Path) -> None:
+def check_room(file: Path, room: int = 4096) -> None:
     """Fail if a file cannot grow. Some of ITK's and VTK's writers stop without a word when the disk is full."""
     with file.open("ab") as stream:
         size = stream.tell()
-        stream.write(bytes(4096))
+        stream.write(bytes(room))
         stream.truncate(size)
 
 
@@ -137,29 +139,42 @@ def _check(target: Path, suffixes: Sequence[str]) -> None:
         raise InputError(f"{target} cannot be written: the folder {target.parent} does not exist. Create it first.")
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise InputError(f"{target} is read-only, or no ordinary file. Choose another name.")
-    # Only trying tells: access lists and read-only mounts do not show in a folder's mode.
-    _new_stage(target).rmdir()
+    if target.suffix.lower() in _DATA_FILES and re.match(r"\s|LIST|.*%", target.name):
+        raise InputError(f"{target} has a name that its header cannot hold. End it with .nrrd or .mha.")
+    with suppress(OSError), target.open("rb") as stream:
+        if stream.read(132)[128:] == b"DICM":
+            raise InputError(f"{target} is a DICOM file, which is never overwritten. Choose another name.")
+    # Only trying tells: access lists, read-only mounts and full disks do not show in a folder's mode.
+    stage = _stage_name(target)
+    try:
+        stage.mkdir()
+        check_room(stage / target.name)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
-def _new_stage(target: Path) -> Path:
+def _stage_name(target: Path) -> Path:
     """Not by tempfile, whose folders on Windows pass their owner-only access on to the files in them."""
-    stage = target.parent / f"{_STAGE}{os.urandom(4).hex()}"
-    stage.mkdir()
-    return stage
+    return target.parent / f"{_STAGE}{os.urandom(6).hex()}"
 
 
 def _input_files(path: Path) -> list[Path]:
-    """An input, with the data file that it names if it is a detached header."""
-    if path.suffix.lower() in _DATA_FILES:
-        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as stream:
-            if found := re.search(r"^(?:ElementDataFile\s*=|data ?file:)(.+)$", stream.read(1 << 20), re.MULTILINE):
-                return [path, path.parent / found[1].strip()]
+    """An input, with the data files that it names if it is a detached header."""
+    if path.suffix.lower() in _DATA_FILES and path.is_file():
+        with (
+            suppress(OSError, ValueError, NotImplementedError),
+            path.open(encoding="utf-8", errors="replace") as stream,
+        ):
+            if found := re.search(r"(?ims)^(?:ElementDataFile\s*=|data ?file:)(.+)", stream.read(1 << 20)):
+                names = found[1].strip().splitlines()  # A LIST goes on to the end.
+                pattern, numbered = re.subn(r"%\d*d(\S*)\s.*", r"*\1", names[0])
+                return [path, *(path.parent.glob(pattern) if numbered else (path.parent / n.strip() for n in names))]
     return [path]
 
 
 def _identity(path: Path) -> object:
     """Equal for two names of one file, also through links or on a disk that ignores letter case."""
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         status = path.stat()
         if status.st_ino:
             return status.st_dev, status.st_ino
@@ -184,7 +199,7 @@ def _uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C and termination until the block has ended."""
     received: list[int] = []
     with ExitStack() as handlers:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, *_ENDINGS):
             handlers.enter_context(_handling(number, lambda number, _: received.append(number)))
         yield
     if received:

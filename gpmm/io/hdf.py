@@ -1,9 +1,14 @@
-"""HDF5 files and their JSON form, as flat dictionaries: "group/dataset" and "group@attribute" name arrays."""
+"""HDF5 files and their JSON form, as flat dictionaries: "group/dataset" names an array.
+
+"group@attribute" is written too. Attributes are not read.
+"""
 
 from __future__ import annotations
 
+import io
 import json
 import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +18,8 @@ from gpmm.errors import InputError
 from gpmm.io.paths import check_limit
 
 Tree = dict[str, np.ndarray]
-MAX_NUMBERS = 500_000_000
+Shapes = Mapping[str, tuple[int, ...]]
+MAX_BYTES = 2_000_000_000
 MAX_JSON_BYTES = 1_000_000_000
 _CURE = "Save the model with fewer modes."
 _TYPES = {
@@ -34,30 +40,31 @@ def _h5py() -> Any:
     return h5py
 
 
-def read_hdf5(path: Path) -> Tree:
-    """Only what lies in the file itself is read: no links to others are followed."""
+def read_hdf5(path: Path, check: Callable[[Shapes], None]) -> Tree:
+    """`check` sees the datasets' shapes before they are read. No links to other files are followed."""
     h5py, items = _h5py(), dict[str, Any]()
     with h5py.File(path, "r") as file:
         file.visititems(items.__setitem__)
         datasets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
-        check_limit(path, sum(item.size or 0 for item in datasets.values()), MAX_NUMBERS, "numbers", _CURE)
-        tree = {name: np.asarray(item[()]) for name, item in datasets.items() if not (item.external or item.is_virtual)}
-        return tree | {
-            f"{name}@{key}": np.asarray(item.attrs[key]) for name, item in items.items() for key in item.attrs
-        }
+        check_limit(path, sum(item.nbytes for item in datasets.values()), MAX_BYTES, "bytes when unpacked", _CURE)
+        check({name: item.shape or () for name, item in datasets.items()})
+        return {name: np.asarray(item[()]) for name, item in datasets.items() if not (item.external or item.is_virtual)}
 
 
 def write_hdf5(tree: Tree, path: Path) -> None:
-    with _h5py().File(path, "w") as file:
+    check_limit(path, sum(array.nbytes for array in tree.values()), MAX_BYTES, "bytes when unpacked", _CURE)
+    image = io.BytesIO()  # HDF5 can crash once a write to a disk has failed.
+    with _h5py().File(image, "w") as file:
         for key, array in sorted(tree.items(), key=lambda item: "@" in item[0]):
             name, _, attribute = key.partition("@")
             if attribute:
                 file[name].attrs[attribute] = array
             else:
                 file.create_dataset(name, data=array, track_times=False)
+    path.write_bytes(image.getbuffer())
 
 
-def read_hdf5_json(path: Path) -> Tree:
+def read_hdf5_json(path: Path, check: Callable[[Shapes], None]) -> Tree:
     check_limit(path, path.stat().st_size, MAX_JSON_BYTES, "bytes", _CURE)
     content = json.loads(path.read_bytes())
     tree, waiting, seen = Tree(), [("", "groups", content["root"])], set()
@@ -66,11 +73,11 @@ def read_hdf5_json(path: Path) -> Tree:
         if identifier not in seen:
             seen.add(identifier)
             item = content[collection][identifier]
-            tree |= {f"{name}@{own['name']}": np.asarray(own["value"]) for own in item.get("attributes", ())}
             if collection == "datasets":
                 tree[name] = np.asarray(item["value"])
             links = [link for link in item.get("links", ()) if "id" in link]
             waiting += [(f"{name}/{link['title']}".lstrip("/"), link["collection"], link["id"]) for link in links]
+    check({name: array.shape for name, array in tree.items()})
     return tree
 
 
@@ -101,7 +108,9 @@ def write_hdf5_json(tree: Tree, path: Path) -> None:
         else:
             item(name).update(value)
     content = {"apiVersion": "1.1.1", "root": _identifier(""), **collections}
-    path.write_text(json.dumps(content, separators=(",", ":"), allow_nan=False), "utf-8")
+    whole = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    check_limit(path, len(whole), MAX_JSON_BYTES, "bytes", _CURE)
+    path.write_text(whole, "utf-8")
 
 
 def _identifier(name: str) -> str:

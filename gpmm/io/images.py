@@ -1,7 +1,6 @@
 """Image files. What is read holds voxels and geometry alone, so no patient's details can reach an output."""
 
 import os
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,16 +11,18 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.io.atomic import check_room, writing
 from gpmm.io.metaimage import read_metaimage
+from gpmm.io.native import hushed, native_name
 from gpmm.io.nifti import gzip_file, read_nifti
+from gpmm.io.nrrd import read_nrrd
 from gpmm.io.paths import PathLike, reading, suffix_of
-from gpmm.io.voxels import check_voxels, unsheared
+from gpmm.io.voxels import check_voxels, compressible, unsheared
 from gpmm.parallel import parallel_map
 
-_VOLUMES = {".nrrd": "Nrrd", ".nhdr": "Nrrd", ".nii": "Nifti", ".nii.gz": "Nifti", ".mha": "Meta", ".mhd": "Meta"}
+_VOLUMES = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".nii": read_nifti, ".nii.gz": read_nifti}
+_VOLUMES |= {".mha": read_metaimage, ".mhd": read_metaimage}
 _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
-_FORMATS = _VOLUMES | _PICTURES
 VOLUME_SUFFIXES = tuple(_VOLUMES)
-IMAGE_SUFFIXES = tuple(_FORMATS)
+IMAGE_SUFFIXES = (*_VOLUMES, *_PICTURES)
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -43,12 +44,12 @@ def read_with_fields(path: PathLike, series: str | int | None = None) -> tuple[s
 
             image = read_dicom(file, series)
         else:
-            image = read_nifti(file) if _FORMATS[suffix] == "Nifti" else _read_with_itk(file, _FORMATS[suffix])
+            image = _VOLUMES[suffix](file) if suffix in _VOLUMES else _read_picture(file, _PICTURES[suffix])
         keys = image.GetMetaDataKeys()
         fields = {key: image.GetMetaData(key) for key in keys}
         for key in keys:
             image.EraseMetaData(key)
-        return unsheared(_spatial(image, str(path)), file), fields
+        return unsheared(_spatial(image, str(path)), file, labels="Segment0_ID" in fields), fields
 
 
 def as_image(image: sitk.Image | PathLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
@@ -72,7 +73,7 @@ def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | N
     NRRD and MetaImage are compressed when that shrinks them several times, as it does labels. On CT it would take
     ten times as long to save a third.
     """
-    if keys := image.GetMetaDataKeys() or fields:
+    if (keys := image.GetMetaDataKeys()) or fields:
         image = sitk.Image(image)
         for key in keys:
             image.EraseMetaData(key)
@@ -82,10 +83,15 @@ def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | N
         suffix = suffix_of(file, IMAGE_SUFFIXES) or ""
         # ITK knows endings in lower case only.
         plain = file.with_name(file.name[: -len(suffix)] + suffix.removesuffix(".gz"))
-        if suffix in _PICTURES:
-            sitk.WriteImage(_picture(image, path, _PICTURES[suffix]), str(plain))
+        if kind := _PICTURES.get(suffix):
+            _check_picture(image, path, kind)
+            if kind == "JPEG":  # Its library ends the program when a write fails.
+                check_room(plain, 2 * sitk.GetArrayViewFromImage(image).nbytes + 4096)
+            with hushed():
+                sitk.WriteImage(image, native_name(plain))
         else:
-            sitk.WriteImage(image, str(plain), _FORMATS[suffix] != "Nifti" and _compressible(image), 1)
+            compress = not suffix.startswith(".nii") and compressible(sitk.GetArrayViewFromImage(image))
+            sitk.WriteImage(image, native_name(plain), compress, 1)
         if suffix == ".nii.gz":
             check_room(plain)
             gzip_file(plain, file)
@@ -94,20 +100,23 @@ def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | N
             plain.replace(file)
 
 
-def _read_with_itk(path: Path, kind: str) -> sitk.Image:
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(f"{kind}ImageIO")
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    check_voxels(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    if kind == "Meta":
-        return read_metaimage(path, reader)
+def _read_picture(path: Path, kind: str) -> sitk.Image:
     if kind in ("JPEG", "BMP"):  # ITK pads a cut-off picture; pillow refuses it.
         from PIL import Image
 
-        with Image.open(path) as picture:
-            picture.load()
-    return reader.Execute()
+        try:
+            with Image.open(path) as picture:
+                picture.load()
+        except Image.DecompressionBombError as error:
+            limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+            raise InputError(f"{path} has more pixels than the limit of {limit:,}. Save it as PNG or TIFF.") from error
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(f"{kind}ImageIO")
+    reader.SetFileName(native_name(path))
+    with hushed():
+        reader.ReadImageInformation()
+        check_voxels(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
+        return reader.Execute()
 
 
 def _spatial(image: sitk.Image, name: str) -> sitk.Image:
@@ -133,20 +142,11 @@ def _scalar(image: sitk.Image, name: str) -> sitk.Image:
     return Grid.of(image).image(np.rint(array[..., :3] @ _LUMINANCE).astype(array.dtype))
 
 
-def _picture(image: sitk.Image, path: PathLike, kind: str) -> sitk.Image:
-    array = sitk.GetArrayViewFromImage(image)
-    if kind == "TIFF" and image.GetDimension() == 2 and array.dtype in (np.uint8, np.uint16, np.int16, np.float32):
-        return image
-    if image.GetDimension() == 2 and array.dtype in (np.uint8, np.uint16 if kind == "PNG" else np.uint8):
-        return image
-    raise InputError(
-        f"{path}: a {kind} picture cannot hold a {image.GetDimension()}D image of {array.dtype} with its geometry. "
-        "End the name with .nrrd or .nii.gz."
-    )
-
-
-def _compressible(image: sitk.Image) -> bool:
-    array = sitk.GetArrayViewFromImage(image)
-    rows = array.reshape(-1, image.GetWidth())
-    sample = rows[:: rows.nbytes // 50_000 | 1].tobytes()
-    return len(zlib.compress(sample, 1)) < len(sample) / 5
+def _check_picture(image: sitk.Image, path: PathLike, kind: str) -> None:
+    dtype = sitk.GetArrayViewFromImage(image).dtype
+    wider = {"PNG": ["uint16"], "TIFF": ["uint16", "int16", "float32"]}.get(kind, [])
+    if image.GetDimension() != 2 or dtype.name not in ("uint8", *wider):
+        raise InputError(
+            f"{path}: a {kind} picture cannot hold a {image.GetDimension()}D image of {dtype} with its geometry. "
+            "End the name with .nrrd or .nii.gz."
+        )

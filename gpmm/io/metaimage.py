@@ -1,51 +1,43 @@
-"""MetaImage voxels. ITK's reader returns noise for damaged compressed data, and misnames the cause for short files."""
+"""MetaImage. ITK's reader can crash on a damaged header, and returns noise for damaged compressed voxels."""
 
-import zlib
+import math
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.geometry.volumes import new_image
-from gpmm.io.voxels import BLOCK, fill
+from gpmm.io.native import native_name
+from gpmm.io.voxels import BLOCK, check_length, check_voxels, data_file, ends_in_checksum
 
-_TYPES = {"CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4", "FLOAT": "f4"}
-_TYPES |= {"DOUBLE": "f8", "LONG_LONG": "i8", "ULONG_LONG": "u8"}
+_BYTES = {"CHAR": 1, "SHORT": 2, "INT": 4, "LONG": 4, "LONG_LONG": 8, "FLOAT": 4, "DOUBLE": 8}
 
 
-def read_metaimage(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
-    """The image whose header `reader` has read. Rare layouts, such as a file for each slice, are left to ITK."""
+def read_metaimage(path: Path) -> sitk.Image:
     fields: dict[str, str] = {}
     with path.open("rb") as stream:
-        while "ElementDataFile" not in fields and (line := stream.readline(BLOCK)):
+        while "ElementDataFile" not in fields and stream.tell() < BLOCK and (line := stream.readline(BLOCK)):
             key, _, value = line.decode("utf-8", "replace").partition("=")
-            fields[key.strip()] = value.strip()
+            fields.setdefault(key.strip(), value.strip())
         start = stream.tell()
-    true = {key for key, value in fields.items() if value[:1] in ("T", "t", "1")}
-    name, dtype = fields["ElementDataFile"], _TYPES.get(fields["ElementType"].removeprefix("MET_"))
-    text = "BinaryData" in fields.keys() - true
-    if dtype is None or text or name.startswith("LIST") or "%" in name or fields.get("HeaderSize", "0") != "0":
-        return reader.Execute()
-    source, start = (path, start) if name.upper() == "LOCAL" else (path.parent / name, 0)
-    if not source.is_file():
-        raise ValueError(f"its data file {name} is missing")
-    image, voxels = new_image(reader.GetSize(), np.dtype(dtype), reader.GetNumberOfComponents())
-    with source.open("rb") as stream:
-        stream.seek(start)
-        if "CompressedData" in true:
-            inflate, free = zlib.decompressobj(32 + zlib.MAX_WBITS), voxels.reshape(-1).view(np.uint8)
-            while not inflate.eof and (block := inflate.unconsumed_tail or stream.read(BLOCK)):
-                plain = np.frombuffer(inflate.decompress(block, BLOCK), np.uint8)
-                if len(plain) > len(free):
-                    raise ValueError("it has more voxels than its header says")
-                free[: len(plain)], free = plain, free[len(plain) :]
-            if len(free) or not inflate.eof:
-                raise EOFError("the voxels end early")
-        else:
-            fill(voxels, stream)
-    if true & {"BinaryDataByteOrderMSB", "ElementByteOrderMSB"}:
-        voxels.byteswap(inplace=True)
-    image.SetOrigin(reader.GetOrigin())
-    image.SetSpacing(reader.GetSpacing())
-    image.SetDirection(reader.GetDirection())
+    size = [int(length) for length in (*fields["DimSize"].split(), fields.get("ElementNumberOfChannels", 1))]
+    if not 2 <= int(fields["NDims"]) == len(size) - 1 <= 5 or min(size) < 1:
+        raise ValueError("its header gives no valid size")
+    check_voxels(path, size)
+    name, kind = fields["ElementDataFile"], fields["ElementType"].removeprefix("MET_").removesuffix("_ARRAY")
+    needed = math.prod(size) * _BYTES[kind.removeprefix("U")]
+    packed, text = fields.get("CompressedData", "F")[:1] in "Tt1", fields.get("BinaryData", "T")[:1] not in "Tt1"
+    source, start = (path, start) if name.upper() == "LOCAL" else (data_file(path, name), 0)
+    if source is None or text:
+        return sitk.ReadImage(native_name(path), imageIO="MetaImageIO")
+    start, length = max(int(fields.get("HeaderSize", 0)), start), source.stat().st_size
+    end = start + int(fields.get("CompressedDataSize", 0))
+    check_length(source, start, needed, packed)
+    if packed and not start <= end <= length:
+        raise EOFError("the voxels end early")
+    image = sitk.ReadImage(native_name(path), imageIO="MetaImageIO")
+    voxels, end = sitk.GetArrayViewFromImage(image), end if end > start else length
+    if packed and not any(
+        ends_in_checksum(source, start, end, own(voxels)) for own in (np.asarray, np.ndarray.byteswap)
+    ):
+        raise ValueError("its voxels do not match their checksum")
     return image

@@ -17,7 +17,8 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.surface import Surface
 from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.paths import PathLike, check_limit, naming, reading, suffix_of
+from gpmm.io.voxels import compressible
 from gpmm.kernels.node import Node, function_name
 from gpmm.models import growth
 from gpmm.models.build import METHODS, checked_terms, placed, whole_name
@@ -96,9 +97,9 @@ def write_model(model: Model, path: PathLike) -> None:
         # A bare ZipInfo carries no date, so that equal models give equal files.
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), text, zipfile.ZIP_DEFLATED)
         for name, array in arrays.values():
-            archive.writestr(
-                zipfile.ZipInfo(name), array.astype(_dtype(array), copy=False).tobytes(), zipfile.ZIP_DEFLATED, 1
-            )
+            stored = np.ascontiguousarray(array, _dtype(array)).reshape(-1)
+            method = zipfile.ZIP_DEFLATED if compressible(stored) else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(name), stored.view(np.uint8).data, method, 1)
 
 
 def read_model(path: PathLike, functions: Functions | None = None) -> Model:
@@ -107,16 +108,12 @@ def read_model(path: PathLike, functions: Functions | None = None) -> Model:
         from gpmm.io.statismo import read_statismo
 
         return read_statismo(path)
-    with reading(path, "a GPMM model") as file:
+    with reading(path, "a GPMM model") as file, naming(path):
         try:
             with zipfile.ZipFile(file) as archive:
                 return _Reader(path, archive, functions or {}).model()
         except (zipfile.BadZipFile, zlib.error) as error:
             raise _Foreign("it is no complete zip archive") from error
-        except InputError as error:
-            if str(error).startswith(str(path)):
-                raise
-            raise InputError(f"{path} cannot be used. {error}") from error
 
 
 def as_model(source: Model | PathLike) -> Model:
@@ -202,8 +199,7 @@ class _Reader:
                 return _NODES[name](**{str(key): self.decode(item, depth + 1) for key, item in values.items()})
             case {"array": str(name), "dtype": dtype, "shape": shape} if dtype in _DTYPES:
                 if name not in self.arrays:
-                    array = self.arrays[name] = np.frombuffer(self.read(name), dtype).reshape(shape).copy()
-                    array.flags.writeable = False
+                    array = self.arrays[name] = np.frombuffer(self.read(name), dtype).reshape(shape)
                     if not np.isfinite(array).all():
                         raise _Foreign("it holds numbers that are not finite")
                 return self.arrays[name]

@@ -1,8 +1,12 @@
 """NIfTI-1 voxels. ITK's reader turns NaN into 0, which is water in CT, accepts cut-off files, and ignores shear."""
 
 import gzip
+import math
+import os
 import struct
+import tempfile
 import zlib
+from contextlib import AbstractContextManager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -10,16 +14,17 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image, place, writable
+from gpmm.io.native import plainly_named
 from gpmm.io.space import lps_signs
-from gpmm.io.voxels import BLOCK, check_voxels, fill, rectangular
+from gpmm.io.voxels import BLOCK, check_gzip, check_length, check_voxels, rectangular
 from gpmm.parallel import cores, parallel_map
 
 _HEADER = np.dtype(
     {
-        "names": ["size", "dim", "datatype", "offset", "slope", "intercept", "units", "sform_code", "sform"],
-        "formats": ["<i4", "(8,)<i2", "<i2", "<f4", "<f4", "<f4", "u1", "<i2", "(3,4)<f4"],
-        "offsets": [0, 40, 70, 108, 112, 116, 123, 254, 280],
+        "names": ["size", "dim", "datatype", "bits", "offset", "slope", "intercept", "units", "sform_code", "sform"],
+        "formats": ["<i4", "(8,)<i2", "<i2", "<i2", "<f4", "<f4", "<f4", "u1", "<i2", "(3,4)<f4"],
+        "offsets": [0, 40, 70, 72, 108, 112, 116, 123, 254, 280],
         "itemsize": 348,
     }
 )
@@ -29,22 +34,26 @@ _MILLIMETRES = {1: 1000.0, 3: 0.001}
 
 def read_nifti(path: Path) -> sitk.Image:
     """The image, placed as ITK and Slicer place it unless its sform is sheared."""
+    packed = path.suffix.lower() == ".gz"
     stream: BufferedIOBase
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        header, swapped = _header(stream.read(_HEADER.itemsize))
+    with gzip.open(path) if packed else path.open("rb") as stream:
+        header, swapped = _header(raw := stream.read(_HEADER.itemsize))
         size = [int(length) for length in header["dim"][1 : header["dim"][0] + 1]]
         check_voxels(path, size)
-        if header["datatype"] not in _SCALARS or max(size[3:], default=1) > 1:  # Colours, vectors or a time series
-            if (
-                stream.seek(0, 2)
-                < header["offset"] + np.prod(size) * np.dtype(_SCALARS.get(header["datatype"], "V3")).itemsize
-            ):
+        dtype = np.dtype(_SCALARS.get(header["datatype"], f"V{max(header['bits'] // 8, 1)}"))
+        start = max(int(header["offset"]), len(raw))
+        check_length(path, 0, start + math.prod(size) * dtype.itemsize, packed)
+        before = raw + stream.read(start - len(raw))
+        if dtype.kind == "V" or max(size[3:], default=1) > 1:  # Colours, vectors or a time series
+            if stream.seek(0, os.SEEK_END) < start + math.prod(size) * dtype.itemsize:
                 raise EOFError("the voxels end early")
-            return sitk.ReadImage(str(path), imageIO="NiftiImageIO")
-        image, voxels = new_image(size[:3], np.dtype(_SCALARS[header["datatype"]]))
-        stream.seek(max(int(header["offset"]), _HEADER.itemsize))
-        fill(voxels, stream)
-        stream.read(1)  # At its end, gzip verifies the checksum.
+            with _named(path) as name:
+                return sitk.ReadImage(name, imageIO="NiftiImageIO")
+        if packed and (image := _inflated(path, start, size[:3], dtype)) is not None:
+            check_gzip(path, 0, image, before)
+        else:
+            image = _streamed(stream, size[:3], dtype)
+    voxels = writable(image)
     if swapped:
         voxels.byteswap(inplace=True)
     slope, intercept = np.nan_to_num([header["slope"], header["intercept"]], posinf=0, neginf=0).tolist()
@@ -72,6 +81,34 @@ def gzip_file(source: Path, target: Path) -> None:
         packed.write(zlib.compress(b"", wbits=-zlib.MAX_WBITS) + struct.pack("<II", checksum, plain.tell() % 2**32))
 
 
+def _named(path: Path) -> AbstractContextManager[str]:
+    return plainly_named(path, ".nii.gz" if path.suffix.lower() == ".gz" else ".nii")
+
+
+def _inflated(path: Path, start: int, size: list[int], dtype: np.dtype) -> sitk.Image | None:
+    """The voxels as stored, if ITK's NRRD reader can get them: it unpacks three times as fast as Python's zlib."""
+    kind = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
+    header = (
+        f"NRRD0004\ntype: {kind}\ndimension: {len(size)}\nsizes: {' '.join(map(str, size))}\nendian: little\n"
+        f"encoding: gzip\nbyte skip: {start}\ndata file: {path.resolve().as_posix()}\n"
+    )
+    with suppress(OSError, UnicodeError, RuntimeError), tempfile.TemporaryDirectory() as folder:
+        if header.count("\n") == 8 and "%" not in header:  # NRRD gives these a meaning.
+            (file := Path(folder, "voxels.nhdr")).write_bytes(header.encode())
+            return sitk.ReadImage(file, imageIO="NrrdImageIO")
+    return None
+
+
+def _streamed(stream: BufferedIOBase, size: list[int], dtype: np.dtype) -> sitk.Image:
+    image, voxels = new_image(size, dtype)
+    memory = voxels.reshape(-1).view(np.uint8)
+    for block in np.split(memory, range(BLOCK, len(memory), BLOCK)):
+        if stream.readinto(block.data) < len(block):
+            raise EOFError("the voxels end early")
+    stream.read(1)  # At its end, gzip verifies the checksum.
+    return image
+
+
 def _header(raw: bytes) -> tuple[np.void, bool]:
     """The header's fields, and whether the file is big-endian."""
     for swapped, layout in ((False, _HEADER), (True, _HEADER.newbyteorder())):
@@ -91,7 +128,8 @@ def _grid(path: Path, header: np.void, image: sitk.Image) -> Grid:
             return stated
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NiftiImageIO")
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    with _named(path) as name:
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
     steps = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
     return Grid(shape, np.array(reader.GetOrigin()[:dimension]), steps[:dimension, :dimension][:, ::-1])

@@ -2,10 +2,13 @@
 
 import os
 import re
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 from gpmm.errors import InputError
 
@@ -15,6 +18,7 @@ _MALFORMED = (
     OSError,
     EOFError,
     zlib.error,
+    struct.error,
     RuntimeError,
     ValueError,
     LookupError,
@@ -22,6 +26,11 @@ _MALFORMED = (
     AttributeError,
     ArithmeticError,
 )
+
+
+def expanded(path: PathLike) -> Path:
+    """With ~ for the home folder. Other names that start with it, such as ~a.csv, stay as they are."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def suffix_of(path: PathLike, known: Sequence[str]) -> str | None:
@@ -33,15 +42,18 @@ def suffix_of(path: PathLike, known: Sequence[str]) -> str | None:
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[Path]:
     """Give an existing path, and turn a library's failure to read it into one message that names the file."""
-    file = Path(path).expanduser()
+    file = expanded(path)
     try:
         if not file.exists():
             raise InputError(f"{path} does not exist. Check its name and folder.")
         if not file.is_dir():
+            if not file.is_file():
+                raise InputError(f"{path} is a pipe or a device. Give an ordinary file.")
             with file.open("rb") as stream:
                 if not stream.read(1):
                     raise InputError(f"{path} is empty. Save or copy it again.")
-        yield file
+        with np.errstate(all="ignore"):  # Readers check the numbers that come out.
+            yield file
     except InputError:
         raise
     except (PermissionError, IsADirectoryError) as error:
@@ -51,6 +63,17 @@ def reading(path: PathLike, kind: str) -> Iterator[Path]:
             f"{path} cannot be read as {kind} ({cause_of(error)}). "
             "It is damaged, incomplete or in another format: save or copy it again."
         ) from error
+
+
+@contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Say which file is meant, in the refusals of code that knows no files."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path} cannot be used. {error}") from error
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """PLY meshes. VTK's reader crashes on a cut-off file, and drops vertex properties other than colours and normals."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpmm.geometry.surface import NORMALS, TEXTURE, Surface
+from gpmm.io.rows import Property, read_rows
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
@@ -17,13 +19,13 @@ _GROUPS = {
     NORMALS: ("nx", "ny", "nz"),
     TEXTURE: ("u", "v"),
 }
-Property = tuple[str, np.dtype, np.dtype | None]
-"""A name, the type of its values and, for a list, the type of its length."""
 
 
 def read_ply(path: Path) -> Surface:
-    header, body = re.split(rb"end_header[ \t]*\r?\n", path.read_bytes(), maxsplit=1)
-    lines = [line.split() for line in header.decode("latin-1").splitlines() if line.strip()]
+    body = path.read_bytes()
+    if not (end := re.search(rb"end_header[ \t]*\r?\n", body)):
+        raise ValueError("it has no whole PLY header")
+    lines = [line.split() for line in body[: end.start()].decode("latin-1").split("\n") if line.strip()]
     encoding = {words[0]: words[1:] for words in lines}["format"][0]
     order = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}[encoding]
     elements: list[tuple[str, int, list[Property]]] = []
@@ -33,15 +35,16 @@ def read_ply(path: Path) -> Surface:
         elif key == "property":
             types = [np.dtype(order + _ALIASES[name]) for name in words[:-1] if name != "list"]
             elements[-1][2].append((words[-1], types[-1], types[0] if words[0] == "list" else None))
+    found, start = {}, end.end()
     if encoding == "ascii":  # Text is read as a binary file of doubles.
-        body = np.array(body.split(), float).tobytes()
-    found, start = {}, 0
+        body, start = np.fromstring(body[start:], sep=" ").tobytes(), 0
     for name, count, properties in elements:
         double = np.dtype(float)
         stored = [(key, double, length if length is None else double) for key, _, length in properties]
-        values, lengths, start = _element(body, start, count, stored if encoding == "ascii" else properties)
+        values, lengths, start = read_rows(body, start, count, stored if encoding == "ascii" else properties)
         found[name] = {key: values[key].astype(dtype.newbyteorder("=")) for key, dtype, _ in properties}, lengths
-    vertices, (faces, lengths) = found["vertex"][0], found.get("face", ({}, {}))
+    (vertices, lists), (faces, lengths) = found["vertex"], found.get("face", ({}, {}))
+    vertices = {name: array for name, array in vertices.items() if name not in lists}
     points = np.column_stack([vertices.pop(axis) for axis in "xyz"])
     key = "vertex_index" if "vertex_index" in lengths else "vertex_indices"
     cells = {"Polys": (np.append(0, np.cumsum(lengths[key])), faces[key])} if faces else {}
@@ -72,39 +75,6 @@ def write_ply(surface: Surface, path: Path, comment: str) -> None:
     path.write_bytes("\n".join(header).encode() + vertices.tobytes() + body.tobytes())
 
 
-def _element(
-    body: bytes, start: int, count: int, properties: list[Property]
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
-    """Each property's values in one flat array, the lengths of those that are lists, and where the element ends.
-
-    Rows are read in runs that share their list lengths, which for a triangle mesh is all of them at once.
-    """
-    values = {name: [np.empty(0, dtype)] for name, dtype, _ in properties}
-    lengths = {name: [np.empty(0, int)] for name, _, length in properties if length is not None}
-    run = count
-    while count > 0 and properties:
-        fields: list[tuple[str, np.dtype, tuple[int, ...]]] = []
-        for name, dtype, length in properties:
-            shape: tuple[int, ...] = ()
-            if length is not None:
-                shape = (int(np.frombuffer(body, length, 1, start + np.dtype(fields).itemsize)[0]),)
-                fields.append((f"{name} length", length, ()))
-            fields.append((name, dtype, shape))
-        layout = np.dtype(fields)
-        rows = np.frombuffer(body, layout, min(run, count, (len(body) - start) // layout.itemsize), start)
-        if not len(rows):
-            raise EOFError("it ends early")
-        for name in lengths:
-            rows = rows[np.logical_and.accumulate(rows[f"{name} length"] == rows[f"{name} length"][0])]
-        for name, parts in values.items():
-            parts.append(rows[name].ravel())
-        for name, parts in lengths.items():
-            parts.append(rows[f"{name} length"].astype(int))
-        start, count, run = start + rows.nbytes, count - len(rows), 4 * len(rows)
-    flat, sizes = ({name: np.concatenate(parts) for name, parts in found.items()} for found in (values, lengths))
-    return flat, sizes, start
-
-
 def _grouped(properties: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     for name, parts in _GROUPS.items():
         if properties.keys() >= set(parts):
@@ -116,7 +86,7 @@ def _split(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """One column a property, under names without spaces."""
     columns: dict[str, np.ndarray] = {}
     for name, array in data.items():
-        plain, parts = re.sub(r"[^!-~]", "_", name), array.reshape(len(array), -1).T
+        plain, parts = re.sub(r"[^!-~]", "_", name), array.reshape(len(array), math.prod(array.shape[1:])).T
         names = [plain] if len(parts) == 1 else _GROUPS.get(name, [f"{plain}_{k}" for k in range(len(parts))])
         columns.update(zip(names, parts))
     return columns

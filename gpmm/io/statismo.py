@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import warnings
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,8 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
 from gpmm.io import hdf
 from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike, reading, suffix_of
-from gpmm.io.surfaces import read_surface
+from gpmm.io.paths import PathLike, check_limit, naming, reading, suffix_of
+from gpmm.io.surfaces import MAX_VERTICES, read_surface
 from gpmm.kernels import PrincipalComponents
 from gpmm.models.basis import Places, as_points
 from gpmm.models.build import build
@@ -28,6 +30,7 @@ from gpmm.models.model import Model
 STATISMO_SUFFIXES = (".h5", ".h5.json")
 MODES = 100
 """A model with a larger rank, and analytic terms, is written with this many modes unless told otherwise."""
+MAX_MODES = 10_000
 _COUNT, _POSE = (f"modelinfo/modelBuilder-0/parameters/{name}" for name in ("examples", "pose"))
 
 
@@ -36,7 +39,7 @@ def read_statismo(path: PathLike) -> Model:
     with reading(path, "a Statismo model") as file:
         with file.open("rb") as stream:  # Scalismo writes JSON whatever the file is called.
             is_json = stream.read(64).lstrip().startswith(b"{")
-        tree = _chosen(hdf.read_hdf5_json(file) if is_json else hdf.read_hdf5(file), path)
+        tree = _chosen((hdf.read_hdf5_json if is_json else hdf.read_hdf5)(file, partial(_check, path)), path)
         domain = _grid(tree) if "representer/size" in tree else _surface(tree)
         places = domain if isinstance(domain, Grid) else domain.points
         mean, variances = tree["model/mean"].astype(float), tree["model/pcaVariance"].astype(float).ravel()
@@ -49,11 +52,12 @@ def read_statismo(path: PathLike) -> Model:
             modes *= np.sqrt(np.maximum(variances, 0))[:, None]
         if not (np.isfinite(modes).all() and np.isfinite(mean).all() and modes.any()):
             raise ValueError("it has no variance, or numbers that are not finite")
-        table = np.vstack([mean, orthogonal_modes(modes.reshape(-1, *shape))])
         scores = tree.get("modelinfo/scores", np.zeros(0)).shape
         count = int(_text(tree[_COUNT])) if _COUNT in tree else scores[1] if scores[:-1] == variances.shape else 0
         pose = _text(tree[_POSE]) if _POSE in tree else "rigid"
-        return build(PrincipalComponents(places, table, None, count if count > 1 else None, pose), domain)
+        with naming(path):
+            table = np.vstack([mean, orthogonal_modes(modes.reshape(-1, *shape))])
+            return build(PrincipalComponents(places, table, None, count if count > 1 else None, pose), domain)
 
 
 def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> None:
@@ -85,7 +89,16 @@ def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> No
         arrays: hdf.Tree = {
             key: np.asarray(value).astype(kinds[np.asarray(value).dtype.kind]) for key, value in tree.items()
         }
+        _check(path, {key: array.shape for key, array in arrays.items()})
         (hdf.write_hdf5 if suffix_of(path, STATISMO_SUFFIXES) == ".h5" else hdf.write_hdf5_json)(arrays, file)
+
+
+def _check(path: PathLike, shapes: hdf.Shapes) -> None:
+    for name, shape in shapes.items():
+        if name.endswith("model/pcaVariance"):
+            check_limit(path, math.prod(shape), MAX_MODES, "modes", "Save the model with fewer.")
+        elif name.endswith("representer/points"):
+            check_limit(path, math.prod(shape[1:]), MAX_VERTICES, "vertices", "Decimate its mesh.")
 
 
 def _components(model: Model, count: int | None) -> tuple[Places, np.ndarray, np.ndarray]:
@@ -147,7 +160,10 @@ def _surface(tree: hdf.Tree) -> Surface:
     if "representer/reference" in tree:
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder) / "reference.vtk").write_bytes(tree["representer/reference"].astype("u1").tobytes())
-            return read_surface(file)
+            try:
+                return read_surface(file)
+            except InputError as error:
+                raise ValueError("its reference mesh is malformed") from error
     points, cells = tree["representer/points"].T, tree.get("representer/cells", np.zeros((3, 0))).T.astype(np.int64)
     if cells.shape[1] == 4:  # Tetrahedra, whatever the file says. Their outer faces are those that occur once.
         cells = _outer_faces(points, cells)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 from gpmm.errors import InputError
 from gpmm.geometry.surface import NORMALS, Surface
 from gpmm.io.atomic import writing
+from gpmm.io.legacy_vtk import read_vtk
+from gpmm.io.native import native_name
 from gpmm.io.obj import read_obj, write_obj
 from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.ply import read_ply, write_ply
@@ -20,9 +23,12 @@ _VTK_FORMATS = {
     ".vtk": ("vtkIOLegacy", "vtkPolyData"),
     ".vtp": ("vtkIOXML", "vtkXMLPolyData"),
 }
+_OWN_READERS = {".ply": read_ply, ".obj": read_obj, ".vtk": read_vtk}
 SURFACE_SUFFIXES = (".ply", ".obj", *_VTK_FORMATS)
 MAX_VERTICES = 20_000_000
+MAX_MESH_BYTES = 2_000_000_000
 _STAMP = "GPMM output. SPACE=LPS"
+_VTK_MESSAGES = threading.Lock()
 
 
 def read_surface(path: PathLike, space: str | None = None) -> Surface:
@@ -33,11 +39,10 @@ def read_surface(path: PathLike, space: str | None = None) -> Surface:
         with file.open("rb") as stream:
             header = stream.read(1 << 16)
         _check_header(file, suffix, header)
-        if suffix in _VTK_FORMATS:
-            surface, stated = _read_with_vtk(file, suffix)
-        else:
-            surface, stated = (read_ply if suffix == ".ply" else read_obj)(file), None
-    found = re.search(rb"SPACE=(RAS|LPS)", header)
+        surface, stated = (_OWN_READERS[suffix](file), None) if suffix in _OWN_READERS else _read_with_vtk(file, suffix)
+        check_limit(path, len(surface.points), MAX_VERTICES, "vertices", "Decimate it.")
+        _check_content(surface)
+    found = re.search(rb"(?:SPACE=|\nSPACE 1 1 string\s+\xc3?)(RAS|LPS)", header)
     signs = lps_signs(found[1].decode() if found else stated, space)
     point_data, cell_data = (
         {name: array * signs.astype(array.dtype) if name == NORMALS else array for name, array in data.items()}
@@ -70,7 +75,7 @@ def write_surface(surface: Surface, path: PathLike) -> None:
 def _vtk(suffix: str, role: str, path: Path) -> Any:
     module, prefix = _VTK_FORMATS[suffix]
     algorithm = getattr(import_module(f"vtkmodules.{module}"), prefix + role)()
-    algorithm.SetFileName(str(path))
+    algorithm.SetFileName(native_name(path))
     return algorithm
 
 
@@ -78,15 +83,16 @@ def _run(algorithm: Any) -> None:
     """Run a reader or writer, and raise what VTK would only print."""
     from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
-    window, messages = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
-    verbosity = vtkLogger.GetCurrentVerbosityCutoff()
-    vtkOutputWindow.SetInstance(messages)
-    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-    try:
-        algorithm.Write() if hasattr(algorithm, "Write") else algorithm.Update()
-    finally:
-        vtkOutputWindow.SetInstance(window)
-        vtkLogger.SetStderrVerbosity(verbosity)
+    with _VTK_MESSAGES:  # All threads share one window.
+        window, messages = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
+        verbosity = vtkLogger.GetCurrentVerbosityCutoff()
+        vtkOutputWindow.SetInstance(messages)
+        vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+        try:
+            algorithm.Write() if hasattr(algorithm, "Write") else algorithm.Update()
+        finally:
+            vtkOutputWindow.SetInstance(window)
+            vtkLogger.SetStderrVerbosity(verbosity)
     if algorithm.GetErrorCode() or re.search("error|EOF|end of file", messages.GetOutput(), re.IGNORECASE):
         raise RuntimeError("".join(messages.GetOutput().strip().splitlines()[1:2]) or "VTK failed")
 
@@ -96,16 +102,8 @@ def _read_with_vtk(path: Path, suffix: str) -> tuple[Surface, str | None]:
     from gpmm.geometry.polydata import from_polydata
 
     reader = _vtk(suffix, "Reader", path)
-    if suffix == ".vtk":
-        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
-            getattr(reader, f"ReadAll{kind}On")()
     _run(reader)
     mesh = reader.GetOutput()
-    if suffix == ".vtk" and reader.GetFileType() == 1 and not mesh.GetNumberOfCells():
-        # VTK makes up the rest of a text file that ends among its points.
-        _type, *numbers = re.split(rb"(?i)\nPOINTS\s+\d+", path.read_bytes())[-1].split()
-        if len(numbers) < 3 * mesh.GetNumberOfPoints():
-            raise EOFError("it ends early")
     field = mesh.GetFieldData().GetAbstractArray("SPACE")
     return from_polydata(mesh), field.GetValue(0) if field else None
 
@@ -122,6 +120,7 @@ def _write_with_vtk(surface: Surface, path: Path, suffix: str) -> None:
         field.SetName("SPACE")
         field.InsertNextValue("LPS")
         mesh.GetFieldData().AddArray(field)
+        writer.SetCompressionLevel(1)
     else:
         writer.SetHeader(_STAMP)
         writer.SetFileTypeToBinary()
@@ -134,18 +133,28 @@ def _write_with_vtk(surface: Surface, path: Path, suffix: str) -> None:
 def _check_header(path: Path, suffix: str, header: bytes) -> None:
     """Refuse a mesh that is too large, or shorter than its header says, before memory is spent on it."""
     size = path.stat().st_size
-    if suffix == ".obj" or (suffix == ".stl" and re.match(rb"\s*solid.*\s+facet\s", header, re.IGNORECASE)):
-        check_limit(path, size, 100 * MAX_VERTICES, "bytes", "Decimate it.")
-        if suffix == ".stl" and b"endsolid" not in path.read_bytes()[-1000:].lower():
-            raise EOFError("it ends early")
+    counts = re.findall(rb'(?:element vertex\s+|\nPOINTS\s+|NumberOfPoints=")(\d+)', header, re.IGNORECASE)
+    check_limit(path, sum(map(int, counts)), MAX_VERTICES, "vertices", "Decimate it.")
+    faces = sum(map(int, re.findall(rb'NumberOf(?:Verts|Lines|Strips|Polys)="(\d+)', header)))
+    check_limit(path, faces, 3 * MAX_VERTICES, "cells", "Decimate it.")
+    check_limit(path, size, MAX_MESH_BYTES, "bytes", "Decimate it.")
+    if suffix != ".stl":
         return
-    if suffix == ".stl":
-        triangles = int.from_bytes(header[80:84], "little")
-        vertices, least = triangles // 2, 84 + 50 * triangles
+    if re.match(rb"\s*solid.*\s+facet\s", header, re.IGNORECASE):
+        with path.open("rb") as stream:
+            stream.seek(max(size - 1000, 0))
+            whole = b"endsolid" in stream.read().lower()
     else:
-        counts = re.findall(rb'(?:element vertex\s+|\nPOINTS\s+|NumberOfPoints=")(\d+)', header, re.IGNORECASE)
-        vertices = sum(map(int, counts))
-        least = 5 * vertices if suffix == ".vtk" else 0
-    check_limit(path, vertices, MAX_VERTICES, "vertices", "Decimate it.")
-    if size < least:
+        whole = size >= 84 + 50 * int.from_bytes(header[80:84], "little")
+    if not whole:
         raise EOFError("it ends early")
+
+
+def _check_content(surface: Surface) -> None:
+    if max(surface.points.max(), -surface.points.min()) > 1e15:
+        raise ValueError("some of its vertices are impossibly far away")
+    cells = sum(len(offsets) - 1 for offsets, _ in surface.all_cells.values())
+    for data, rows in ((surface.point_data, len(surface.points)), (surface.cell_data, cells)):
+        for name, array in data.items():
+            if len(array) != rows or (name == NORMALS and array.shape[1:] != (3,)):
+                raise ValueError(f"its array {name!r} does not fit the mesh")

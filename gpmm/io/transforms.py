@@ -1,19 +1,26 @@
 """ITK transform files, which SimpleITK and Slicer both open. They map fixed points to moving points, in LPS."""
 
+import math
 import os
-import struct
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.io.atomic import writing
+from gpmm.io.atomic import check_room, writing
 from gpmm.io.images import VOLUME_SUFFIXES, read_image
-from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.itk_hdf import parameters_in
+from gpmm.io.native import hushed, native_name, plainly_named
+from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 
-TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt")
-_HDF5 = b"\x89HDF\r\n\x1a\n"
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+TRANSFORM_SUFFIXES = (*_HDF5_SUFFIXES, ".tfm", ".txt")
+MAX_PARAMETERS = 1_000_000_000
+MAX_TEXT_TRANSFORM = 2_000_000_000
+_CURE = "Save it on a coarser grid."
 
 
 def read_transform(path: PathLike) -> sitk.Transform:
@@ -22,12 +29,16 @@ def read_transform(path: PathLike) -> sitk.Transform:
         field = read_image(path, channels=True)
         if field.GetNumberOfComponentsPerPixel() != field.GetDimension():
             raise InputError(f"{path} is an image, not a transform or a displacement field. Check the files' order.")
+        if not np.isfinite(sitk.GetArrayViewFromImage(field)).all():
+            raise InputError(f"{path} has displacements that are not finite. Set them to 0, or save it again.")
         return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
     with reading(path, "a transform") as file:
-        _check_whole(file)
-        transform = sitk.ReadTransform(str(file)).Downcast()
-        if not np.isfinite(transform.TransformPoint([0.0] * transform.GetDimension())).all():
-            raise ValueError("its parameters are not finite")
+        suffix = suffix_of(file, (*TRANSFORM_SUFFIXES, ".mat")) or ""
+        _check_whole(file, suffix)
+        with plainly_named(file, suffix) as name, hushed():  # ITK's HDF5 also wants one thread at a time.
+            transform = sitk.ReadTransform(name).Downcast()
+            if not all(map(_is_finite, _parts(transform))):
+                raise ValueError("its parameters are not finite")
         return transform
 
 
@@ -47,24 +58,60 @@ def write_transform(transform: sitk.Transform, path: PathLike) -> None:
         transform.FlattenTransform()
     with writing(path, TRANSFORM_SUFFIXES) as file:
         plain = file.with_suffix(file.suffix.lower())
-        sitk.WriteTransform(transform, str(plain))
+        if plain.suffix in _HDF5_SUFFIXES:  # HDF5 can crash once a write has failed.
+            check_room(plain, 16384 + sum(8 * part.GetNumberOfParameters() + 4096 for part in _parts(transform)))
+        with hushed():
+            sitk.WriteTransform(transform, native_name(plain))
         plain.replace(file)
 
 
-def _check_whole(path: Path) -> None:
-    """Refuse what ITK would read in part, or answer with pages of HDF5 diagnostics."""
-    size = path.stat().st_size
+def _check_whole(path: Path, suffix: str) -> None:
+    """Refuse what ITK would read in part, crash on, or fill the memory with."""
     with path.open("rb") as stream:
         start = stream.read(64)
-        stream.seek(-1, os.SEEK_END)
-        last = stream.read()
-    suffix = suffix_of(path, (*TRANSFORM_SUFFIXES, ".mat"))
-    if suffix in (".h5", ".hdf5") and start.startswith(_HDF5):
-        # The superblock records the file's length, at a place that depends on its version.
-        if size < 64 or size < struct.unpack_from("<Q", start, {0: 40, 1: 44}.get(start[8], 28))[0]:
-            raise EOFError("it ends early")
+    if suffix in _HDF5_SUFFIXES and start.startswith(b"\x89HDF\r\n\x1a\n"):
+        check_limit(path, path.stat().st_size, 9 * MAX_PARAMETERS, "bytes", _CURE)
+        count, grids = parameters_in(path, MAX_PARAMETERS)
     elif suffix in (".tfm", ".txt") and start.startswith(b"#Insight Transform File"):
-        if last != b"\n" or b"FixedParameters:" not in path.read_bytes().rpartition(b"\nTransform:")[2]:
+        check_limit(path, path.stat().st_size, MAX_TEXT_TRANSFORM, "bytes", "Save it as .h5.")
+        text = path.read_bytes()
+        if not text.endswith(b"\n") or text.rfind(b"FixedParameters:") < text.rfind(b"\nTransform:"):
             raise EOFError("its last line is missing or unfinished")
-    elif suffix != ".mat":
+        count = len(text) // 2
+        grids = [tuple(map(float, line.split())) for line in re.findall(rb"\nFixedParameters:(.*)", text)]
+    elif suffix == ".mat":
+        check_limit(path, path.stat().st_size, 8 * MAX_PARAMETERS, "bytes", _CURE)
+        return
+    else:
         raise InputError(f"{path} is not an ITK transform. Give a .h5 or .tfm file, as gpmm and Slicer write them.")
+    needed = sum(map(_grid_parameters, grids))
+    check_limit(path, max(count, needed), MAX_PARAMETERS, "parameters", _CURE)
+    if needed > count:
+        raise ValueError("its grid is larger than its parameters")
+
+
+def _grid_parameters(fixed: Sequence[float]) -> int:
+    """How many parameters a B-spline or a field with these fixed ones has: they are size, origin, spacing and axes."""
+    if (dimension := {10: 2, 18: 3}.get(len(fixed))) is None:
+        return 0
+    if not (min(fixed[:dimension]) >= 1 and np.isfinite(fixed).all()):
+        raise ValueError("its grid is malformed")
+    return dimension * math.prod(map(int, fixed[:dimension]))
+
+
+def _parts(transform: sitk.Transform) -> Iterator[sitk.Transform]:
+    if isinstance(transform := transform.Downcast(), sitk.CompositeTransform):
+        for index in range(transform.GetNumberOfTransforms()):
+            yield from _parts(transform.GetNthTransform(index))
+    else:
+        yield transform
+
+
+def _is_finite(transform: sitk.Transform) -> bool:
+    if isinstance(transform, sitk.BSplineTransform):
+        images = transform.GetCoefficientImages()
+    elif isinstance(transform, sitk.DisplacementFieldTransform):
+        images = [transform.GetDisplacementField()]
+    else:
+        return bool(np.isfinite(transform.TransformPoint([0.0] * transform.GetDimension())).all())
+    return all(np.isfinite(sitk.GetArrayViewFromImage(image)).all() for image in images)
