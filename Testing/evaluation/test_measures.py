@@ -44,6 +44,15 @@ def test_dice_and_surface_distances_agree_with_itk(value):
     assert (score.surface_mean_mm, score.surface_rms_mm, score.surface_95_mm) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_speck_is_found_wherever_it_lands(seed):
+    offsets = np.random.default_rng(seed).uniform(-10, 10, (2, 3))
+    fixed, moving, transform = ball(3, offsets[0]), ball(2, offsets[1]), random_transform(GRID)
+    (score,) = scores(fixed, moving, transform)
+    voxels = array(sitk.Resample(moving, transform, sitk.sitkNearestNeighbor)).sum()
+    assert voxels and score.warped_volume == pytest.approx(voxels * GRID.spacing.prod())
+
+
 def test_volumes_under_scaling():
     (score,) = scores(
         ball(12), ball(13.2), sitk.Similarity3DTransform(1.1, [0, 0, 1], 0, [0, 0, 0], GRID.centre.tolist())

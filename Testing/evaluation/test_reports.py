@@ -159,8 +159,23 @@ def test_maps_show_the_colours_of_their_scales():
         (scale,) = figure.scales
         labels = np.array([float(label.split()[0]) for label in scale.labels])
         place = np.interp(value, labels, np.linspace(0, 1, len(labels)))
-        shown = figure.rows["Result"][0][np.isfinite(figures.fixed[0]) & ~figures.edges[0]]
+        shown = figure.rows["Result"][0][figures.shared["Result"][0] & ~figures.edges[0]]
+        assert len(shown) > 1000
         np.testing.assert_allclose(shown - slices.colour_map(np.array([place]), scale.colours), 0, atol=0.01)
+
+
+def test_anatomy_that_one_scan_lacks_shows_as_no_data():
+    grid = Grid((60, 60, 60), np.zeros(3), 2 * np.eye(3)[:, ::-1])
+    body = np.linalg.norm(grid.points() - grid.centre, axis=1).reshape(grid.shape) < 50
+    whole = np.where(body, 8 * sitk.GetArrayFromImage(texture(grid)) - 600, -1000).astype(np.float32)
+    blanked = np.where(np.arange(60)[:, None, None] < 25, -1000, whole).astype(np.float32)
+    figures = Figures(gpmm.evaluate(grid.image(whole), grid.image(blanked), shift(0)))
+    height = figures.views[1].grid.points()[:, 2].reshape(figures.views[1].shape)
+    for figure in (figures.difference(), figures.jacobian()):
+        shown = figure.rows["Result"][1]
+        no_data = np.isclose(shown, slices.grey(np.array([np.nan]))).all(-1)
+        inside = np.isfinite(figures.fixed[1]) & ~figures.edges[1]
+        assert no_data[inside & (height < 46)].all() and not no_data[inside & (height > 60)].any()
 
 
 def test_a_mirroring_pose_leaves_the_grid_straight():
@@ -179,5 +194,5 @@ def test_plots_are_valid_svg_with_points_in_place():
     dot = svg.find("{*}circle")
     assert line.mean(0).tolist() == [float(dot.get("cx")), float(dot.get("cy"))]
     assert [text.text for text in svg.iterfind(".//{*}text")].count(HOSTILE) == 2
-    assert ElementTree.fromstring(plot([], "x", "y")) is not None
+    assert ElementTree.fromstring(plot([], "x\x1b", "y\0")) is not None
     assert ticks(np.array([-0.03, 0.92])) == pytest.approx([-0.2, 0, 0.2, 0.4, 0.6, 0.8, 1])

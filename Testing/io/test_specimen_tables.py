@@ -9,6 +9,8 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import as_specimens, read_specimens
 from gpmm.workflows.cohort.cases import find_cases
+from gpmm.workflows.cohort.folder import Folder
+from gpmm.workflows.cohort.table import keep_edits, tabulated
 
 SHAPES = [[[1.5, 2], [3, 4]], [[5, 6], [7, 8.5]]]
 
@@ -99,6 +101,50 @@ def test_lists_of_cases_as_people_save_them(saved):
         assert [case.name for case in find_cases(saved("My study\n\na.ply\nb.ply\n"), None, None)] == ["a", "b"]
     with pytest.raises(InputError, match="limit of 100,000"):
         find_cases(saved("a.ply\n" * 100_002), None, None)
+
+
+@pytest.mark.parametrize(
+    ("files", "pattern", "meshes", "expected"),
+    [
+        ("a.nii a.seg.nrrd a.png b/DICOM/IM1 a/IM1 masks/a.nii __MACOSX/IM1", None, False, "a.nii b"),
+        ("a.nii a.seg.nrrd b.seg.nrrd c/IM1", None, True, "a.seg.nrrd b.seg.nrrd"),
+        ("p10/ct.nii p2/ct.nii p2/ct.png", None, False, "p2/ct.nii p10/ct.nii"),
+        ("a/ct.nii a/mr.nii b/CT.nii", "*/ct.nii", False, "a/ct.nii b/CT.nii"),
+    ],
+)
+def test_cases_in_a_messy_folder(tmp_path, files, pattern, meshes, expected):
+    for path in (tmp_path / name for name in files.split()):
+        path.parent.mkdir(exist_ok=True, parents=True)
+        path.write_bytes(b"" if path.suffix else bytes(128) + b"DICM")
+    assert [case.path for case in find_cases(tmp_path, pattern, meshes)] == [tmp_path / n for n in expected.split()]
+
+
+def test_notes_beside_a_scan_are_not_its_landmarks(saved, tmp_path):
+    texts = {
+        "a.txt": "moved in slice 3",
+        "a.json": '{"KVP": 120}',
+        "b.txt": "index\n1\n1 2 3",
+        "a.nii": "",
+        "b.nii": "",
+    }
+    for name, text in texts.items():
+        saved(text, name)
+    assert [case.landmarks for case in find_cases(tmp_path, None, False)] == [None, tmp_path / "b.txt"]
+
+
+def test_a_status_set_in_the_table_outlasts_a_resumed_run(tmp_path):
+    (tmp_path / "cases").mkdir()
+    (tmp_path / "cohort.json").write_text('{"version": 1, "kind": "images", "files": {}}')
+    folder, table = Folder(tmp_path), tmp_path / "cohort.csv"
+    for name, status in zip("abc", ("ok", "doubtful", "failed")):
+        folder.finish(name, {"status": status, "notes": []})
+        if status != "failed":
+            folder.result(name).touch()
+    tabulated(folder, "abc", 0)
+    table.write_text("Name;Status\na;Failed\nb;OK\nc;ok\n")
+    for _ in range(2):
+        keep_edits(folder)
+        assert [row["status"] for row in tabulated(folder, "abc", 3).rows] == ["failed", "ok", "failed"]
 
 
 def test_a_real_long_table(data):

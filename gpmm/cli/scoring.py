@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from gpmm.cli.console import show
 from gpmm.io import Outputs
 
 if TYPE_CHECKING:
@@ -41,4 +42,4 @@ def report(arguments: Namespace, work: Callable[[], Findings]) -> None:
         findings = work()
         for path in filter(None, (arguments.report, arguments.table)):
             findings.save(outputs[path])
-    print("".join(c if c.isprintable() or c == "\n" else " " for c in str(findings)))
+    show(findings)

@@ -2,27 +2,28 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
 from gpmm.evaluation import slices
+from gpmm.evaluation.anatomy import choose_views, intensity_edges, outline_levels, segment_edges
 from gpmm.evaluation.findings import Findings
+from gpmm.evaluation.measures import within_cuts
 from gpmm.evaluation.plots import round_up
-from gpmm.evaluation.quality import Case
 from gpmm.evaluation.slices import View
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import Window
 from gpmm.geometry.procrustes import apply_pose, fit_pose
-from gpmm.geometry.segmentation import Segment
-from gpmm.transforms import jacobian, map_points, warp_labels
-from gpmm.transforms.chain import thinning
+from gpmm.parallel import parallel_map
+from gpmm.transforms import jacobian, map_points
+from gpmm.transforms.chain import Chain
+from gpmm.transforms.spline import Spline
 
 _DIVERGING = ("#2166ac", "#92c5de", "#f7f7f7", "#f4a582", "#b2182b")
 _SEQUENTIAL = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 _FIXED, _MOVING, _FOLD = "#ffd400", "#00e0ff", "#00e000"
-_BONE = 300.0
 _NO_DATA_KEY = {slices.NO_DATA: "outside a scan"}
 
 
@@ -59,19 +60,19 @@ class Figures:
         self.alike = abs(first.low - second.low) < 0.2 * span and abs(first.high - second.high) < 0.5 * span
         self.windows = first, first if self.alike else second
         self.unit = " (HU)" if -1100 <= first.low < -800 else ""
-        self.views = _choose_views(case, first)
+        self.views = choose_views(case, first)
         self.before, start = "Before", case.identity
         if findings.before.similarity.overlap < 0.25:
             offset = Grid.of(case.moving).centre - Grid.of(case.fixed).centre
             self.before, start = "Before, centred", sitk.TranslationTransform(len(offset), offset.tolist())
         self.stages = {self.before: start} | self.transforms
         self.fixed = [_windowed(view.of(case.fixed), first) for view in self.views]
-        self.warped = {
-            name: [_windowed(view.of(case.moving, transform), self.windows[1]) for view in self.views]
-            for name, transform in self.stages.items()
-        }
-        self.levels = [_levels(image, window) for image, window in zip((case.fixed, case.moving), self.windows)]
-        self.edges = [_edges(values, self.levels[0]) for values in self.fixed]
+        self.warped = self._rows(
+            self.stages, lambda name, k: _windowed(self.views[k].of(case.moving, self.stages[name]), self.windows[1])
+        )
+        self.shared = self._rows(self.stages, self._shared)
+        self.levels = [outline_levels(image, window) for image, window in zip((case.fixed, case.moving), self.windows)]
+        self.edges = [intensity_edges(values, self.levels[0]) for values in self.fixed]
 
     def all(self) -> list[Figure]:
         figures = [self.images(), self.overlay(), self.checkerboard(), self.difference(), self.contours()]
@@ -103,22 +104,26 @@ class Figures:
     def difference(self) -> Figure:
         span = self.windows[0].high - self.windows[0].low if self.alike else 100
         limit = round_up(span / 5)
-        rows = self._pairs(lambda a, b: slices.colour_map(0.5 + (b - a) * span / limit / 2, _DIVERGING))
+
+        def drawn(name: str, k: int) -> np.ndarray:
+            values = np.where(self.shared[name][k], self.warped[name][k] - self.fixed[k], np.nan)
+            return slices.colour_map(0.5 + values * span / limit / 2, _DIVERGING)
+
         title = "Moving minus fixed" + (self.unit if self.alike else " (% of each image's range)")
         caption = "White means equal intensities, within the range shown above."
         if not self.alike:
             caption += " These images have different intensity scales, so differences remain after a perfect fit."
         scale = Scale(title, _DIVERGING, [f"{limit * k:+g}" if k else "0" for k in (-1, -0.5, 0, 0.5, 1)])
-        return Figure("Difference", caption, rows, [scale], _NO_DATA_KEY)
+        return Figure("Difference", caption, self._rows(self.stages, drawn), [scale], _NO_DATA_KEY)
 
     def contours(self) -> Figure:
         def drawn(name: str, k: int) -> np.ndarray:
             if pairs := self.case.segments:
                 own, partners = zip(*pairs.pairs)
-                fixed = _segment_edges(self.views[k], pairs.fixed.layers, own, self.case.identity)
-                moving = _segment_edges(self.views[k], pairs.moving.layers, partners, self.stages[name])
+                fixed = segment_edges(self.views[k], pairs.fixed.layers, own, self.case.identity)
+                moving = segment_edges(self.views[k], pairs.moving.layers, partners, self.stages[name])
             else:
-                fixed, moving = self.edges[k], _edges(self.warped[name][k], self.levels[1])
+                fixed, moving = self.edges[k], intensity_edges(self.warped[name][k], self.levels[1])
             picture = slices.paint(slices.paint(slices.grey(0.7 * self.fixed[k]), fixed, _FIXED), moving, _MOVING)
             return slices.paint(picture, fixed & moving, "white")
 
@@ -134,7 +139,7 @@ class Figures:
 
         def drawn(name: str, k: int) -> np.ndarray:
             view = self.views[k]
-            points = apply_pose(poses[name], map_points(self.transforms[name], view.grid.points()))
+            points = apply_pose(poses[name], self._mapped(name, k))
             coordinates = view.grid.to_index(points).T[-2:].reshape(2, *view.shape) * view.pixel / step
             lines = slices.grid_lines(coordinates + 0.5) * np.isfinite(self.fixed[k])
             return slices.paint(slices.grey(0.7 * self.warped[name][k]), 0.85 * lines, _FIXED)
@@ -149,7 +154,9 @@ class Figures:
         limit = next((np.log2(factor) for factor in (1.1, 1.25, 1.5, 2) if np.log2(factor) >= spread), 2.0)
 
         def drawn(name: str, k: int) -> np.ndarray:
-            picture = self._map(0.5 + logs[name][k] / limit / 2, k, _DIVERGING, "black")
+            picture = self._map(
+                np.where(self.shared[name][k], 0.5 + logs[name][k] / limit / 2, np.nan), k, _DIVERGING, "black"
+            )
             return slices.paint(picture, (values[name][k] <= 0) & np.isfinite(self.fixed[k]), _FOLD)
 
         labels = [f"{2 ** (limit * k):.3g}" for k in (-1, -0.5, 0, 0.5, 1)]
@@ -158,15 +165,13 @@ class Figures:
         return Figure("Jacobian", caption, self._rows(values, drawn), [scale], {_FOLD: "folded"} | _NO_DATA_KEY)
 
     def uncertainty(self) -> list[Figure]:
-        values = {
-            method.name: [
-                sitk.GetArrayFromImage(method.uncertainty(view.grid)).reshape(view.shape) for view in self.views
-            ]
-            for method in self.methods
-            if method.uncertainty
-        }
-        if not values:
+        maps = {method.name: method.uncertainty for method in self.methods if method.uncertainty}
+        if not maps:
             return []
+        values = {
+            name: [sitk.GetArrayFromImage(on(view.grid)).reshape(view.shape) for view in self.views]
+            for name, on in maps.items()
+        }
         limit = round_up(max(self._percentile([part for row in values.values() for part in row], 90), 1e-6))
         rows = self._rows(values, lambda name, k: self._map(values[name][k] / limit, k, _SEQUENTIAL, "white"))
         scale = Scale("Standard deviation (mm)", _SEQUENTIAL, ["0", f"{limit / 2:g}", f"{limit:g} or more"])
@@ -174,7 +179,21 @@ class Figures:
         return [Figure("Uncertainty", caption, rows, [scale], _NO_DATA_KEY)]
 
     def _rows(self, names: Iterable[str], draw: Callable[[str, int], np.ndarray]) -> dict[str, list[np.ndarray]]:
-        return {name: [draw(name, k) for k in range(len(self.views))] for name in names}
+        return {name: parallel_map(partial(draw, name), range(len(self.views))) for name in names}
+
+    def _mapped(self, name: str, k: int) -> np.ndarray:
+        grid = self.views[k].grid
+        return Chain.of(self.stages[name], grid.dimension).on(grid, np.float32).T
+
+    def _shared(self, name: str, k: int) -> np.ndarray:
+        """Where both scans hold data. Elsewhere a difference or a change of volume says nothing about the anatomy."""
+        known = np.isfinite(self.fixed[k] + self.warped[name][k])
+        fixed_cuts, moving_cuts = self.case.cuts
+        if fixed_cuts:
+            known &= within_cuts(self.views[k].grid.points(), fixed_cuts).reshape(known.shape)
+        if moving_cuts:
+            known &= within_cuts(self._mapped(name, k), moving_cuts).reshape(known.shape)
+        return known
 
     def _pairs(self, draw: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> dict[str, list[np.ndarray]]:
         return self._rows(self.stages, lambda name, k: draw(self.fixed[k], self.warped[name][k]))
@@ -190,58 +209,8 @@ class Figures:
         return float(np.percentile(inside, share)) if len(inside) else 1.0
 
 
-def _choose_views(case: Case, window: Window) -> list[View]:
-    """Planes that frame the anatomy and cut the most of the segments, or else of the strong edges."""
-    grid = Grid.of(case.fixed)
-    box = thinning(grid, 500_000)
-    values, coarse = window.apply(sitk.GetArrayViewFromImage(case.fixed)[box]), grid.crop(*box)
-    body = np.argwhere(values > 0.1 * values.max())
-    low, high = np.percentile(body, [0.05, 99.95], axis=0)
-    margin = 1 + 0.06 * (high - low)
-    frame = coarse.crop(*(slice(max(int(a), 0), int(b) + 2) for a, b in zip(low - margin, high + margin)))
-    points = case.segments.surface_points() if case.segments else np.empty((0, grid.dimension))
-    if not len(points):
-        strength = ndimage.morphological_gradient(values, 2) * values
-        points = coarse.to_world(np.argwhere(strength >= np.percentile(strength[strength > 0], 80)))
-    return slices.views(frame.corners(), np.array([_densest(axis) for axis in points.T]))
-
-
-def _densest(values: np.ndarray) -> float:
-    """The value in the most crowded stretch of the middle of their range."""
-    values = np.sort(values)
-    values = values[len(values) // 5 : len(values) - len(values) // 5]
-    half = len(values) // 8
-    widths = values[2 * half :] - values[: len(values) - 2 * half]
-    narrowest = np.flatnonzero(widths <= widths.min() + 1e-6)
-    return float(values[half + narrowest[len(narrowest) // 2]])
-
-
 def _windowed(values: np.ndarray, window: Window) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, window.apply(values))
-
-
-def _levels(image: sitk.Image, window: Window) -> list[float]:
-    """The windowed intensities to outline: Otsu's threshold and, in CT, that of bone."""
-    values = window.apply(sitk.GetArrayViewFromImage(image)[thinning(Grid.of(image), 200_000)])
-    otsu = sitk.OtsuThresholdImageFilter()
-    otsu.Execute(sitk.GetImageFromArray(values))
-    bone = (_BONE - window.low) / (window.high - window.low)
-    return [otsu.GetThreshold(), *([bone] if window.low < -800 and otsu.GetThreshold() + 0.1 < bone < 1 else [])]
-
-
-def _edges(values: np.ndarray, levels: list[float]) -> np.ndarray:
-    smooth = ndimage.gaussian_filter(np.nan_to_num(values), 1)
-    return slices.outline(np.digitize(smooth, levels), np.isfinite(values))
-
-
-def _segment_edges(
-    view: View, layers: Sequence[sitk.Image], segments: Sequence[Segment], transform: sitk.Transform
-) -> np.ndarray:
-    edges = np.zeros(view.shape, bool)
-    for k, layer in enumerate(layers):
-        labels = sitk.GetArrayFromImage(warp_labels(layer, transform, view.grid)).reshape(view.shape)
-        edges |= slices.outline(labels * np.isin(labels, [s.value for s in segments if s.layer == k]))
-    return edges
 
 
 def _turn_back(transform: sitk.Transform, points: np.ndarray) -> np.ndarray:
@@ -254,6 +223,8 @@ def _turn_back(transform: sitk.Transform, points: np.ndarray) -> np.ndarray:
 
 def _jacobian(transform: sitk.Transform, view: View) -> np.ndarray:
     """A dense field needs a layer on either side for its differences."""
+    if all(isinstance(step, np.ndarray | Spline) for step in Chain.of(transform, view.grid.dimension).steps):
+        return sitk.GetArrayFromImage(jacobian(transform, view.grid)).reshape(view.shape)
     inner = (slice(1, -1),) * view.grid.dimension
     return sitk.GetArrayFromImage(jacobian(transform, view.grid.pad(1)))[inner].reshape(view.shape)
 

@@ -52,16 +52,19 @@ def landmark_scores(
 ) -> list[LandmarkScore]:
     """Scores for both lists. A pair to check that shares a point with the fit counts once, as used in the fit."""
     scores: list[LandmarkScore] = []
-    shared = np.zeros([len(pairs.fixed) if pairs else 0 for pairs in (check, fitted)], bool)
+    seen, listed = (np.zeros(len(pairs.fixed) if pairs else 0, bool) for pairs in (check, fitted))
     if check and fitted:
+        from scipy.spatial import KDTree
+
         for own, other in ((check.fixed, fitted.fixed), (check.moving, fitted.moving)):
             # Saving in another format rounds coordinates.
-            shared |= np.all([np.abs(a[:, None] - b) < 0.006 for a, b in zip(own.T, other.T)], axis=0)
+            seen |= KDTree(other).query(own, p=np.inf)[0] < 0.006
+            listed |= KDTree(own).query(other, p=np.inf)[0] < 0.006
     if check:
-        scores += map(LandmarkScore, anonymous(check.labels), list(map(any, shared)), _errors(transform, check))
+        scores += map(LandmarkScore, anonymous(check.labels), seen.tolist(), _errors(transform, check))
     if fitted:
-        rows = zip(anonymous(fitted.labels), _errors(transform, fitted), map(any, shared.T))
-        scores += [LandmarkScore(label, True, error) for label, error, listed in rows if not listed]
+        rows = zip(anonymous(fitted.labels), _errors(transform, fitted), listed)
+        scores += [LandmarkScore(label, True, error) for label, error, repeated in rows if not repeated]
     return scores
 
 
@@ -78,13 +81,17 @@ def similarity(
     """
     grid = Grid.of(fixed)
     box = thinning(grid, 500_000)
-    first, second = sitk.GetArrayViewFromImage(fixed)[box].astype(float), probe(moving, transform, grid.crop(*box))
-    points = grid.crop(*box).points()
-    known = _holds_data(first, points, cuts[0])
+    sample = grid.crop(*box)
+    first, second = sitk.GetArrayViewFromImage(fixed)[box].astype(float), probe(moving, transform, sample)
+    known, both = ((values >= PADDING_BELOW) & np.isfinite(values) for values in (first, second))
+    if cuts[0]:
+        known &= within_cuts(sample.points(), cuts[0]).reshape(sample.shape)
+    if cuts[1]:
+        both &= within_cuts(Chain.of(transform, grid.dimension).on(sample).T, cuts[1]).reshape(sample.shape)
     if mask is not None:
         identity = sitk.Transform(grid.dimension, sitk.sitkIdentity)
-        known &= sitk.GetArrayFromImage(warp_labels(mask, identity, grid.crop(*box))) != 0
-    both = known & _holds_data(second, Chain.of(transform, grid.dimension).on(grid.crop(*box)).T, cuts[1])
+        known &= sitk.GetArrayFromImage(warp_labels(mask, identity, sample)) != 0
+    both &= known
     first, second, overlap = first[both], second[both], float(both.sum() / max(known.sum(), 1))
     if not len(first):
         return Similarity(overlap)
@@ -110,11 +117,9 @@ def round_trip(
     return RoundTrip(float(misses.mean()), float(misses.max()), "solved" if inverse is None else "given")
 
 
-def _holds_data(values: np.ndarray, points: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:
-    known = (values >= PADDING_BELOW) & np.isfinite(values)
-    for cut in cuts:
-        known &= (points @ cut.normal <= cut.offset).reshape(known.shape)
-    return known
+def within_cuts(points: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:
+    """Which points (n, d) lie where a scan was not blanked."""
+    return np.all([points @ cut.normal <= cut.offset for cut in cuts], axis=0)
 
 
 def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:

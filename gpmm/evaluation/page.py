@@ -116,6 +116,7 @@ def _segments(findings: Findings) -> str:
     if not findings.before.segments:
         return ""
     note = "Volume change is how much larger the transform makes the fixed segment on its way to the moving image."
+    note += " Where it is far from the change as drawn, the fit or an outline is off."
     return f'{html_table(tables.segments(findings))}<p class="small">{note}</p>'
 
 

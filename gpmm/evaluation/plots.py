@@ -40,11 +40,11 @@ def plot(series: Sequence[Series], x_label: str, y_label: str) -> str:
 
     parts = []
     for tick, x in zip(x_ticks, across(x_ticks)):
-        parts += [f'<path d="M{x} {_TOP}V{_BOTTOM}" stroke="#ddd"/>', _text(f"{tick:g}", x, _BOTTOM + 18)]
+        parts += [f'<path d="M{x} {_TOP}V{_BOTTOM}" stroke="#ddd"/>', svg_text(f"{tick:g}", x, _BOTTOM + 18)]
     for tick, y in zip(y_ticks, down(y_ticks)):
-        parts += [f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="#ddd"/>', _text(f"{tick:g}", _LEFT - 8, y + 4, "end")]
-    parts.append(_text(x_label, (_LEFT + _RIGHT) / 2, _BOTTOM + 40))
-    parts.append(f'<g transform="translate(16 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{_text(y_label, 0, 0)}</g>')
+        parts += [f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="#ddd"/>', svg_text(f"{tick:g}", _LEFT - 8, y + 4, "end")]
+    parts.append(svg_text(x_label, (_LEFT + _RIGHT) / 2, _BOTTOM + 40))
+    parts.append(f'<g transform="translate(16 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{svg_text(y_label, 0, 0)}</g>')
     left, height = _LEFT, _HEIGHT + 20 * any(one.name for one in series)
     for one, part, default in zip(series, points, cycle(COLOURS)):
         colour, places = escape(one.colour or default), list(zip(across(part[:, 0]), down(part[:, 1])))
@@ -58,11 +58,11 @@ def plot(series: Sequence[Series], x_label: str, y_label: str) -> str:
             if left > _LEFT and left + width > _WIDTH:
                 left, height = _LEFT, height + 20
             parts.append(f'<rect x="{left}" y="{height - 18}" width="12" height="12" fill="{colour}"/>')
-            parts.append(_text(one.name, left + 17, height - 7, "start"))
+            parts.append(svg_text(one.name, left + 17, height - 7, "start"))
             left += width
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" role="img" '
-        f'font-family="sans-serif" font-size="13"><title>{escape(y_label)} against {escape(x_label)}</title>'
+        f'font-family="sans-serif" font-size="13"><title>{_escaped(y_label)} against {_escaped(x_label)}</title>'
         f'<rect width="100%" height="100%" fill="#fff"/>{"".join(parts)}</svg>'
     )
 
@@ -82,5 +82,10 @@ def round_up(value: float) -> float:
     return float(power * next(factor for factor in (1, 2, 5, 10) if factor * power >= value * (1 - 1e-9)))
 
 
-def _text(text: str, x: float, y: float, anchor: str = "middle") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="#222">{escape(text)}</text>'
+def svg_text(text: str, x: float, y: float, anchor: str = "middle") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="#222">{_escaped(text)}</text>'
+
+
+def _escaped(text: str) -> str:
+    """XML has no way to hold control characters."""
+    return escape("".join(c if c.isprintable() else " " for c in text))

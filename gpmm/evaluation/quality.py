@@ -79,7 +79,7 @@ class Case:
         return sitk.Transform(self.fixed.GetDimension(), sitk.sitkIdentity)
 
     @cached_property
-    def _cuts(self) -> list[list[Cut]]:
+    def cuts(self) -> list[list[Cut]]:
         """Where each image was blanked. One that shows nothing has no cuts, and can still serve as a grid."""
         try:
             return [Source(image, "An image").cuts for image in (self.fixed, self.moving)]
@@ -92,7 +92,7 @@ class Case:
             self.segments.score(transform) if self.segments else [],
             jacobian_range(transform, Grid.of(self.fixed)),
             round_trip(transform, inverse, Grid.of(self.fixed), Grid.of(self.moving)),
-            similarity(self.fixed, self.moving, transform, self.fixed_mask, self._cuts),
+            similarity(self.fixed, self.moving, transform, self.fixed_mask, self.cuts),
         )
 
 

@@ -10,11 +10,14 @@ from scipy import ndimage
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.labels import label_key
 from gpmm.geometry.segmentation import Segment, Segmentation
 from gpmm.parallel import cores
 from gpmm.transforms import jacobian, warp_labels
+from gpmm.transforms.chain import Chain
 
 Box = tuple[slice, ...]
+_STRIDE = 8
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,21 @@ class SegmentPairs:
             identity = sitk.Transform(domain.dimension, sitk.sitkIdentity)
             fixed = replace(fixed, layers=tuple(warp_labels(layer, identity, self.grid) for layer in fixed.layers))
         self.fixed, self.moving = fixed, moving
-        self._fixed, self._moving = _Regions(fixed), _Regions(moving)
+        self._fixed, self._moving = Regions(fixed), Regions(moving)
         self.pairs = _pair(self._fixed.present(), self._moving.present())
-        seen = [regions.signature(segment) for regions in map(_Regions, fitted) for segment in regions.present()]
+        seen = [regions.signature(segment) for regions in map(Regions, fitted) for segment in regions.present()]
         own, partners = (regions.among(seen) for regions in (self._fixed, self._moving))
         self._used = [a in own or b in partners for a, b in self.pairs]
 
     def score(self, transform: sitk.Transform) -> list[SegmentScore]:
         """Warp the moving segments to the fixed ones' grid, by nearest neighbour, and compare."""
-        layers = tuple(warp_labels(layer, transform, self.grid) for layer in self.moving.layers)
-        warped, scores = _Regions(replace(self.moving, layers=layers)), []
+        reach = self._reach(transform)
+        layers = tuple(warp_labels(layer, transform, self.grid.crop(*reach)) for layer in self.moving.layers)
+        warped, scores = Regions(replace(self.moving, layers=layers)), []
         for (own, partner), used in zip(self.pairs, self._used):
             first, second = self._fixed.mask(own), warped.mask(partner)
-            shared = int(np.count_nonzero(first & warped.mask(partner, self._fixed.box(own))))
+            box = tuple(slice(s.start - r.start, s.stop - r.start) for s, r in zip(self._fixed.box(own), reach))
+            shared = int(np.count_nonzero(first & warped.mask(partner, box)))
             determinants = jacobian(transform, self.grid.crop(*self._fixed.box(own)))
             scores.append(
                 SegmentScore(
@@ -78,8 +83,21 @@ class SegmentPairs:
         """Points (n, d) on the paired fixed segments."""
         return np.vstack([self._fixed.surface(own) for own, _ in self.pairs])
 
+    def _reach(self, transform: sitk.Transform) -> Box:
+        """The box that holds the fixed segments and all that may map into the moving ones, from a coarse lattice."""
+        d = self.grid.dimension
+        lattice = self.grid.pad(_STRIDE).crop(*[slice(None, None, _STRIDE)] * d)
+        index = self.moving.grid.to_index(Chain.of(transform, d).on(lattice).T).reshape(*lattice.shape, d)
+        margin = 1 + sum(np.abs(np.diff(index, axis=k)).reshape(-1, d).max(0) for k in range(d))
+        ends = [[(s.start, s.stop) for s in self._moving.box(partner)] for _, partner in self.pairs]
+        near = (index > np.min(ends, axis=(0, 2)) - margin) & (index < np.max(ends, axis=(0, 2)) + margin)
+        voxels = (np.argwhere(near.all(-1)) - 1) * _STRIDE
+        own = np.array([[(s.start, s.stop) for s in self._fixed.box(own)] for own, _ in self.pairs])
+        corners = np.vstack([voxels - _STRIDE, voxels + _STRIDE + 1, own[..., 0], own[..., 1]])
+        return tuple(slice(max(int(low), 0), int(high)) for low, high in zip(corners.min(0), corners.max(0)))
 
-class _Regions:
+
+class Regions:
     """The segments of a segmentation, each read only within its own box."""
 
     def __init__(self, segmentation: Segmentation) -> None:
@@ -110,13 +128,13 @@ class _Regions:
     def among(self, signatures: list[np.ndarray]) -> list[Segment]:
         """The segments that have one of these signatures; all of them, if their union has."""
 
-        def known(regions: "_Regions") -> list[Segment]:
+        def known(regions: "Regions") -> list[Segment]:
             found = [(segment, regions.signature(segment)) for segment in regions.present()]
             return [s for s, own in found if any(np.allclose(own, other, atol=1e-3) for other in signatures)]
 
         if not signatures:
             return []
-        return self.present() if known(_Regions(Segmentation.of(self.segmentation.mask()))) else known(self)
+        return self.present() if known(Regions(Segmentation.of(self.segmentation.mask()))) else known(self)
 
     def surface(self, segment: Segment) -> np.ndarray:
         """The centres of the voxels that have a face on the outside. Where the image ends there is no surface."""
@@ -154,7 +172,7 @@ def _extended(grid: Grid, domain: Grid) -> Grid:
 
 def _pair(fixed: list[Segment], moving: list[Segment]) -> list[tuple[Segment, Segment]]:
     def names(segments: list[Segment]) -> list[str]:
-        return [segment.name.strip().casefold() for segment in segments]
+        return [label_key(segment.name) for segment in segments]
 
     keys, others = names(fixed), names(moving)
     if not set(keys) & set(others) and any(all(s.name == str(s.value) for s in side) for side in (fixed, moving)):

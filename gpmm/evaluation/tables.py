@@ -84,7 +84,8 @@ def segments(findings: Findings) -> Table:
     rows = []
     for k, before in enumerate(findings.before.segments):
         volumes = f"fixed {before.fixed_volume * factor:.4g} {unit}, moving {before.moving_volume * factor:.4g} {unit}"
-        rows.append([f"{_label('Segment ' + before.name, before.used_in_fit)}: {volumes}"])
+        drawn = f"{before.moving_volume / before.fixed_volume - 1:+.1%} as drawn"
+        rows.append([f"{_label('Segment ' + before.name, before.used_in_fit)}: {volumes} ({drawn})"])
         for name, quality in qualities.items():
             score = quality.segments[k]
             distances = [

@@ -20,7 +20,7 @@ _TO_RESTORE = re.compile("['\0\N{NO-BREAK SPACE}]")
 def format_rows(rows: Iterable[Sequence[object]]) -> str:
     """Rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which `restore` removes."""
     text = io.StringIO()
-    csv.writer(text).writerows([_harmless(cell) for cell in row] for row in rows)
+    csv.writer(text).writerows([harmless(cell) for cell in row] for row in rows)
     return text.getvalue()
 
 
@@ -83,7 +83,8 @@ def _has_decimal_commas(sample: str) -> bool:
     return len(words) > len(rows) and all(is_number(word) and word[0] != "," != word[-1] for word in words)
 
 
-def _harmless(cell: object) -> object:
+def harmless(cell: object) -> object:
+    """A cell that no spreadsheet runs as a formula. NaN is left empty."""
     if isinstance(cell, str):
         cell = cell.replace("\0", "").strip()
         return cell if re.fullmatch(r"-\d+(\.\d+)?(e[-+]\d+)?", cell) else _TO_GUARD.sub(r"\1'", cell)

@@ -8,15 +8,19 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.io import IMAGE_SUFFIXES, LANDMARK_SUFFIXES, SURFACE_SUFFIXES
+from gpmm.geometry.labels import label_key
+from gpmm.io import IMAGE_SUFFIXES, SURFACE_SUFFIXES, read_landmarks
 from gpmm.io.numerals import MISSING
 from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.tables import read_table
+from gpmm.workflows.cohort.folder import MANIFEST
 
 MAX_CASES = 100_000
 _SUFFIXES = (*SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".seg.nrrd")
@@ -64,27 +68,76 @@ def stem(path: Path) -> str:
 
 
 def _files(folder: Path, pattern: str | None, meshes: bool | None) -> list[Path]:
-    """Its meshes, or else its images, or else its folders, which may each hold a DICOM series."""
-    found = [path for path in folder.iterdir() if fnmatchcase(path.name.lower(), (pattern or "*").lower())]
-    found = sorted((path for path in found if not path.name.startswith(".")), key=_natural)
-    kinds = [SURFACE_SUFFIXES] * (meshes is not False) + [
-        (*set(IMAGE_SUFFIXES) - {".png", ".jpg", ".jpeg"},),
-        IMAGE_SUFFIXES,
-    ]
-    for suffixes in kinds:
-        if files := [path for path in found if suffix_of(path, suffixes) and path.is_file()]:
-            return files
-    return [path for path in found if path.is_dir() and not (path / "cohort.json").exists()]
+    """Its files and DICOM folders. Without any such files, each folder in it is a case, or holds one."""
+    pattern = label_key(pattern or "*").replace("\\", "/")
+    found = _visible(folder, pattern.count("/"))
+    found = [path for path in found if fnmatchcase(label_key(path.relative_to(folder).as_posix()), pattern)]
+    files = _of_one_kind(found, meshes)
+    taken = {stem(file) for file in files}
+    folders = [path for path in found if path.is_dir() and path.name not in taken and not (path / MANIFEST).exists()]
+    if files and (meshes or suffix_of(files[0], SURFACE_SUFFIXES)):
+        return files
+    cases = list(files)
+    for own in folders:
+        if _holds_dicom(own):
+            cases.append(own)
+        elif not files:
+            if len(inside := _of_one_kind(_visible(own), meshes)) > 1:
+                raise InputError(
+                    f'{own} holds several files. Pick the case with a pattern, as in "*/{inside[0].name}".'
+                )
+            cases += inside or [own]
+    return sorted(cases, key=_natural)
+
+
+def _visible(folder: Path, depth: int = 0) -> list[Path]:
+    """What lies in a folder, or so many levels below it."""
+    found = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=_natural)
+    return [inner for path in found if path.is_dir() for inner in _visible(path, depth - 1)] if depth else found
+
+
+def _of_one_kind(paths: list[Path], meshes: bool | None) -> list[Path]:
+    """The files of the first kind that there is. A scan's segmentation or screenshot may lie beside it."""
+
+    def kind(suffix: str) -> int:
+        if suffix == ".seg.nrrd":
+            return 1 if meshes else 3
+        return 0 if suffix in SURFACE_SUFFIXES else 4 if suffix in (".png", ".jpg", ".jpeg") else 2
+
+    kinds = {path: kind(suffix) for path in paths if (suffix := suffix_of(path, _SUFFIXES)) and path.is_file()}
+    first = min((own for own in kinds.values() if own or meshes is not False), default=None)
+    return [path for path, own in kinds.items() if own == first]
+
+
+def _holds_dicom(folder: Path) -> bool:
+    for path in islice(filter(Path.is_file, folder.rglob("*")), 200):
+        with suppress(OSError), path.open("rb") as stream:
+            if stream.read(132)[128:] == b"DICM":
+                return True
+    return False
 
 
 def _natural(path: Path) -> list[int | str]:
-    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", path.name.casefold()))]
+    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
 
 
 def _case(path: Path) -> Case:
     """With the landmarks that lie beside it under the same name."""
-    beside = (path.with_name(stem(path) + own) for suffix in LANDMARK_SUFFIXES for own in (suffix, suffix.upper()))
-    return Case(stem(path), path.resolve(), next((file.resolve() for file in beside if file.is_file()), None))
+    for suffix in (".mrk.json", ".fcsv", ".csv", ".json", ".txt"):
+        for file in (path.with_name(stem(path) + own) for own in (suffix, suffix.upper())):
+            if file.is_file() and (suffix not in (".json", ".txt") or _holds_landmarks(file)):
+                return Case(stem(path), path.resolve(), file.resolve())
+    return Case(stem(path), path.resolve())
+
+
+def _holds_landmarks(path: Path) -> bool:
+    """Notes and a scan's BIDS description have these endings too. Voxel indices fail only for want of their image."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            read_landmarks(path)
+    except InputError as error:
+        return "voxel indices" in str(error)
+    return True
 
 
 def _listed(path: Path) -> list[Case]:

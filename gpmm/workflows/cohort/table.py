@@ -76,10 +76,28 @@ class Cohort:
 
 def tabulated(folder: Folder, names: Sequence[str], resumed: int) -> Cohort:
     """Write the table."""
-    header = ["name", "status", *_COLUMNS[folder.surfaces], "landmarks", "mirror", "seconds", "notes"]
-    rows: list[Record] = [
-        {key: record.get(key) for key in header} | {"name": name} for name in names for record in [folder.record(name)]
-    ]
+    rows = _rows(folder, names)
+    cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
+    write_table(_header(folder), cells, folder.path / TABLE)
+    return Cohort(folder.path, rows, resumed)
+
+
+def keep_edits(folder: Folder) -> None:
+    """Move the statuses that a user has changed in the table to their cases' records, before it is written anew."""
+    if (folder.path / TABLE).exists():
+        edited = {row["name"]: row["status"] for row in Cohort.read(folder.path).rows}
+        for row in _rows(folder, [name for name in edited if folder.record(name)]):
+            if (status := edited[row["name"]]) != row["status"] and folder.result(row["name"]).exists():
+                folder.finish(row["name"], folder.record(row["name"]) | {"edited": status})
+
+
+def _header(folder: Folder) -> list[str]:
+    return ["name", "status", *_COLUMNS[folder.surfaces], "landmarks", "mirror", "seconds", "notes"]
+
+
+def _rows(folder: Folder, names: Sequence[str]) -> list[Record]:
+    header, records = _header(folder), [folder.record(name) | {"name": name} for name in names]
+    rows: list[Record] = [{key: record.get(key) for key in header} for record in records]
     for key, (sign, least, text) in _WORSE.items():
         fitted = [row for row in rows if row.get(key) is not None]
         if len(fitted) >= 3:
@@ -89,8 +107,8 @@ def tabulated(folder: Folder, names: Sequence[str], resumed: int) -> Cohort:
             for row in fitted:
                 if sign * (row[key] - typical) > UNUSUAL * spread:
                     row |= {"status": "doubtful", "notes": [*row["notes"], text.format(row[key], typical)]}
-    for row in rows:
+    for row, record in zip(rows, records):
+        if record.get("edited", row["status"]) != row["status"]:
+            row |= {"status": record["edited"], "notes": [*row["notes"], "Its status was set in this table."]}
         row["notes"] = " ".join(row["notes"])
-    cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
-    write_table(header, cells, folder.path / TABLE)
-    return Cohort(folder.path, rows, resumed)
+    return rows
