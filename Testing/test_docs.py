@@ -104,7 +104,8 @@ def parse_benchmark(script, *words):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Elastix takes as long on tiny scans as on real ones, unless it is stopped early.
-    monkeypatch.setattr(presets, "REQUIRED", presets.REQUIRED | parameters(MaximumNumberOfIterations=10))
+    brief = parameters(MaximumNumberOfIterations=10, AutomaticParameterEstimation=False, SP_a=1)
+    monkeypatch.setattr(presets, "REQUIRED", presets.REQUIRED | brief)
     names, unrun = doc_examples.objects(), False
     for language, code in blocks(page):
         assert language in RULES, f"no rule runs this block; is its language named?\n{code}"
@@ -130,6 +131,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in prose(PAGES[0])] == []
+
+
+@pytest.mark.parametrize("script", [".github/workflows/test.yml", ".ci/run"])
+def test_ci_calls_the_readmes_test_command(script):
+    (command,) = [code.strip() for _, code in blocks(PAGES[0]) if "pytest" in code]
+    assert command in (ROOT / script).read_text("utf-8")
 
 
 @cache

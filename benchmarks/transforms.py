@@ -53,6 +53,9 @@ def main():
     theirs = timed(lambda: sitk.Resample(moving, slices, transform))[1] * fixed.GetDepth() / slices.GetDepth()
     print(f"warp: {ours:.2f} s, {theirs / ours:.0f} times faster than SimpleITK; {jacobian_range(transform, grids[0])}")
 
+    _, back = timed(lambda: warp_image(fixed, transform, grids[1], inverse=True))
+    print(f"warp the other way: {back:.2f} s")
+
     inverse, seconds = timed(lambda: invert(transform, *grids))
     splines = Chain.of(inverse.transform, 3).steps[1:]
     megabytes = sum(24e-6 * spline.knots.pad(3).count for spline in splines)
