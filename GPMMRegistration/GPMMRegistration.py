@@ -32,7 +32,10 @@ class GPMMRegistration(ScriptedLoadableModule):
             "<p>This is research software, not a medical device. Check every result."
         )
         parent.acknowledgementText = _("Built on Gaussian Process Morphable Models, 3D Slicer and SimpleITK.")
-        slicer.app.connect("startupCompleted()", self.onStartupCompleted)
+        if slicer.util.mainWindow() is None:
+            slicer.app.connect("startupCompleted()", self.onStartupCompleted)
+        else:  # The module was dragged onto a running Slicer.
+            self.onStartupCompleted()
 
     def onStartupCompleted(self):
         from gpmm.scene.views import add_comparison_layout

@@ -1,56 +1,162 @@
-"""What Slicer's worker adds to a registration of a 512 x 512 x 300 pair. It needs slicer-core.
+"""How long each button of the Slicer modules takes, how long it holds the window, and what the same work takes alone.
 
-Run as `python benchmarks/slicer_round_trip.py`.
+    python benchmarks/slicer_round_trip.py [--shape 300 512 512] [PART ...]
+
+It drives the panels in the test host, so it needs the environment that `.ci/slicer` makes.
 """
 
+import argparse
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 import slicer
 
-import gpmm
+sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "Testing"))
+
+from bones import bone, posed
+from slicer_host import cases
+from slicer_host.application import Application
+from slicer_host.user import User
+
+from gpmm import io, transforms
 from gpmm.geometry.grid import Grid
-from gpmm.scene.jobs import Job
+from gpmm.progress import silent
+from gpmm.scene import load_demo, read_node
 from gpmm.scene.nodes import write_node
-from gpmm.scene.process import cool_down, warm_up
-from gpmm.transforms import to_itk, warp_image
-from gpmm.workflows.forearms import forearms
+
+clock = time.perf_counter
 
 
-def enlarged(image: sitk.Image) -> sitk.Image:
-    grid, shape = Grid.of(image), (300, 512, 512)
-    return warp_image(image, to_itk(np.eye(4)), Grid(shape, grid.origin, grid.steps * grid.shape / shape))
+class Timed(User):
+    def __init__(self, module: str, folder: Path) -> None:
+        super().__init__(module)
+        self.folder, self.task, start = folder, None, self.panel.start
+        self.panel.start = lambda task, done: (setattr(self, "task", task), start(task, done))
+
+    def time(self, title: str, button: str = "", alone: bool = True, **values: object) -> None:
+        """Press a button, or only choose some values."""
+        time.sleep(1 if button else 0)  # As a user does, this lets the next worker load.
+        self.task, began = None, clock()
+        self.choose(**values)
+        if button:
+            self.click(button)
+        held = clock() - began
+        while self.panel.job is not None:
+            time.sleep(0.005)
+            turn = clock()
+            slicer.app.processEvents()
+            held = max(held, clock() - turn)
+        total, task, self.task = clock() - began, self.task, None
+        assert not slicer.app.dialogs, slicer.app.dialogs
+        work = f"{self.alone(task):.2f}" if task and alone else ""
+        print(f"| {title} | {total:.2f} | {work} | {held:.2f} |", flush=True)
+
+    def alone(self, task) -> float:
+        """The worker's function in this process, on data that are already there."""
+        arguments, began = cases.sent(task.arguments), clock()
+        task.function(**arguments, progress=silent)
+        return clock() - began
+
+
+def scans(shape):
+    arms = load_demo(slicer.mrmlScene, 2)
+    for arm in arms:
+        grid = Grid.of(read_node(arm.volume))
+        fine = Grid(tuple(shape), grid.origin, grid.steps * grid.shape / shape)
+        for node in (arm.volume, arm.segmentation):
+            write_node(node, transforms.warp(read_node(node), transforms.to_itk(np.eye(4)), fine))
+    return arms
+
+
+def register(user: Timed, builder: Timed, shape) -> None:
+    fixed, moving = scans(shape)
+    user.choose(fixedVolume=fixed.volume, movingVolume=moving.volume)
+    user.time("Register", "registerButton")
+    user.click("registerButton")
+    user.time("Cancel", "cancelButton")
+    user.time("Warp live, first time", fixedLandmarks=fixed.landmarks, movingLandmarks=moving.landmarks, live=True)
+    user.time("Warp live, one update", landmarkSd=2)
+    user.choose(fixedLandmarks=None, movingLandmarks=None, live=False)
+    cases.put_under(cases.bent(slicer.mrmlScene, cases.points_of(moving.landmarks).mean(0)), moving.volume)
+    user.time("Register under a deforming parent", "registerButton", alone=False)
+
+
+def outputs(user: Timed, builder: Timed, shape) -> None:
+    fixed, moving = scans(shape)
+    user.choose(fixedVolume=fixed.volume, movingVolume=moving.volume, jacobian=True, uncertainty=True, report=True)
+    user.choose(fixedCheckSegments=fixed.segmentation, movingCheckSegments=moving.segmentation)
+    user.choose(carry=[moving.segmentation], carryBack=[fixed.segmentation])
+    user.time("Register with both maps, check segments, report, and bones carried both ways", "registerButton")
+    user.time("Show a map", shown="Uncertainty map")
+    slicer.app.paths.append(user.folder / "report.html")
+    user.time("Save the report", "reportButton")
+
+
+def compare(user: Timed, builder: Timed, shape) -> None:
+    fixed, moving = scans(shape)
+    user.choose(fixedVolume=fixed.volume, movingVolume=moving.volume)
+    user.time("Compare", "compareButton")
+
+
+def sequence(user: Timed, builder: Timed, shape) -> None:
+    volume, phases = scans(shape)[0].volume, slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceNode")
+    for phase in range(3):
+        volume.SetOrigin(np.add(volume.GetOrigin(), 1))
+        phases.SetDataNodeAtValue(volume, str(phase))
+    user.time("Register three phases", "sequenceButton", sequence=phases)
+
+
+def build(user: Timed, builder: Timed, shape) -> None:
+    builder.choose(reference=scans(shape)[0].volume, preset="Long bone")
+    builder.time("Start from the preset", "fromPresetButton")
+    builder.time("Edit a term", termSd=2)
+    builder.time("Build", "buildButton")
+    builder.time("Refine", "refineButton", tolerance=0.5)
+    builder.time("Show on the reference", "exploreButton")
+    builder.time("Move a mode", mode1=1)
+    builder.time("Random sample", "sampleButton")
+    slicer.app.paths += [builder.folder / "model.gpmm"] * 2
+    builder.time("Save a model", "saveButton")
+    builder.time("Load a model", "loadButton")
+
+
+def surfaces(user: Timed, builder: Timed, shape) -> None:
+    count, folder = int(np.prod(shape) ** (2 / 3) / 8), user.folder
+    nodes = [write_node(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLModelNode"), bone(k, count)) for k in range(20)]
+    user.time(f"Fit surface, {count:,} vertices", "fitSurfaceButton", referenceSurface=nodes[0], targetSurface=nodes[1])
+    (folder / "cases").mkdir()
+    for k in (1, 2):
+        io.write_surface(posed(bone(k, count), k), folder / "cases" / f"{k}.ply")
+    slicer.app.paths += [folder / "cases", folder / "cohort"]
+    user.time("Register a folder of two", "cohortFolderButton", alone=False, cohortReference=nodes[0])
+    builder.choose(learnExamples=nodes, analyzeNodes=nodes)
+    builder.time("Learn from 20", "learnButton")
+    slicer.app.paths += [folder / "model.h5.json"] * 2
+    builder.time("Export for Statismo", "exportStatismoButton")
+    builder.time("Import from Statismo", "importStatismoButton")
+    builder.time("Analyze 20", "analyzeButton")
+    builder.time("Move an analysis slider", analyzeSlider1=1)
+    slicer.app.paths.append(folder)
+    builder.time("Save the analysis", "analyzeSaveButton")
 
 
 def main() -> None:
-    scene, arms = slicer.vtkMRMLScene(), forearms(2)
-    images = [enlarged(arm.image) for arm in arms]
-    nodes = [write_node(scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode"), image) for image in images]
-    transform = gpmm.register(*images).transform
-    start = time.perf_counter()
-    warp_image(images[1], transform, Grid.of(images[0]))
-    warping = time.perf_counter() - start
-    for name in ("console", "panel", "console", "panel"):
-        if name == "panel":
-            warm_up()
-            time.sleep(1.5)
-        start = time.perf_counter()
-        result = gpmm.scene.register(*nodes)
-        total = time.perf_counter() - start
-        work = result.summary["seconds"] + warping
-        print(f"{name}: {total:.2f} s in all, {work:.2f} s to register and warp, {total - work:.2f} s added")
-    job = Job(gpmm.scene.register.task(*nodes))
-    time.sleep(1.5)
-    start = time.perf_counter()
-    job.cancel()
-    print(f"cancel: {time.perf_counter() - start:.2f} s")
-    fixed, moving = (write_node(scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode"), arm.landmarks) for arm in arms)
-    live, start = gpmm.scene.LiveLandmarks(*nodes), time.perf_counter()
-    for _ in range(20):
-        live.update(fixed, moving)
-    print(f"live landmarks: {(time.perf_counter() - start) * 50:.0f} ms an update")
-    cool_down()
+    parts = {part.__name__: part for part in (register, outputs, compare, sequence, build, surfaces)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", nargs=3, type=int, default=[300, 512, 512])
+    parser.add_argument("parts", nargs="*", default=parts, help=f"any of {', '.join(parts)}")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        Application(folder).load()
+        users = [Timed(module, Path(folder)) for module in ("GPMMRegistration", "GPMMModelBuilder")]
+        print("| Button | In all (s) | The work alone (s) | Window held (s) |\n|---|---|---|---|")
+        for name in options.parts:
+            parts[name](*users, options.shape)
+            slicer.mrmlScene.Clear()
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from gpmm.errors import InputError
 from gpmm.scene import views
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs import Task
+from gpmm.scene.work.files import save_analysis
 from gpmm.workflows.analyze import TAKES
 
 _SLIDERS = [f"analyzeSlider{k}" for k in range(1, 6)]
@@ -71,6 +73,7 @@ class Analyze(Section):
         self.ui.analyzeViews.connect("currentRowChanged(int)", self.show)
         for name in _SLIDERS:
             getattr(self.ui, name).connect("valueChanged(double)", lambda _value: self.slide())
+            getattr(self.ui, f"{name}Label").textFormat = qt.Qt.PlainText  # It may show a covariate's name.
         self.ui.analyzeViews.maximumHeight = 100
         self.reset()
 
@@ -145,12 +148,15 @@ class Analyze(Section):
         if not self.form.deaf and self.sliders():
             self.result.show(*(getattr(self.ui, name).value for name in _SLIDERS))
 
-    def save(self) -> str | None:
+    def save(self) -> None:
         if not (parent := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), _("Save the analysis in"))):
-            return None
+            return
         # A new folder, since the dialog has not asked about replacing any file.
         method = self.result.analysis.results["method"]
         folder = next(own for k in count(1) if not (own := Path(parent, f"{method} {k}")).exists())
-        self.result.analysis.save(folder=folder)
-        qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
-        return _("Saved {path}.").format(path=folder)
+
+        def done(_nothing: None) -> str:
+            qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
+            return _("Saved {path}.").format(path=folder)
+
+        self.start(Task(save_analysis, {"analysis": self.result.analysis, "folder": folder}), done)

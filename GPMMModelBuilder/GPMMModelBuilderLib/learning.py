@@ -1,18 +1,17 @@
 """A model learned from examples, and Statismo's files."""
 
-from pathlib import Path
 from typing import Any
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-import gpmm
 from gpmm import scene
 from gpmm.scene import views
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
 from gpmm.scene.shapes import curves_of
+from GPMMModelBuilderLib.reference import Reference
 
 
 class Learning(Section):
@@ -71,15 +70,12 @@ class Learning(Section):
         return text.format(modes=len(result.summary["variances"]), examples=result.summary["examples"])
 
     def load(self) -> None:
-        if path := self.ask(qt.QFileDialog.getOpenFileName, _("Import a Statismo model"), ""):
-            name = Path(path).name.split(".")[0]
-            self.form["model"] = scene.store_model(slicer.mrmlScene, gpmm.read_model(path), name)
+        path = self.ask(qt.QFileDialog.getOpenFileName, _("Import a Statismo model"), "")
+        self.panel.section(Reference).load_from(path)
 
-    def save(self) -> str | None:
-        if not (path := self.ask(qt.QFileDialog.getSaveFileName, _("Export a Statismo model"), "model.h5.json")):
-            return None
-        gpmm.write_model(scene.read_node(self.form["model"]), path)
-        return _("Saved {path}.").format(path=path)
+    def save(self) -> None:
+        path = self.ask(qt.QFileDialog.getSaveFileName, _("Export a Statismo model"), "model.h5.json")
+        self.panel.section(Reference).save_to(path)
 
     def ask(self, dialog: Any, title: str, name: str) -> str:
         path = dialog(slicer.util.mainWindow(), title, name, _("Statismo model (*.h5 *.h5.json)"))

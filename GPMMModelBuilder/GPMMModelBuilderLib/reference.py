@@ -1,5 +1,7 @@
 """The first view: a reference, a prior and Build; and the model's file."""
 
+from typing import Any
+
 import qt
 import slicer
 from slicer.i18n import tr as _
@@ -47,11 +49,20 @@ class Reference(Section):
 
     def load(self) -> None:
         window = slicer.util.mainWindow()
-        if path := qt.QFileDialog.getOpenFileName(window, _("Load a model"), "", _("GPMM model (*.gpmm)")):
-            self.form["model"] = scene.load_model(slicer.mrmlScene, path)
+        self.load_from(qt.QFileDialog.getOpenFileName(window, _("Load a model"), "", _("GPMM model (*.gpmm)")))
 
-    def save(self) -> str | None:
-        if not (path := self.ask_to_save(_("Save the model"), "model.gpmm", _("GPMM model (*.gpmm)"))):
-            return None
-        scene.save_model(self.form["model"], path)
-        return _("Saved {path}.").format(path=path)
+    def save(self) -> None:
+        self.save_to(self.ask_to_save(_("Save the model"), "model.gpmm", _("GPMM model (*.gpmm)")))
+
+    def load_from(self, path: str) -> None:
+        def done(node: Any) -> str:
+            self.form["model"] = node
+            return _("Loaded {path}.").format(path=path)
+
+        if path:
+            self.start(scene.load_model.task(slicer.mrmlScene, path), done)
+
+    def save_to(self, path: str) -> None:
+        if path:
+            saved = _("Saved {path}.").format(path=path)
+            self.start(scene.save_model.task(self.form["model"], path), lambda _nothing: saved)

@@ -21,8 +21,9 @@ class Landmarks(Section):
     ui_file, order = "GPMMRegistrationLandmarks.ui", 30
 
     def setup(self) -> None:
-        self.on_click("placeFixedButton", lambda: self.place("fixedLandmarks", _("Fixed points")))
-        self.on_click("placeMovingButton", lambda: self.place("movingLandmarks", _("Moving points")))
+        volumes = "fixedVolume", "movingVolume"
+        self.on_click("placeFixedButton", lambda: self.place("fixed", _("Fixed points")), *volumes)
+        self.on_click("placeMovingButton", lambda: self.place("moving", _("Moving points")), *volumes)
         self.live: Any = None
         self.sources: Any = None
         # The timer turns the many events of one drag into one update for each turn of the event loop.
@@ -47,10 +48,17 @@ class Landmarks(Section):
             return {}
         return {"fixed_landmarks": fixed, "moving_landmarks": moving, "landmark_sd": self.form["landmarkSd"] or None}
 
-    def place(self, name: str, title: str) -> None:
-        if self.form[name] is None:
-            self.form[name] = views.new_points(slicer.mrmlScene, title, moving=name == _LISTS[1])
-        views.start_placing(self.form[name])
+    def place(self, side: str, title: str) -> str:
+        form, name = self.form, f"{side}Landmarks"
+        if form[name] is None:
+            form[name] = views.new_points(slicer.mrmlScene, title, form[f"{side}Volume"], moving=side == "moving")
+        # A click on the registered overlay would give a place in the fixed volume, whichever list takes it.
+        if not form["live"] and views.show_pair(form["fixedVolume"], None, form["movingVolume"], form["blend"]):
+            self.fit_slices()
+        views.start_placing(form[name])
+        if side == "moving":
+            return _("Click in the bottom row, which shows the moving volume. Right-click to stop.")
+        return _("Click in the top row, which shows the fixed volume. Right-click to stop.")
 
     def rebuild(self) -> None:
         self.sources = None

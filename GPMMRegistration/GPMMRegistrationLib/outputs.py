@@ -6,7 +6,6 @@ import qt
 from slicer.i18n import tr as _
 
 from gpmm.scene.gui.section import Section
-from gpmm.scene.outputs import OUTDATED
 from gpmm.scene.registration import OUTPUTS, results_of, save_report
 
 
@@ -23,8 +22,7 @@ class Outputs(Section):
     def report(self) -> Any:
         """The chosen pair's report, if its last run made one."""
         pair = self.form["fixedVolume"], self.form["movingVolume"]
-        node = results_of(*pair).find("report") if all(pair) else None
-        return None if node is None or node.GetName().endswith(OUTDATED) else node
+        return results_of(*pair).latest("report") if all(pair) else None
 
     def save_report(self) -> str | None:
         if not (path := self.ask_to_save(_("Save the report"), "report.html", _("Web page (*.html)"))):

@@ -8,6 +8,8 @@ from slicer.i18n import tr as _
 from gpmm import scene
 from gpmm.scene import views
 from gpmm.scene.gui.section import Section
+from GPMMRegistrationLib.fit import Fit
+from GPMMRegistrationLib.masks import Masks
 
 
 class Sequence(Section):
@@ -17,7 +19,7 @@ class Sequence(Section):
         self.on_click("sequenceButton", self.register, "sequence")
 
     def register(self) -> None:
-        given = self.panel.options()
+        given = self.panel.section(Fit).options() | self.panel.section(Masks).options()
         options = {name: given[name] for name in ("model", "similarity", "detail", "deformable")}
         options |= {name: given[name] for name in ("fixed_mask", "fixed_exclude")}
         if given["alignment"] != "auto":

@@ -1,5 +1,6 @@
 """A reference surface or a shape model, fitted to a target surface."""
 
+from functools import partial
 from typing import Any
 
 from slicer.i18n import tr as _
@@ -57,13 +58,13 @@ class Surfaces(Section):
             mirror=SIDES[form["surfaceSide"]],
             grow=form["surfaceGrowth"],
         )
-        self.start(task, self.done)
+        self.start(task, partial(self.done, form["targetSurface"]))
 
-    def done(self, result: Any) -> str:
+    def done(self, target: Any, result: Any) -> str:
         self.form.node.SetNodeReferenceID(_FITTED, result.surface.GetID())
         # The target lies where the fit does, and would hide its colours.
-        if (target := self.form["targetSurface"].GetDisplayNode()) is not None:
-            target.SetVisibility3D(False)
+        if target.GetDisplayNode() is not None:
+            target.GetDisplayNode().SetVisibility3D(False)
         views.centre_3d(result.surface)
         text = _("{reference_matched:.0%} of the reference is matched, a mean {distance_mm:.2g} mm from the target.")
         return text.format(**result.summary) + " " + _("The fit replaces the target in the 3D view.")

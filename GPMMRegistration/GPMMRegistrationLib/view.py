@@ -7,7 +7,6 @@ from slicer.i18n import tr as _
 
 from gpmm.scene import views
 from gpmm.scene.gui.section import Section
-from gpmm.scene.outputs import OUTDATED
 from gpmm.scene.registration import results_of
 
 
@@ -19,8 +18,11 @@ class View(Section):
             "shown": {
                 "warped": _("Registered volume"),
                 "moving": _("Moving volume, before registration"),
+                "both": _("Both scans, in two rows"),
                 "jacobian": _("Jacobian map"),
                 "uncertainty": _("Uncertainty map"),
+                "quality": _("Quality table"),
+                "volumes": _("Volume table"),
             }
         }
 
@@ -38,18 +40,27 @@ class View(Section):
             views.show_comparison(*volumes, result.quality, result.plot, self.form["blend"])
         else:
             views.show_main(slicer.mrmlScene, fixed, result.warped, self.form["blend"])
-            if result.quality is not None:
-                views.show_figures(slicer.mrmlScene, result.quality)
+            if table := result.quality or result.volumes:
+                views.show_figures(slicer.mrmlScene, table)
         if not zoomed:
             self.fit_slices()
 
     def show(self) -> str | None:
-        fixed, node, role = self.form["fixedVolume"], self.form["movingVolume"], self.form["shown"]
-        if fixed and node and role != "moving":
-            node = results_of(fixed, node).find(role)
-        if fixed is None or node is None or node.GetName().endswith(OUTDATED):
-            return _("There is no such result yet. Tick the maps that you want under Outputs, and press Register.")
-        views.show_main(slicer.mrmlScene, fixed, node, self.form["blend"])
+        fixed, moving, role = self.form["fixedVolume"], self.form["movingVolume"], self.form["shown"]
+        if fixed is None or moving is None:
+            return _("Choose both volumes.")
+        node = moving if role in ("moving", "both") else results_of(fixed, moving).latest(role)
+        if node is None and role == "volumes":
+            return _("There are no volumes yet. Carry a segmentation, or choose check segments, and press Register.")
+        if node is None:
+            return _("There is no such result yet. Tick it under Outputs, and press Register.")
+        if role == "both":
+            if views.show_pair(fixed, None, moving, self.form["blend"]):
+                self.fit_slices()
+        elif node.IsA("vtkMRMLTableNode"):
+            views.show_figures(slicer.mrmlScene, node)
+        else:
+            views.show_main(slicer.mrmlScene, fixed, node, self.form["blend"])
         return None
 
     def blend(self, opacity: float) -> None:

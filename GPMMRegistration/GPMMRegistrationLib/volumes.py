@@ -1,11 +1,13 @@
 """The first view: two volumes and Register."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from slicer.i18n import tr as _
 
-from gpmm import scene
+from gpmm import InputError, scene
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs import nodes_in
 from GPMMRegistrationLib.view import View
 
 
@@ -16,13 +18,28 @@ class Volumes(Section):
         self.on_click("registerButton", self.register, "fixedVolume", "movingVolume")
 
     def options(self) -> dict[str, Any]:
-        return {"fixed": self.form["fixedVolume"], "moving": self.form["movingVolume"]}
+        fixed, moving = self.form["fixedVolume"], self.form["movingVolume"]
+        if fixed is moving:
+            raise InputError(_("The fixed and the moving volume are the same. Choose the other scan for one of them."))
+        return {"fixed": fixed, "moving": moving}
 
     def register(self) -> None:
         options = self.panel.options()
 
         def done(result: Any) -> str:
             self.panel.section(View).present(options["fixed"], options["moving"], result)
-            return " ".join([_("Registered in {seconds:.1f} s.").format(**result.summary), *result.conclusions])
+            time = _("Registered in {seconds:.1f} s.").format(**result.summary)
+            return " ".join([time, *_notes(options, result), *result.conclusions])
 
         self.start(scene.register.task(**options), done)
+
+
+def _notes(options: dict[str, Any], result: Any) -> Iterator[str]:
+    """What steered the fit, since a folded section may still hold another patient's nodes; and what was carried."""
+    steering = [value for name, value in options.items() if name.startswith(("fixed_", "moving_", "model", "initial"))]
+    for text, nodes in (
+        (_("Used: {names}."), nodes_in(steering)),
+        (_("Carried: {names}."), result.carried + result.carried_back),
+    ):
+        if names := ", ".join(dict.fromkeys(node.GetName() for node in nodes)):
+            yield text.format(names=names)

@@ -12,6 +12,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segment, Segmentation
 from gpmm.scene import Segments, read_node
 from gpmm.scene.nodes import class_for, write_node
+from gpmm.scene.transforms import read_steps
 from gpmm.transforms import Spline, to_itk
 
 RAS = np.array([-1, -1, 1])
@@ -69,7 +70,7 @@ def test_a_displacement_field_becomes_a_grid_transform(bare):
         assert RAS * mapping.TransformPoint(point * RAS) == pytest.approx(transform.TransformPoint(point), abs=1e-4)
 
 
-@pytest.mark.parametrize("parents", ["rigid", "mirror", "shear", "bent", "bent rigid"])
+@pytest.mark.parametrize("parents", ["rigid", "mirror", "shear", "bent", "bent rigid", "result rigid", "inverse"])
 def test_inputs_under_parents_are_read_as_they_are_seen(bare, parents):
     grid = oblique(5)
     labels = np.zeros(grid.shape, np.uint8)
@@ -81,7 +82,13 @@ def test_inputs_under_parents_are_read_as_they_are_seen(bare, parents):
     scales = {"rigid": (1, 1, 1), "mirror": (-1, 1, 1), "shear": (1.3, 1, 0.8)}
     children = [volume, segments, points, ball]
     for kind in parents.split():
-        parent = cases.bent(bare, middle * RAS) if kind == "bent" else cases.linear(bare, scale=scales[kind])
+        if kind in ("result", "inverse"):
+            parent = node_of(bare, wavy(grid, 1))
+            if kind == "inverse":
+                parent.Inverse()
+            assert bool(read_steps(parent.GetTransformFromParent())) == (kind == "result")
+        else:
+            parent = cases.bent(bare, middle * RAS) if kind == "bent" else cases.linear(bare, scale=scales[kind])
         cases.put_under(parent, *children)
         children = [parent]
     image = read_node(volume)
@@ -92,7 +99,8 @@ def test_inputs_under_parents_are_read_as_they_are_seen(bare, parents):
     inside = found.grid.to_world(np.argwhere(sitk.GetArrayViewFromImage(found.layers[0]) == 3))
     assert read_node(points).points[0] == pytest.approx(place, abs=1e-3)
     assert read_node(ball).points.mean(0) == pytest.approx(place, abs=0.3)
-    assert inside.mean(0) == pytest.approx(place, abs=0.7)
+    # A gentle warp moves all of a small segment's voxels alike, so their rounding does not average out.
+    assert inside.mean(0) == pytest.approx(place, abs=1.25 if parents in ("result rigid", "inverse") else 0.7)
 
 
 def test_overlapping_segments_keep_their_names_voxels_and_terminology(logics):

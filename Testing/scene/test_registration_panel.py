@@ -10,9 +10,6 @@ from PySide6 import QtWidgets
 from slicer_host import cases
 from slicer_host.user import User
 
-from gpmm import scene
-from gpmm.evaluation.elastix import presets
-from gpmm.evaluation.elastix.parameters import as_text, parameters
 from gpmm.scene import views
 
 
@@ -32,7 +29,7 @@ def layers(app, view):
     return [key and slicer.mrmlScene.GetNodeByID(key).GetName() for key in keys]
 
 
-def test_sample_data_then_register_shows_the_overlay(app, user):
+def test_a_first_time_user_gets_the_overlay_from_one_button(app, user):
     assert not user["registerButton"].isEnabled()
     app.samples["GPMM Forearms"]()
     user.choose(detail=16)
@@ -149,7 +146,7 @@ def test_a_sequence_is_registered(app, user, arms):
 
 @pytest.mark.skipif(not shutil.which("elastix"), reason="needs elastix")
 def test_elastix_is_offered_found_and_compared(app, user, arms, monkeypatch, tmp_path):
-    program, compare = shutil.which("elastix"), scene.compare.task
+    program = shutil.which("elastix")
     monkeypatch.setenv("PATH", str(tmp_path))
     user.press("compareButton")
     user.press("installButton")
@@ -157,10 +154,7 @@ def test_elastix_is_offered_found_and_compared(app, user, arms, monkeypatch, tmp
     app.paths.append(program)
     assert "ready" in user.press("browseButton")
 
-    files = [tmp_path / "rigid.txt", tmp_path / "spline.txt"]
-    for file, stage in zip(files, presets.preset("default", 32.0, False, False)):
-        file.write_text(as_text(stage | parameters(NumberOfResolutions=2, MaximumNumberOfIterations=30)))
-    monkeypatch.setattr(scene.compare, "task", lambda **options: compare(**options | {"elastix_settings": files}))
+    cases.hurry_elastix(monkeypatch, tmp_path, 30)
     user.choose(fixedCheckLandmarks=arms[0].landmarks, movingCheckLandmarks=arms[1].landmarks, detail=12)
     assert "with Elastix" in user.press("compareButton")
     assert layers(app, "GPMMCoronal") == ["Fixed forearm", "Moving forearm registered"]

@@ -8,7 +8,6 @@ from slicer_host import cases
 import gpmm
 from gpmm import InputError, kernels, scene
 from gpmm.models.presets import PRESETS
-from gpmm.progress import silent
 from gpmm.scene.priors import preset_options, read_terms
 from gpmm.scene.work.priors import kernel_of
 
@@ -31,9 +30,9 @@ def test_a_presets_terms_are_the_preset(logics, name):
     arm = scene.load_demo(logics.scene, 4)[0]
     plane = plane_at(logics.scene, cases.points_of(arm.landmarks)[0], (0.6, 0.8, 0))
     task = scene.preset_terms.task(name, arm.volume, plane=plane, bones=arm.segmentation)
-    terms, image = task.deliver(task.function(**task.arguments, progress=silent)), scene.read_node(arm.volume)
+    terms, image = task.deliver(cases.in_process(task)), scene.read_node(arm.volume)
     preset, points = (
-        gpmm.preset(name, image, **preset_options(name, plane, arm.segmentation)),
+        gpmm.preset(name, image, **cases.sent(preset_options(name, plane, arm.segmentation))),
         scene.read_node(arm.landmarks).points,
     )
     assert covariances(kernel_of(read_terms(terms), image), image, points) == pytest.approx(

@@ -50,7 +50,7 @@ class Application:
     def __init__(self, folder):
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
         self.qt, self.logics = QtWidgets.QApplication([]), Logics()
-        self.modules, self.samples, self.at_startup = {}, {}, []
+        self.modules, self.samples, self.at_startup, self.windows = {}, {}, [], []
         self.dialogs, self.paths, self.opened, self.installed = [], [], [], []
         slicer.app, slicer.mrmlScene = self, self.logics.scene
         slicer.qSlicerScriptedLoadableModuleWidget = SimpleNamespace
@@ -63,13 +63,14 @@ class Application:
 
     # What a test does
 
-    def load(self, *files):
-        for file in files or sorted(CHECKOUT.glob("GPMM*/*.py")):
+    def load(self):
+        for file in sorted(CHECKOUT.glob("GPMM*/*.py")):
             file.read_text("ascii")
             sys.path.append(str(file.parent))
             module = self.modules[file.stem] = Module(str(file), runpy.run_path(str(file), run_name=file.stem))
             setattr(slicer.modules, file.stem.lower(), module)
             module.code[file.stem](module)
+        self.windows.append(SimpleNamespace(objectName="qSlicerMainWindow"))
         while self.at_startup:
             self.at_startup.pop()()
 
@@ -98,7 +99,7 @@ class Application:
         return SimpleNamespace(installExtensionFromServer=lambda name: self.installed.append(name) or True)
 
     def topLevelWidgets(self):
-        return [SimpleNamespace(objectName="qSlicerMainWindow")]
+        return self.windows
 
     def testingEnabled(self):
         return False
@@ -123,8 +124,12 @@ class Application:
         }
 
     def _message_box(self, parent):
-        box = SimpleNamespace(deleteLater=lambda: None)
-        box.exec_ = lambda: self.dialogs.append(box.text) or QtWidgets.QMessageBox.Ok
+        def show():
+            assert box.textFormat == QtCore.Qt.PlainText or "<" not in box.text, "This would be shown as HTML."
+            self.dialogs.append(box.text)
+            return QtWidgets.QMessageBox.Ok
+
+        box = SimpleNamespace(deleteLater=lambda: None, exec_=show, textFormat=QtCore.Qt.AutoText)
         return box
 
     def _sample(self, *, category, sampleName, uris, fileNames, thumbnailFileName, customDownloader):

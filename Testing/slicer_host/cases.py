@@ -1,5 +1,6 @@
 """Small cases for the scene's tests, made and measured without the code under test."""
 
+import tempfile
 import time
 from pathlib import Path
 
@@ -8,6 +9,12 @@ import SimpleITK as sitk
 import slicer
 import vtk
 from vtkmodules.util.numpy_support import vtk_to_numpy
+
+import gpmm.scene
+from gpmm.evaluation.elastix import presets
+from gpmm.evaluation.elastix.parameters import as_text, parameters
+from gpmm.progress import silent
+from gpmm.scene import exchange
 
 
 def points_of(markups):
@@ -112,6 +119,26 @@ def sphere(scene, centre=(0, 0, 0), radius=20):
     node = scene.AddNewNodeByClass("vtkMRMLModelNode", "ball")
     node.SetAndObservePolyData(source.GetOutput())
     return node
+
+
+def sent(value):
+    """As the worker gets it."""
+    with tempfile.TemporaryDirectory() as folder:
+        exchange.send(value, Path(folder, "request"))
+        return exchange.receive(Path(folder, "request"))
+
+
+def in_process(task):
+    """The value of a task's function, without the time that a worker takes to start."""
+    return task.function(**sent(task.arguments), progress=silent)
+
+
+def hurry_elastix(monkeypatch, folder, iterations):
+    """Make the panel's comparison stop Elastix early, which takes as long on tiny scans as on real ones."""
+    files, compare = [folder / "rigid.txt", folder / "spline.txt"], gpmm.scene.compare.task
+    for file, stage in zip(files, presets.preset("default", 32.0, False, False)):
+        file.write_text(as_text(stage | parameters(NumberOfResolutions=2, MaximumNumberOfIterations=iterations)))
+    monkeypatch.setattr(gpmm.scene.compare, "task", lambda **options: compare(**options | {"elastix_settings": files}))
 
 
 def slow_elastix(folder):

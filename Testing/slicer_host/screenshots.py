@@ -1,10 +1,11 @@
-"""Make the tutorial's pictures by following it: `cd Testing && python -m slicer_host.screenshots`."""
+"""Make the tutorial's pictures by following it: `cd Testing && python -m slicer_host.screenshots`. Needs Elastix."""
 
 import tempfile
+from pathlib import Path
 
 import slicer
 
-from slicer_host import cases
+from slicer_host import cases, tutorial
 from slicer_host.application import CHECKOUT, Application
 from slicer_host.rendering import View, panel_picture, side_by_side
 from slicer_host.user import User
@@ -12,46 +13,38 @@ from slicer_host.user import User
 HEIGHT = 680
 
 
-def main(app):
+def main(folder):
+    app = Application(folder)
     app.load()
     registration, builder = User("GPMMRegistration"), User("GPMMModelBuilder")
     front, space = View(app.logics, "Green", (400, HEIGHT)), View(app.logics, "1", (400, HEIGHT))
-    fixed, moving = app.samples["GPMM Forearms"]()
+    app.paths.append(folder / "report.html")
 
-    def through_bones(view=front):
-        view.logic.SetSliceOffset(cases.points_of(fixed.landmarks)[[0, 3, 5, 9], 1].mean())
-        return view.picture()
+    def through_bones(shown=None):
+        if shown:
+            registration.choose(shown=shown)
+        front.logic.SetSliceOffset(cases.points_of(slicer.util.getNode("Fixed landmarks"))[[0, 3, 5, 9], 1].mean())
+        return front.picture()
 
     def save(name, user, opened, *pictures):
-        sheet = side_by_side([panel_picture(user, opened, (470, HEIGHT)), *pictures])
+        sheet = side_by_side([panel_picture(user, [opened], (470, HEIGHT)), *pictures])
         sheet.save(CHECKOUT / "Resources" / "Screenshots" / f"{name}.png", optimize=True)
 
-    before = through_bones()
-    registration.press("registerButton")
-    save("registration", registration, ["View"], before, through_bones())
-
-    registration.choose(fixedCheckLandmarks=fixed.landmarks, movingCheckLandmarks=moving.landmarks)
-    registration.choose(jacobian=True, uncertainty=True, carry=[moving.segmentation])
-    registration.press("registerButton")
-    maps, bones = [], slicer.mrmlScene.GetFirstNodeByName("Moving bones on Fixed forearm")
-    bones.GetDisplayNode().SetVisibility2DFill(False)
-    for name in ("Jacobian map", "Uncertainty map"):
-        registration.choose(shown=name)
-        maps.append(through_bones())
-    save("maps", registration, ["Outputs"], *maps)
-    bones.SetDisplayVisibility(False)
-
-    builder.choose(reference=fixed.volume, preset="Long bone")
-    builder.press("fromPresetButton")
-    builder.press("buildButton")
-    builder.press("exploreButton")
-    save("terms", builder, ["Terms"], through_bones(), space.picture())
-    builder.choose(landmarks=fixed.landmarks)
-    builder.press("exploreButton")
-    builder.choose(mode1=2)
-    save("prior", builder, ["Explore"], through_bones(), space.picture())
+    for place in tutorial.follow(app):
+        match place:
+            case "registration":
+                overlays = map(through_bones, ("Moving volume, before registration", "Registered volume"))
+                save(place, registration, "View", *overlays)
+            case "maps":
+                slicer.util.getNode("Moving bones on Fixed forearm").GetDisplayNode().SetVisibility2DFill(False)
+                save(place, registration, "Outputs", *map(through_bones, ("Jacobian map", "Uncertainty map")))
+            case "Compare with Elastix, and export":
+                for copy in slicer.util.getNodes("* on *").values():
+                    copy.SetDisplayVisibility(False)
+            case "terms" | "prior":
+                save(place, builder, "Terms" if place == "terms" else "Explore", through_bones(), space.picture())
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Application(folder))
+        main(Path(folder))

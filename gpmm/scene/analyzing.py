@@ -13,6 +13,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.surface import Surface
 from gpmm.io.specimens import of_landmarks, of_meshes
+from gpmm.scene.changes import stamp
 from gpmm.scene.jobs import SceneCall, Task
 from gpmm.scene.nodes import read_node, write_node
 from gpmm.scene.outputs import Outputs
@@ -33,7 +34,7 @@ class AnalysisNodes:
     def show(self, *values: float) -> None:
         """Give `shape` these values of the first of `analysis.sliders`."""
         assert self.analysis.sliders is not None
-        write_node(self.shape, _in_space(self.analysis.sliders.at(*values)))
+        stamp(write_node(self.shape, _in_space(self.analysis.sliders.at(*values))))
 
 
 @SceneCall

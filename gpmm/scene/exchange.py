@@ -5,14 +5,19 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
 
+from gpmm.errors import GPMMError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.volumes import new_image, place
+from gpmm.io.paths import cause_of
 from gpmm.parallel import parallel_map
 from gpmm.transforms.itk import compose, decompose
 
@@ -25,6 +30,27 @@ class Lent(NamedTuple):
 
     array: np.ndarray
     grid: Grid
+
+
+class Later:
+    """Arrives as the value of a function, so that the worker spends the time and not Slicer's window."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> Any:
+        return self._call
+
+
+@contextmanager
+def using_temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GPMMError(
+            f"Temporary files cannot be written ({cause_of(error)}). Free space in {tempfile.tempdir}, "
+            "or name another folder in TMPDIR and start Slicer again."
+        ) from error
 
 
 def send(value: Any, path: Path) -> None:

@@ -17,7 +17,7 @@ from gpmm.scene.models import packed_model
 from gpmm.scene.nodes import read_node
 from gpmm.scene.outputs import Outputs
 from gpmm.scene.priors import read_reference
-from gpmm.scene.space import write_transform
+from gpmm.scene.transforms import write_transform
 from gpmm.scene.work.previews import SD, Survey, folds, sample, survey
 
 
@@ -53,7 +53,7 @@ def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_s
     A model of a mesh holds its reference, and needs no node for it.
     """
     packed, points = packed_model(model), read_node(landmarks)
-    data = packed.unpack().surface if reference is None else read_reference(reference)
+    data = packed.unpack().surface if reference is None else read_reference(reference, lend=False)
     if data is None:
         raise InputError(f"{model.GetName()} does not hold its anatomy. Choose the reference on which it was built.")
     source = next(nodes_in(reference), model)

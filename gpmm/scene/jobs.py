@@ -14,6 +14,7 @@ import slicer
 
 from gpmm.errors import GPMMError, GPMMWarning
 from gpmm.progress import Progress, silent
+from gpmm.scene.changes import version
 from gpmm.scene.process import Worker, take_worker
 
 
@@ -26,7 +27,7 @@ class Task:
     function: Callable[..., Any]
     """Runs in the worker, with `arguments` and `progress`. Its module must not import Slicer."""
     arguments: Mapping[str, Any]
-    deliver: Callable[[Any], Any]
+    deliver: Callable[[Any], Any] = lambda value: value
     """Puts the function's value into the scene, and returns what the caller gets."""
     inputs: tuple[Any, ...] = ()
     """The nodes that must stay in their scene. `SceneCall` fills this in."""
@@ -56,6 +57,7 @@ class Job:
     def __init__(self, task: Task, worker: Worker | None = None) -> None:
         self.result: Any = None
         self._deliver, self._inputs = task.deliver, [(node, node.GetScene()) for node in task.inputs]
+        self._versions = {node: version(node) for node in task.inputs}
         self.worker = worker or take_worker()
         try:
             self.worker.submit(task.function, task.arguments)
@@ -78,6 +80,8 @@ class Job:
             raise
         self.cancel()
         value, error, doubts = answer
+        if changed := [node.GetName() for node, then in self._versions.items() if version(node) != then]:
+            doubts.append(f"Changed while the job ran: {', '.join(changed)}. Run it again to take that into account.")
         for doubt in doubts:
             warnings.warn(doubt, GPMMWarning, stacklevel=4)
         if error is not None:

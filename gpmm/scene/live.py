@@ -14,10 +14,12 @@ from gpmm.models.observations import chosen_pose
 from gpmm.models.presets import preset
 from gpmm.parallel import single_threaded_blas
 from gpmm.registration.alignment import pose_from_landmarks
+from gpmm.scene.changes import stamp
 from gpmm.scene.nodes import checked, read_node
-from gpmm.scene.outputs import Outputs
-from gpmm.scene.registration import read_prior, results_of
-from gpmm.scene.space import Placement, write_transform
+from gpmm.scene.outputs import Outputs, copy_look
+from gpmm.scene.registration import left_out, read_prior, results_of
+from gpmm.scene.space import Placement
+from gpmm.scene.transforms import write_transform
 from gpmm.scene.volumes import read_volume
 from gpmm.scene.work import unpacked
 from gpmm.scene.work.previews import folds, spline_on
@@ -36,10 +38,10 @@ class Update:
 
 
 class LiveLandmarks:
-    """Keeps `warped`, a copy of the moving volume under the node `transform`, at the posterior mean.
+    """Keeps `warped`, which shares the moving volume's voxels and lies under `transform`, at the posterior mean.
 
     It uses no intensities and runs in Slicer's own process. Call `update` when a point moves, and `close` to remove
-    both nodes. `model` is a preset's name, a kernel, a model or a model node.
+    its nodes. `model` is a preset's name, a kernel, a model or a model node.
     """
 
     def __init__(self, fixed: Any, moving: Any, model: Any = "general") -> None:
@@ -50,12 +52,20 @@ class LiveLandmarks:
             image = read_volume(fixed, Placement.of(fixed))
             prior = build(prior if isinstance(prior, Kernel) else preset(prior, image), image)
         self._model, self._lattice = prior, prior.reference.lattice(_LATTICE)
-        self._below = results_of(fixed, moving).find("transform")
-        target, copy = Outputs("live", fixed, moving), read_volume(moving, Placement.of(moving, self._below))
-        self.transform = target.put("transform", f"{moving.GetName()} landmark warp", to_itk(np.eye(4)))
-        self.warped = target.put("warped", f"{moving.GetName()} warped by landmarks", copy, moving)
-        self.warped.SetAndObserveTransformNodeID(self.transform.GetID())
-        self._nodes = [*_displays(self.warped), self.warped, self.transform]
+        self._moving, self._result = moving, results_of(fixed, moving).find("transform")
+        target, name = Outputs("live", fixed, moving), moving.GetName()
+        self.transform = target.put("transform", f"{name} landmark warp", to_itk(np.eye(4)))
+        # The views resample only their slices, so no voxels are copied or resampled here.
+        parents = target.node("vtkMRMLTransformNode", "parents", f"{name} placement")
+        parents.SetAndObserveTransformToParent(Placement.of(moving, self._result).transform)
+        parents.SetAndObserveTransformNodeID(self.transform.GetID())
+        self.warped = target.node("vtkMRMLScalarVolumeNode", "warped", f"{name} warped by landmarks")
+        self.warped.CreateDefaultDisplayNodes()
+        copy_look(moving, self.warped)
+        self.warped.CopyOrientation(moving)
+        self.warped.SetAndObserveImageData(moving.GetImageData())
+        stamp(self.warped).SetAndObserveTransformNodeID(parents.GetID())
+        self._nodes = [*_displays(self.warped), self.warped, parents, self.transform]
         for node in self._nodes:
             node.SetSaveWithScene(False)
 
@@ -63,7 +73,8 @@ class LiveLandmarks:
     def update(
         self, fixed_landmarks: Any, moving_landmarks: Any, sd: float | None = None, mirror: bool = False
     ) -> Update:
-        pairs = pair(read_node(fixed_landmarks), read_node(moving_landmarks, self._below))
+        below = left_out(self._result, self._moving, moving_landmarks)
+        pairs = pair(read_node(fixed_landmarks), read_node(moving_landmarks, below))
         pose = self._model.pose
         if pose is None:
             pose = pose_from_landmarks(pairs, mirror) if mirror else chosen_pose("auto", pairs, 3)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
-from gpmm.io.models import read_model, write_model
 from gpmm.io.paths import PathLike
 from gpmm.models.model import Model
+from gpmm.scene.jobs import SceneCall, Task
 from gpmm.scene.nodes import write_node
-from gpmm.scene.work import Packed
+from gpmm.scene.work import Packed, files
 
 MODEL = "GPMM.Model"
 """The attribute that marks such a node. Its value is a checksum of the model."""
@@ -22,7 +22,8 @@ def store_model(scene: Any, model: Model | Packed, name: str, reference: Any = N
     """Put a model into a new node, or into the given one, and return the node."""
     packed = model if isinstance(model, Packed) else Packed.of(model)
     node = into or scene.CreateNodeByClass("vtkMRMLTextNode")
-    write_node(node, base64.encodebytes(packed.content).decode())
+    text = base64.b64encode(packed.content).decode()
+    write_node(node, "\n".join(text[start : start + 1024] for start in range(0, len(text), 1024)))
     node.SetAttribute(MODEL, str(zlib.crc32(packed.content)))  # Selectors look for it when the node is added.
     if into is None:
         node.UnRegister(None)
@@ -33,14 +34,17 @@ def store_model(scene: Any, model: Model | Packed, name: str, reference: Any = N
     return node
 
 
-def load_model(scene: Any, path: PathLike) -> Any:
+@SceneCall
+def load_model(scene: Any, path: PathLike) -> Task:
     """Open a .gpmm or a Statismo file as a new node."""
-    return store_model(scene, read_model(path), Path(path).stem)
+    name = Path(str(path).removesuffix(".json")).stem
+    return Task(files.load_model, {"path": path}, lambda packed: store_model(scene, packed, name))
 
 
-def save_model(node: Any, path: PathLike) -> None:
+@SceneCall
+def save_model(node: Any, path: PathLike) -> Task:
     """Write a node's model as a .gpmm or a Statismo file."""
-    write_model(packed_model(node).unpack(), path)
+    return Task(files.save_model, {"model": packed_model(node), "path": path})
 
 
 def packed_model(node: Any) -> Packed:

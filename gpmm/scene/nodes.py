@@ -1,6 +1,7 @@
 """Any node as the core's data, and any data into a node."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,26 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.polydata import from_polydata, to_polydata
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.io.delimited import harmless
+from gpmm.scene.exchange import Later
 from gpmm.scene.segmentations import Segments, read_roi, read_segmentation, write_segmentation
-from gpmm.scene.space import SIGNS, Placement, write_transform
+from gpmm.scene.space import Placement
+from gpmm.scene.transforms import SIGNS, write_transform
 from gpmm.scene.volumes import read_volume, write_volume
 
 
-def read_node(source: Any, below: Any = None) -> Any:
+def read_node(source: Any, below: Any = None, lend: bool = False) -> Any:
     """A copy of what a node shows, in world LPS millimetres. None stays None.
 
     A volume gives an image; a label map, a segmentation, `Segments` or an ROI a `Segmentation`; a model a `Surface`;
-    other markups `Landmarks`; and a stored GPMM model a `Model`. `below` is as in `Placement.of`.
+    other markups `Landmarks`; and a stored GPMM model a `Model`. `below` is as in `Placement.of`, and `lend` as in
+    `Placement.image`.
     """
     if source is None:
         return None
     if isinstance(source, Segments):
         node = checked(source.node, "vtkMRMLSegmentationNode", "The source of the segments", "a segmentation")
-        return read_segmentation(node, Placement.of(node, below), source.names)
+        return read_segmentation(node, Placement.of(node, below), lend, source.names)
     if isinstance(source, slicer.vtkMRMLTextNode):
         from gpmm.scene.models import packed_model
 
@@ -37,10 +42,11 @@ def read_node(source: Any, below: Any = None) -> Any:
     node = checked(source, "vtkMRMLTransformableNode", "An input", "a volume, segmentation, model or markups")
     placement = Placement.of(node, below)
     if node.IsA("vtkMRMLLabelMapVolumeNode"):
-        return Segmentation.of(read_volume(node, placement), node.GetName())
+        labels = read_volume(node, placement, lend), node.GetName()
+        return Later(Segmentation.of, *labels) if lend else Segmentation.of(*labels)
     readers: dict[str, Any] = {
-        "vtkMRMLVolumeNode": read_volume,
-        "vtkMRMLSegmentationNode": read_segmentation,
+        "vtkMRMLVolumeNode": partial(read_volume, lend=lend),
+        "vtkMRMLSegmentationNode": partial(read_segmentation, lend=lend),
         "vtkMRMLMarkupsROINode": read_roi,
         "vtkMRMLMarkupsNode": _read_points,
         "vtkMRMLModelNode": _read_mesh,
@@ -136,12 +142,13 @@ def _write_mesh(node: Any, surface: Surface) -> None:
 
 
 def _write_table(node: Any, table: Table) -> None:
+    """Slicer saves the cells as they are, for spreadsheets to open."""
     content = vtk.vtkTable()
     for k, title in enumerate(table.header):
         column = vtk.vtkStringArray()
-        column.SetName(title or "Measure")
+        column.SetName(harmless(title) or "Measure")
         for row in table.rows:
-            column.InsertNextValue(row[k] if k < len(row) else "")
+            column.InsertNextValue(harmless(row[k]) if k < len(row) else "")
         content.AddColumn(column)
     node.SetAndObserveTable(content)
     node.SetUseColumnTitleAsColumnHeader(True)

@@ -1,5 +1,6 @@
 """The nodes that a call makes. They remember their sources, so the same call on the same sources reuses them."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,12 +10,14 @@ import slicer
 import vtk
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
-from gpmm.errors import InputError
+from gpmm.errors import GPMMWarning, InputError
+from gpmm.io.delimited import harmless
+from gpmm.scene.changes import is_edited, stamp
 from gpmm.scene.nodes import class_for, write_node
 from gpmm.scene.work import Plot
 
 GROUP, ROLE, SOURCE = "GPMM.Group", "GPMM.Role", "GPMMSource"
-OUTDATED = " (outdated)"
+OUTDATED, EDITED = " (outdated)", " (edited)"
 _PALETTES = {
     "diverging": [(0.13, 0.33, 0.75), (0.55, 0.72, 0.95), (0.95, 0.95, 0.95), (0.96, 0.62, 0.48), (0.72, 0.08, 0.13)],
     "rising": [(0.2, 0.05, 0.4), (0.2, 0.35, 0.6), (0.12, 0.6, 0.55), (0.42, 0.8, 0.35), (1, 0.92, 0.15)],
@@ -37,9 +40,19 @@ class Outputs:
         own = [node for node in self._existing() if node.GetAttribute(ROLE) == role]
         return next((node for node in own if _sources(node) == [*self.sources, *more]), None)
 
+    def latest(self, role: str) -> Any:
+        """The node for this role, if the last run made it."""
+        node = self.find(role)
+        return None if node is None or node.GetName().endswith(OUTDATED) else node
+
     def node(self, kind: str, role: str, name: str, *more: Any) -> Any:
-        """The node for this role. The name is only for a new one."""
+        """The node for this role. The name is only for a new one. One that the user has edited becomes theirs."""
         node = self.find(role, *more)
+        if node is not None and is_edited(node):
+            node.RemoveAttribute(GROUP)
+            node.SetName(node.GetName().removesuffix(OUTDATED) + EDITED)
+            warnings.warn(f"Your changes are kept in {node.GetName()}. The result is a new node.", GPMMWarning, 2)
+            node = None
         if node is None:
             _teach(self.scene, kind)
             node = self.scene.AddNewNodeByClass(kind, self.scene.GenerateUniqueName(name))
@@ -62,7 +75,7 @@ class Outputs:
                 node.GetDisplayNode().SetAutoWindowLevel(False)
                 node.GetDisplayNode().SetWindowLevelMinMax(*limits_of(data))
             copy_look(like, node)
-        return write_node(node, data)
+        return stamp(write_node(node, data))
 
     def put_map(self, role: str, name: str, image: sitk.Image, title: str, limits: Any, palette: str = "rising") -> Any:
         """A volume in false colours between two limits, with a legend."""
@@ -86,10 +99,10 @@ class Outputs:
             if isinstance(values[0], str):
                 column = vtk.vtkStringArray()
                 for value in values:
-                    column.InsertNextValue(value)
+                    column.InsertNextValue(harmless(value))
             else:
                 column = numpy_to_vtk(np.array(values, float), deep=True)
-            column.SetName(title)
+            column.SetName(harmless(title))
             content.AddColumn(column)
         table = self.node("vtkMRMLTableNode", f"{role} values", f"{name} values")
         table.SetAndObserveTable(content)
@@ -101,9 +114,9 @@ class Outputs:
             series.SetName(title)
             series.SetAndObserveTableNodeID(table.GetID())
             series.SetPlotType(series.PlotTypeBar if bars else series.PlotTypeScatter)
-            series.SetXColumnName("" if bars else plot.x_title)
-            series.SetLabelColumnName(plot.x_title if bars else "")
-            series.SetYColumnName(title)
+            series.SetXColumnName("" if bars else harmless(plot.x_title))
+            series.SetLabelColumnName(harmless(plot.x_title) if bars else "")
+            series.SetYColumnName(harmless(title))
             series.SetMarkerStyle(series.MarkerStyleNone)
             series.SetColor(_SERIES[(k + (len(plot.series) == 1)) % len(_SERIES)])
             chart.AddAndObservePlotSeriesNodeID(series.GetID())

@@ -11,7 +11,7 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.models.presets import preset_name
 from gpmm.scene.jobs import SceneCall, Task
 from gpmm.scene.nodes import checked, read_node
-from gpmm.scene.space import SIGNS
+from gpmm.scene.transforms import SIGNS
 from gpmm.scene.work.priors import Term, terms_of_preset
 
 __all__ = ["Term", "preset_options", "preset_terms", "read_reference", "read_terms"]
@@ -39,11 +39,11 @@ def preset_options(name: str, plane: Any, bones: Any) -> dict[str, Any]:
         return {}
     if bones is None:
         raise InputError("This preset needs the bones. Choose a segmentation with one segment for each.")
-    return {"bones": read_node(bones)}
+    return {"bones": read_node(bones, lend=True)}
 
 
-def read_reference(reference: Any) -> Any:
-    data = read_node(reference)
+def read_reference(reference: Any, lend: bool = True) -> Any:
+    data = read_node(reference, lend=lend)
     if data is None or isinstance(data, Landmarks):
         raise InputError("The reference must be a volume, a segmentation or a model. Choose one in the scene.")
     return data

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.errors import GPMMError, InputError
-from gpmm.io.paths import cause_of
-from gpmm.scene.exchange import ANSWER, NO_WINDOW, PROGRESS, REQUEST, kill_tree, receive, send
+from gpmm.scene.exchange import ANSWER, NO_WINDOW, PROGRESS, REQUEST, kill_tree, receive, send, using_temporary_files
 
 _spare: list[Worker] = []
 
@@ -26,7 +25,8 @@ _spare: list[Worker] = []
 def warm_up() -> None:
     """Start the next job's process now, so that the job does not wait for its libraries."""
     if not _spare:
-        _spare.append(Worker())
+        with suppress(GPMMError):  # The job will say what is wrong.
+            _spare.append(Worker())
 
 
 def cool_down() -> None:
@@ -46,7 +46,8 @@ class Worker:
     folder: Path
 
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with using_temporary_files():
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process: Any = subprocess.Popen(
             [shutil.which("PythonSlicer") or sys.executable, "-m", "gpmm.scene.worker"],
             cwd=Path(__file__).parents[2],
@@ -66,17 +67,14 @@ class Worker:
 
     def submit(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
         try:
-            self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
-            self._say(json.dumps(str(self.folder)))
-            send((function, arguments, Path.cwd()), self.folder / REQUEST)
+            with using_temporary_files():
+                self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
+                self._say(json.dumps(str(self.folder)))
+                send((function, arguments, Path.cwd()), self.folder / REQUEST)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(
                 f"An argument cannot be sent to the worker process ({error}). "
                 "For a kernel with a function of your own, use gpmm.register on gpmm.scene.read_node's data."
-            ) from error
-        except OSError as error:
-            raise GPMMError(
-                f"The data could not be handed over ({cause_of(error)}). Free space in {tempfile.gettempdir()}."
             ) from error
         self._say("go")
 

@@ -32,6 +32,7 @@ _NAMES = {
     "warped": "registered",
     "suggested": "suggested landmarks",
     "quality": "quality",
+    "volumes": "volumes",
     "report": "report",
     "elastix_transform": "transform by Elastix",
     "elastix_warped": "registered by Elastix",
@@ -50,6 +51,8 @@ class RegistrationNodes:
     uncertainty: Any = None
     suggested: Any = None
     quality: Any = None
+    volumes: Any = None
+    """A table of the carried and the check segments' volumes on both scans."""
     report: Any = None
     """A text node with the HTML page."""
     carried: list[Any] = field(default_factory=list)
@@ -93,22 +96,19 @@ def register(
     carry, carry_back = list(nodes_in(carry)), list(nodes_in(carry_back))
     given = nodes_in([fixed, moving, initial, check_landmarks, check_segments, carry, carry_back, options])
     target = results_of(fixed, moving, keep=[*given, *ancestors(fixed)])
-    # The user may have put the moving side under the last result, which this run replaces.
-    below = {"fixed": None, "moving": target.find("transform")}
+    pairs: dict[str, Any] = {"check_landmarks": check_landmarks, "check_segments": check_segments}
+    pairs = {name: _both(name, pair) for name, pair in pairs.items() if pair is not None}
+    companions = [carry, [options.get(f"moving_{kind}") for kind in _SIDE_INPUTS], [own for _, own in pairs.values()]]
+    below = {"fixed": None, "moving": left_out(target.find("transform"), moving, companions)}
     inputs = dict(options, model=read_prior(options.get("model")))
     for side, node in (("fixed", fixed), ("moving", moving)):
         inputs[side] = read_volume(node, Placement.of(node, below[side]), lend=True)
         for name in (f"{side}_{kind}" for kind in _SIDE_INPUTS):
-            inputs[name] = read_node(options.get(name), below[side])
+            inputs[name] = read_node(options.get(name), below[side], lend=True)
     if initial is not None:
         inputs["alignment"] = _pose(initial, moving)
-    checks = {}
-    for name, pair in (("check_landmarks", check_landmarks), ("check_segments", check_segments)):
-        if pair is not None:
-            if not isinstance(pair, list | tuple) or len(pair) != 2 or None in pair:
-                raise InputError(f"Give the {name.replace('_', ' ')} for both sides, fixed and moving, or for neither.")
-            checks[name] = [read_node(own, top) for own, top in zip(pair, below.values())]
-            wanted.add("quality")
+    checks = {name: [read_node(*own, lend=True) for own in zip(pair, below.values())] for name, pair in pairs.items()}
+    wanted |= {"quality"} if checks else set()
     cargo = [(_cargo(node, below["moving"]), False) for node in carry] + [(_cargo(n, None), True) for n in carry_back]
 
     def deliver(made: dict[str, Any]) -> RegistrationNodes:
@@ -151,6 +151,18 @@ def results_of(fixed: Any, moving: Any, keep: Sequence[Any] = ()) -> Outputs:
     return Outputs("registration", fixed, moving, keep=keep)
 
 
+def left_out(result: Any, moving: Any, companions: Any) -> Any:
+    """The last result's transform, which a run replaces. So the moving side is read without it, if it is under it."""
+    for node in nodes_in(companions):
+        if result in ancestors(moving) and result not in ancestors(node):
+            raise InputError(
+                f"{moving.GetName()} is under {result.GetName()}, and {node.GetName()} is not. If that was placed on "
+                "the volume as it was scanned, put it under the transform too. If it was placed on the volume as it "
+                "is shown now, harden the volume's transform."
+            )
+    return result
+
+
 def read_prior(model: Any) -> Any:
     """A model node's content, or any other prior as it is."""
     return packed_model(model) if isinstance(model, slicer.vtkMRMLNode) else model
@@ -159,6 +171,12 @@ def read_prior(model: Any) -> Any:
 def check_options(options: Collection[str]) -> None:
     if unknown := set(options) - set(signature(register_images).parameters):
         raise InputError(f"There is no option {min(unknown)!r}. See help(gpmm.register) for the options.")
+
+
+def _both(name: str, pair: Any) -> Sequence[Any]:
+    if not isinstance(pair, list | tuple) or len(pair) != 2 or None in pair:
+        raise InputError(f"Give the {name.replace('_', ' ')} for both sides, fixed and moving, or for neither.")
+    return pair
 
 
 def _pose(initial: Any, moving: Any) -> np.ndarray:
@@ -176,7 +194,7 @@ def _pose(initial: Any, moving: Any) -> np.ndarray:
 def _cargo(node: Any, below: Any) -> Any:
     if node.IsA("vtkMRMLMarkupsROINode") or node.IsA("vtkMRMLMarkupsPlaneNode") or node.IsA("vtkMRMLTextNode"):
         raise InputError(f"{node.GetName()} cannot be deformed. Leave it out, and put it under the transform instead.")
-    return read_node(node, below)
+    return read_node(node, below, lend=True)
 
 
 def _delivered(made: dict[str, Any], target: Outputs, carry: list[Any], carry_back: list[Any]) -> RegistrationNodes:

@@ -12,7 +12,8 @@ import vtk
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segment, Segmentation
-from gpmm.scene.space import FLIP, Placement, to_array
+from gpmm.scene.space import Placement
+from gpmm.scene.transforms import FLIP, to_array
 from gpmm.scene.volumes import fill, voxels_of
 from gpmm.transforms import warp_labels
 
@@ -28,7 +29,9 @@ class Segments:
     names: Sequence[str] | str
 
 
-def read_segmentation(node: Any, placement: Placement, names: Sequence[str] | str | None = None) -> Segmentation:
+def read_segmentation(
+    node: Any, placement: Placement, lend: bool = False, names: Sequence[str] | str | None = None
+) -> Segmentation:
     source, chosen = node.GetSegmentation(), _identifiers(node, names)
     if not source.ContainsRepresentation(_LABELMAP):
         source = slicer.vtkSegmentation()  # Converting the node's own would change it.
@@ -61,7 +64,7 @@ def read_segmentation(node: Any, placement: Placement, names: Sequence[str] | st
         values = [segment.value for segment in segments if segment.layer == layer]
         if len(values) < len(source.GetSegmentIDsForLayer(index, _LABELMAP)):
             array = array * np.isin(array, values)
-        layers.append(placement.image(array, grid, warp_labels))
+        layers.append(placement.image(array, grid, warp_labels, lend))
     return Segmentation(tuple(layers), tuple(segments))
 
 

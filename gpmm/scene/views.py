@@ -19,8 +19,8 @@ def arrange(scene: Any, layout: int) -> None:
         node.SetViewArrangement(layout)
 
 
-def is_showing(volume: Any) -> bool:
-    layers = volume.GetScene().GetSingletonNode(MAIN[0], "vtkMRMLSliceCompositeNode")
+def is_showing(volume: Any, views: Any = MAIN) -> bool:
+    layers = volume.GetScene().GetSingletonNode(views[0], "vtkMRMLSliceCompositeNode")
     return layers is not None and layers.GetBackgroundVolumeID() == volume.GetID()
 
 
@@ -45,12 +45,14 @@ def show_main(scene: Any, background: Any, foreground: Any = None, opacity: floa
     show_slices(scene, background, foreground, opacity)
 
 
-def show_pair(fixed: Any, warped: Any, moving: Any, opacity: float) -> None:
-    """The overlay in the top row, and the moving volume as it is in the bottom row."""
+def show_pair(fixed: Any, warped: Any, moving: Any, opacity: float) -> bool:
+    """The overlay in the top row, and the moving volume alone in the bottom row. Returns whether that is new."""
     scene = fixed.GetScene()
+    new = not (is_showing(fixed) and is_showing(moving, SECOND_ROW))
     arrange(scene, THREE_OVER_THREE)
     show_slices(scene, fixed, warped, opacity)
     show_slices(scene, moving, views=SECOND_ROW)
+    return new
 
 
 def centre_3d(node: Any) -> None:
@@ -120,9 +122,10 @@ def show_comparison(fixed: Any, ours: Any, theirs: Any, table: Any, plot: Any, o
                 layers.SetHotLinkedControl(True)
 
 
-def new_points(scene: Any, name: str, moving: bool = False) -> Any:
-    """An empty point list, in the colour of its side."""
+def new_points(scene: Any, name: str, volume: Any = None, moving: bool = False) -> Any:
+    """An empty point list, in the colour of its side, which moves with its volume."""
     node = scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", scene.GenerateUniqueName(name))
+    node.SetAndObserveTransformNodeID(volume and volume.GetTransformNodeID())
     node.SetControlPointLabelFormat("M%d" if moving else "F%d")
     node.CreateDefaultDisplayNodes()
     node.GetDisplayNode().SetSelectedColor(SIDE_COLOURS["Moving" if moving else "Fixed"])

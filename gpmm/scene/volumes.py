@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 import vtk
-from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.util.numpy_support import get_vtk_array_type, vtk_to_numpy
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.scene.space import FLIP, Placement, to_array, to_matrix
+from gpmm.parallel import chunks, parallel_map
+from gpmm.scene.space import Placement
+from gpmm.scene.transforms import FLIP, to_array, to_matrix
 from gpmm.transforms import warp_image, warp_labels
 
 
@@ -38,8 +40,10 @@ def voxels_of(data: Any, index_to_ras: Any) -> tuple[np.ndarray, Grid]:
 
 def fill(data: Any, image: sitk.Image) -> Any:
     """Copy an image's voxels into VTK's, and return the matrix from their indices to RAS."""
-    grid, matrix = Grid.of(image), np.eye(4)
+    grid, matrix, source = Grid.of(image), np.eye(4), sitk.GetArrayViewFromImage(image).reshape(-1)
     data.SetDimensions(image.GetSize())
-    data.GetPointData().SetScalars(numpy_to_vtk(sitk.GetArrayViewFromImage(image).reshape(grid.count, -1), deep=True))
+    data.AllocateScalars(get_vtk_array_type(source.dtype), image.GetNumberOfComponentsPerPixel())
+    target = vtk_to_numpy(data.GetPointData().GetScalars()).reshape(-1)
+    parallel_map(lambda part: np.copyto(target[part], source[part]), chunks(len(source), 2**24))
     matrix[:3] = np.column_stack([grid.steps[:, ::-1], grid.origin])
     return to_matrix(FLIP @ matrix)

@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from gpmm.errors import GPMMError, GPMMWarning
-from gpmm.scene.exchange import ANSWER, PROGRESS, REQUEST, kill_tree, receive, send
+from gpmm.scene.exchange import ANSWER, PROGRESS, REQUEST, kill_tree, receive, send, using_temporary_files
 
 
 def main() -> None:
@@ -32,7 +32,14 @@ def main() -> None:
         warnings.simplefilter("always", GPMMWarning)
         value, error = _outcome(folder)
     doubts = dict.fromkeys(str(each.message) for each in caught if issubclass(each.category, GPMMWarning))
-    send((value, error, list(doubts)), folder / ANSWER)
+    tempfile.tempdir = str(folder.parent)  # A message must name a folder that will still be there.
+    try:
+        with using_temporary_files():
+            send((value, error, list(doubts)), folder / ANSWER)
+    except GPMMError as no_room:
+        for file in folder.glob(f"{ANSWER}.*"):
+            file.unlink()
+        send((None, no_room, []), folder / ANSWER)
     threading.Event().wait()  # Slicer ends the process when it has the answer.
 
 

@@ -71,15 +71,13 @@ class Section:
 
     def ask_to_save(self, title: str, name: str, kinds: str) -> str:
         """A path from the user, with the ending of the suggested `name`; or nothing, if they cancel."""
-        path, ending = (
-            qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kinds),
-            name[name.index(".") :],
-        )
+        path, ending = qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kinds), Path(name).suffix
         if not path or path.lower().endswith(ending):
             return path
         path += ending  # The dialog has not asked about this file.
         question = _("{path} exists. Replace it?").format(path=path)
-        return path if not Path(path).exists() or slicer.util.confirmOkCancelDisplay(question) else ""
+        replace = not Path(path).exists() or slicer.util.confirmOkCancelDisplay(question, textFormat=qt.Qt.PlainText)
+        return path if replace else ""
 
     def fit_slices(self) -> None:
         """Zoom every slice view to its background volume, without turning it."""

@@ -6,11 +6,11 @@ from typing import Any
 import slicer
 
 
-def press(panel: Any, button: Any, seconds: float = 300) -> str:
+def press(panel: Any, button: Any) -> str:
     """Click a button, wait for its job, and return what the panel then says. A failure is an `AssertionError`."""
     assert button.enabled, f"{button.objectName} is disabled"
     button.click()
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + 300
     while panel.job is not None:
         assert time.monotonic() < deadline, f"{button.objectName} is still running"
         slicer.app.processEvents()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpmm.models.model import Model
+from gpmm.scene.exchange import using_temporary_files
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,24 @@ class Packed:
     def of(cls, model: Model) -> Packed:
         from gpmm.io.models import write_model
 
-        with tempfile.TemporaryDirectory(prefix="gpmm-") as folder:
-            write_model(model, file := Path(folder, "model.gpmm"))
+        with _model_file() as file:
+            write_model(model, file)
             return cls(file.read_bytes())
 
     def unpack(self) -> Model:
         from gpmm.io.models import read_model
 
-        with tempfile.TemporaryDirectory(prefix="gpmm-") as folder:
-            (file := Path(folder, "model.gpmm")).write_bytes(self.content)
+        with _model_file() as file:
+            file.write_bytes(self.content)
             return read_model(file)
 
 
 def unpacked(prior: Any) -> Any:
     """A packed model as a `Model`, and any other prior as it is."""
     return prior.unpack() if isinstance(prior, Packed) else prior
+
+
+@contextmanager
+def _model_file() -> Iterator[Path]:
+    with using_temporary_files(), tempfile.TemporaryDirectory(prefix="gpmm-") as folder:
+        yield Path(folder, "model.gpmm")

@@ -1,5 +1,6 @@
 """A registration, and what is made from it."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,12 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm import transforms
-from gpmm.errors import GPMMError
-from gpmm.evaluation.tables import Table
-from gpmm.geometry.segmentation import Segmentation
+from gpmm.errors import GPMMError, GPMMWarning
 from gpmm.progress import Progress, part
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.scene.work import Plot, unpacked
+from gpmm.scene.work.carrying import carry, volume_table
 
 SUGGESTIONS = 5
 
@@ -29,7 +29,7 @@ def register_pair(
     """The transform and the wanted outputs, by name. `cargo` lists data to carry, and whether to carry each back."""
     fitting = part(progress, 0, 0.8 if elastix is None else 0.1)
     result = register(**{**inputs, "model": unpacked(inputs.get("model"))}, progress=fitting)
-    made = {"transform": result.transform, "summary": result.summary()}
+    made: dict[str, Any] = {"transform": result.transform, "summary": result.summary()}
     if elastix is not None or {"quality", "report"} & set(wanted):
         made |= _scored(result, checks, wanted, elastix, part(progress, 0.8 if elastix is None else 0.1, 0.9))
     makers: dict[str, Any] = {
@@ -40,7 +40,10 @@ def register_pair(
     }
     progress(0.9, "Making the outputs")
     made |= {name: make() for name, make in makers.items() if name in wanted}
-    return made | {"cargo": [_carried(result, data, back) for data, back in cargo]}
+    carried = [carry(result, data, back) for data, back in cargo]
+    if rows := made.pop("drawn", []) + [row for _, own in carried for row in own]:
+        made["volumes"] = volume_table(rows)
+    return made | {"cargo": [copy for copy, _ in carried]}
 
 
 def register_phases(
@@ -64,17 +67,9 @@ def register_phases(
     return found
 
 
-def _carried(result: Registration, data: Any, back: bool) -> Any:
-    """As `result.warp`, except that a node's class has already said whether an image holds labels."""
-    if not isinstance(data, sitk.Image):
-        return result.warp(data, inverse=back)
-    transform, side = (result.inverse(), result.moving) if back else (result.transform, result.fixed)
-    return transforms.warp_image(data, transform, side.grid)
-
-
 def _scored(
     result: Registration,
-    checks: Mapping[str, Sequence[Segmentation]],
+    checks: Mapping[str, Any],
     wanted: Collection[str],
     elastix: Mapping[str, Any] | None,
     progress: Progress,
@@ -85,7 +80,7 @@ def _scored(
     from gpmm.workflows.evaluate import assess
 
     progress(0, "Scoring")
-    findings, made = assess(result, **checks), {}  # type: ignore[arg-type]
+    findings, made = assess(result, **checks), {}
     if elastix is not None:
         findings = with_elastix(findings, result, progress=part(progress, 0.05, 0.95), **elastix)
         theirs = findings.methods[1].transform
@@ -94,8 +89,11 @@ def _scored(
     if "report" in wanted:
         progress(0.95, "Drawing the report")
         made["report"] = page(findings)
-    overview: Table = tables.overview(findings)
-    return made | {"quality": overview, "conclusions": [*findings.conclusions(), *findings.warnings()]}
+    made["drawn"] = [(own.name, "both", own.fixed_volume, own.moving_volume) for own in findings.after.segments]
+    for doubt in findings.warnings():
+        if not doubt.endswith(result.doubts):  # The registration has warned of its own.
+            warnings.warn(doubt, GPMMWarning, stacklevel=2)
+    return made | {"quality": tables.overview(findings), "conclusions": findings.conclusions()}
 
 
 def _plot(findings: Any) -> Plot:

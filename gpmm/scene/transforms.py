@@ -1,0 +1,100 @@
+"""Between the core's transforms, in LPS, and VTK's, in RAS."""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+from vtkmodules.util.numpy_support import vtk_to_numpy
+
+from gpmm.geometry.grid import Grid
+from gpmm.transforms import Spline
+from gpmm.transforms.itk import Step, decompose
+
+SIGNS = np.array([-1.0, -1.0, 1.0])
+"""Takes points from RAS to LPS, and back."""
+FLIP = np.diag([*SIGNS, 1])
+
+
+def to_array(matrix: Any) -> np.ndarray:
+    return np.array([[matrix.GetElement(i, j) for j in range(4)] for i in range(4)])
+
+
+def to_matrix(array: np.ndarray) -> Any:
+    matrix = vtk.vtkMatrix4x4()
+    matrix.DeepCopy(array.ravel().tolist())
+    return matrix
+
+
+def write_transform(node: Any, transform: sitk.Transform | list[Step], moves_fixed: bool = False) -> None:
+    """Give a node a fixed-to-moving mapping, so that moving data under it lie on the fixed side.
+
+    With `moves_fixed`, fixed data under it follow the mapping instead.
+    """
+    steps = transform if isinstance(transform, list) else decompose(transform)
+    chain = vtk.vtkGeneralTransform()
+    chain.PostMultiply()
+    for step in steps:
+        chain.Concatenate(_vtk_step(step))
+    whole = chain if len(steps) > 1 else chain.GetConcatenatedTransform(0)
+    (node.SetAndObserveTransformToParent if moves_fixed else node.SetAndObserveTransformFromParent)(whole)
+
+
+def read_steps(transform: Any) -> list[Step] | None:
+    """The steps of a VTK transform made of matrices and B-splines, as results are; of any other, None."""
+    parts = vtk.vtkCollection()
+    slicer.vtkMRMLTransformNode.FlattenGeneralTransform(parts, transform)
+    steps: list[Step] = []
+    for part in parts:
+        part.Update()
+        if part.IsA("vtkLinearTransform"):
+            steps.append(FLIP @ to_array(part.GetMatrix()) @ FLIP)
+        elif part.IsA("vtkOrientedBSplineTransform") and _is_plain(part):
+            data, direction = part.GetCoefficientData(), to_array(part.GetGridDirectionMatrix())[:3, :3]
+            axes = SIGNS[:, None] * direction * data.GetSpacing()
+            knots = Grid(data.GetDimensions()[::-1], SIGNS * data.GetOrigin(), axes[:, ::-1])
+            vectors = vtk_to_numpy(data.GetPointData().GetScalars()) * SIGNS * part.GetDisplacementScale()
+            steps.append(Spline(knots, vectors.T.reshape(3, *knots.shape)))
+        else:
+            return None
+    return steps
+
+
+def _is_plain(spline: Any) -> bool:
+    bulk, data = spline.GetBulkTransformMatrix(), spline.GetCoefficientData()
+    whole = data is not None and not any(data.GetExtent()[::2]) and spline.GetGridDirectionMatrix() is not None
+    forward = not spline.GetInverseFlag() and spline.GetBorderModeAsString() == "Zero"
+    return whole and forward and (bulk is None or bulk.IsIdentity())
+
+
+def _vtk_step(step: Step) -> Any:
+    if isinstance(step, np.ndarray):
+        linear = vtk.vtkTransform()
+        linear.SetMatrix(to_matrix(FLIP @ step @ FLIP))
+        return linear
+    if isinstance(step, Spline):
+        # Zero knots at the border make the saved file mean the same in ITK, which stops short of the last knots.
+        margin = 0 if step.clipped else 3
+        grid, vectors = step.knots.pad(margin), np.pad(step.coefficients, [(0, 0)] + [(margin, margin)] * 3)
+        warp = slicer.vtkOrientedBSplineTransform()
+        warp.SetCoefficientData(_vector_image(np.moveaxis(vectors, 0, -1), grid))
+        warp.SetBorderModeToZero()
+    else:
+        field = step.Downcast().GetDisplacementField()
+        grid, warp = Grid.of(field), slicer.vtkOrientedGridTransform()
+        warp.SetDisplacementGridData(_vector_image(sitk.GetArrayViewFromImage(field), grid))
+    direction = np.eye(4)
+    direction[:3, :3] = SIGNS[:, None] * grid.direction[:, ::-1]
+    warp.SetGridDirectionMatrix(to_matrix(direction))
+    return warp
+
+
+def _vector_image(vectors: np.ndarray, grid: Grid) -> Any:
+    image = vtk.vtkImageData()
+    image.SetDimensions(grid.shape[::-1])
+    image.SetOrigin(grid.origin * SIGNS)
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.AllocateScalars(vtk.VTK_DOUBLE, 3)
+    np.multiply(vectors, SIGNS, out=vtk_to_numpy(image.GetPointData().GetScalars()).reshape(vectors.shape))
+    return image
