@@ -2,15 +2,18 @@ cmake_minimum_required(VERSION 3.20.6...3.28.0 FATAL_ERROR)
 
 project(GPMM)
 
-# The Extensions Index entry says where the project is published.
-file(READ Resources/GPMM.json index_entry)
-string(JSON repository GET "${index_entry}" scm_url)
-string(REGEX REPLACE "\\.git$" "" EXTENSION_HOMEPAGE "${repository}")
 set(EXTENSION_CONTRIBUTORS "The GPMM for 3D Slicer contributors")
 set(EXTENSION_DESCRIPTION "Fast CT registration with Gaussian Process Morphable Models: design the prior, add landmarks, and compare with Elastix. Research software, not a medical device.")
-set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/Resources/GPMM.png")
-set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/Resources/Screenshots/registration.png")
 set(EXTENSION_DEPENDS "NA")
+
+# The Extensions Index entry says where the project is published, once it is.
+file(READ Resources/GPMM.json index_entry)
+string(JSON repository GET "${index_entry}" scm_url)
+if(repository)
+  string(REGEX REPLACE "\\.git$" "" EXTENSION_HOMEPAGE "${repository}")
+  set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/Resources/GPMM.png")
+  set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/Resources/Screenshots/registration.png")
+endif()
 
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})
