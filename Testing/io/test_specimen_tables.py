@@ -31,6 +31,7 @@ def saved(tmp_path):
         '"","id","LM","X","Y","age"\n"1","a",10,3,4,7\n"2","b",10,7,8.5,9\n"3","a",9,1.5,2,7\n"4","b",9,5,6,9\n',
         "\ufeffSkulls\r\n\r\nID;Subject;X;Y;age\r\n1;a;1,5;2;7\r\n2;b;5;6;9\r\n;;;\r\n3;a;3;4;7\r\n4;b;7;8,5;9\r\n",
         "id,age,X.nose,Y.nose,X.ear,Y.ear\na,7,1.5,2,3,4\nb,9,5,6,7,8.5\n",
+        "id,age,x_m,y_m,x_in,y_in\na,7,1.5,2,3,4\nb,9,5,6,7,8.5\n",
         "id,age,cm_x,cm_y,index_x,index_y\na,7,1.5,2,3,4\nb,9,5,6,7,8.5\n",
         "id,age,x1_ras,y1_ras,x2_ras,y2_ras\na,7,-1.5,-2,-3,-4\nb,9,-5,-6,-7,-8.5\n",
         "id,age,x1,y1,x2,y2\n,years,cm,cm,cm,cm\na,7,.15,.2,.3,.4\nb,9,.5,.6,.7,.85\n",
@@ -61,6 +62,21 @@ def test_a_long_table_has_replicates_and_missing_landmarks(saved):
 def test_what_is_unclear_is_named(saved, text, cause):
     with pytest.raises(InputError, match=rf"table\.csv.*{cause}"):
         read_specimens(saved(text))
+
+
+def test_several_wide_tables_are_stacked(saved, tmp_path):
+    saved("id,age,x1,y1,x2,y2\n1,7,1.5,2,3,4\n", "female.csv")
+    saved("id,age,x1,y1,x2,y2\n1,9,5,6,7,8.5\n", "male.csv")
+    saved("id,weight\n1,2\n", "weights.csv")
+    with pytest.warns(GPMMWarning, match="weights.csv"):
+        found = read_specimens(tmp_path)
+    assert found.names == ("female 1", "male 1") and found.points.tolist() == SHAPES
+    assert {name: own.tolist() for name, own in found.covariates.items()} == {"age": [7, 9], "file": ["female", "male"]}
+
+
+def test_a_specimen_named_after_its_file_finds_its_covariates(saved):
+    shapes = saved("id,x1,y1,x2,y2\nZ_34.107.mrk,1,2,3,4\n", "shapes.csv")
+    assert read_specimens(shapes, covariates=saved("id,age\nZ_34.107,5\nZ,6\n")).covariates["age"].tolist() == [5]
 
 
 def test_outlines_in_a_long_table_differ_in_length(saved):

@@ -77,8 +77,8 @@ def subjects(specimens: Specimens, name: str | None = None, used: Sequence[str] 
 
 
 def subject_note(column: str | None, subjects: np.ndarray) -> str:
-    how = f"told by the column {column}" if column else "one for each name; for repeated scans, give --subject"
-    return f"Cross-validation leaves out whole subjects: {subjects.max() + 1}, {how}."
+    how = f"told by the column {column}" if column else "one for each name"
+    return f"Cross-validation leaves out whole subjects: {subjects.max() + 1}, {how}. --subject picks the column."
 
 
 def folds(subjects: np.ndarray, count: int = FOLDS) -> list[np.ndarray]:

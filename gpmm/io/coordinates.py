@@ -21,6 +21,8 @@ _INDEX = {"index", "voxel", "voxels", "vox", "pixel", "pixels", "px"}
 _SPACES = {"lps", "ras"}
 QUALIFIERS = {*_MILLIMETRES, *_INDEX, *_SPACES}
 _FILLERS = {"in", "pos", "position", "coord", "coordinate", "world"}
+_LANDMARK = re.compile(r"^[xyz]_[^\W\d_]+|.*[xyz]_?\d*(?=_|$)")
+"""In a wide table's header, what stands before the unit."""
 _SUMMARIES: dict[str, Callable] = {
     **dict.fromkeys(("total", "totals", "grand_total", "sum"), np.nansum),
     **dict.fromkeys(("mean", "average"), np.nanmean),
@@ -100,9 +102,7 @@ def _words(table: Table, columns: Sequence[int]) -> set[str]:
         return set()
     words = {"".join(stem(table.keys[column]) for column in columns[:3])}
     for column in columns:
-        key = (
-            table.keys[column] if len(columns) <= 3 else re.sub(r".*[xyz]_?\d*(?=_|$)", "", table.keys[column], count=1)
-        )
+        key = table.keys[column] if len(columns) <= 3 else _LANDMARK.sub("", table.keys[column], count=1)
         words.update(re.sub("_in$", "_inch", "_" + key_of(f"{key} {table.units.get(column, '')}")).split("_"))
     return words
 

@@ -61,7 +61,7 @@ def with_covariates(specimens: Specimens, path: PathLike) -> Specimens:
 def _rows(names: Iterable[str], keys: Sequence[str]) -> np.ndarray:
     """For each name, the row of the longest key that is the name or its first words; -1 if there is none.
 
-    A key may also be the name of its file, or lack the leading zeros that a spreadsheet has removed.
+    Either may have a file's ending, and a key may lack the leading zeros that a spreadsheet has removed.
     """
     row_of = {label_key(key): row for row, key in enumerate(keys) if key}
     stems = Counter(_ENDING.sub("", key) for key in row_of)
@@ -69,6 +69,7 @@ def _rows(names: Iterable[str], keys: Sequence[str]) -> np.ndarray:
     rows = []
     for name in map(label_key, names):
         starts = [name[: cut.start()] for cut in re.finditer(r"[_ ]|$", name)][::-1]
+        starts.insert(1, _ENDING.sub("", name))
         starts += [start.lstrip("0") or "0" for start in starts if start.isdecimal()]
         rows.append(next((row_of[start] for start in starts if start in row_of), -1))
     return np.array(rows)

@@ -10,7 +10,7 @@ _MINUS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 _OTHER = {".": ",", ",": "."}
 _PLAIN = {mark: re.compile(rf"[-+]?(?:\d++(?:\{mark}\d*+)?|\{mark}\d++)(?:[eE][-+]?\d++)?").fullmatch for mark in ".,"}
 _GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s\u2019])\d{{3}}(?:\1\d{{3}})*+(?:\{mark}\d*+)?").fullmatch
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s\u2019])\d{{3}}(?:\1\d{{3}})*(?:\{mark}\d*+)?").fullmatch
     for mark, other in _OTHER.items()
 }
 

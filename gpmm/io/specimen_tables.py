@@ -41,6 +41,10 @@ def read_specimen_table(path: Path, space: str | None, outlines: bool = False) -
     return replace(found, points=found.points * signs)
 
 
+def is_wide_table(path: Path) -> bool:
+    return bool(read_table(path, lambda keys: len(_coordinate_columns(keys)) > 1, spaces=True).header)
+
+
 def wide_columns(names: Sequence[str], points: np.ndarray) -> dict[str, Sequence]:
     """The columns of a table that reads back as these names and points (count, n, d)."""
     header = [f"{axis}{number}" for number in numbered(points.shape[1]) for axis in "xyz"[: points.shape[2]]]

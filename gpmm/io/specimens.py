@@ -21,7 +21,7 @@ from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from gpmm.io.paths import PathLike, reading, suffix_of
 from gpmm.io.space import lps_signs
-from gpmm.io.specimen_tables import read_specimen_table
+from gpmm.io.specimen_tables import is_wide_table, read_specimen_table
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
 from gpmm.io.tps import read_tps
 
@@ -39,6 +39,10 @@ def read_specimens(source: Paths, space: str | None = None, covariates: PathLike
         found = of_meshes([*map(name_of, files)], (read_surface(file, space) for file in files))
     elif all(suffix_of(file, (".tps",)) for file in files):
         found = _tps(files, space)
+    elif len(files) > 1 and (wide := [file for file in files if suffix_of(file, TABLES) and is_wide_table(file)]):
+        if others := [file.name for file in files if file not in wide]:
+            warnings.warn(f"Left out, as they hold no specimens in rows: {listing(others)}.", GPMMWarning, stacklevel=2)
+        found = _stacked({file: read_specimen_table(file, space) for file in wide})
     elif len(files) > 1:
         found = of_landmarks([*map(name_of, files)], [read_landmarks(file, space) for file in files])
         found.points[:] = without_codes(found.points)
@@ -100,6 +104,25 @@ def name_of(path: PathLike) -> str:
 
 def _natural(file: Path) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", file.name.casefold())]
+
+
+def _stacked(tables: dict[Path, Specimens]) -> Specimens:
+    """Several cohorts as one. It keeps the covariates that all have, and "file" says which each specimen is from."""
+    first, *_ = parts = list(tables.values())
+    if len(parts) == 1:
+        return first
+    for name, part in tables.items():
+        if part.points.shape[1:] != first.points.shape[1:] or part.labels != first.labels:
+            raise InputError(f"The tables {next(iter(tables))} and {name} have different landmarks. Give only one.")
+    shared = [name for name in first.covariates if all(name in part.covariates for part in parts)]
+    # Row numbers repeat from table to table, and would pass for repeated scans of one subject.
+    covariates = {
+        own: np.concatenate([part.covariates[own] for part in parts]) for own in shared if own.lower() != "id"
+    }
+    stems = [file.stem if len({own.stem for own in tables}) == len(tables) else file.parent.name for file in tables]
+    covariates["file"] = np.repeat(stems, [len(part) for part in parts])
+    names = tuple(f"{file} {name}" for file, part in zip(stems, parts) for name in part.names)
+    return Specimens(np.vstack([part.points for part in parts]), names, first.labels, covariates)
 
 
 def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:

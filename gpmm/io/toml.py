@@ -14,7 +14,7 @@ MAX_BYTES = 1_000_000
 MAX_NESTING = 12
 
 _SYNONYMS = {"center": "centre", "terms": "term", "segment": "segments", "localized": "localised"}
-_DOTTED = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+)++""")
+_DOTTED = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+)+""")
 _SLIPS = {
     "\N{NO-BREAK SPACE}": "Replace the no-break spaces in that line",
     "[\u2018-\u201e]": "Use straight quotes",

@@ -12,7 +12,7 @@ from gpmm.io.text import MAX_TEXT_BYTES
 Parameters = dict[str, list[str]]
 """Values are kept as they are written, without quotes."""
 
-_ENTRY = re.compile(r'\((\w+)\s((?:"[^"]*+"|[^"()]++)*+)\)\s*(?://.*)?')
+_ENTRY = re.compile(r'\((\w+)\s((?:"[^"]*+"|[^"()]++)*)\)\s*(?://.*)?')
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
