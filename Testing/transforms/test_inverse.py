@@ -67,6 +67,16 @@ def test_warping_the_other_way_reads_each_voxel_within_a_tenth_of_a_voxel(grid, 
     assert_warps_back(harsh_transform(grid, 0), grid, Grid.around(grid.corners(), spacing))
 
 
+@pytest.mark.parametrize("origin", [0, 1e7])
+def test_a_small_dent_in_a_large_image_is_not_missed(origin):
+    grid = Grid((2100, 2100), np.full(2, origin), np.eye(2))
+    dent = Spline(Grid((1, 1), grid.to_world([1000, 1000]), 2.5 * np.eye(2)), np.full((2, 1, 1), 2.0))
+    transform, box = to_itk(np.eye(3), dent), (slice(990, 1010),) * 2
+    rows = grid.image(np.indices(grid.shape, np.float32)[0])
+    found = sitk.GetArrayFromImage(warp(rows, transform, grid, inverse=True))[box].ravel()
+    assert found == pytest.approx(map_points(transform, grid.crop(*box).points(), True)[:, 0] - origin, abs=0.1)
+
+
 @pytest.mark.parametrize("kind", ["affine", "elastix"])
 def test_other_transforms_warp_the_other_way(kind):
     assert_warps_back(random_transform(GRIDS[1], kind), GRIDS[1], GRIDS[1])

@@ -87,6 +87,11 @@ def displaced(grid: Grid, shifts: np.ndarray, affine: np.ndarray, dtype: DTypeLi
     return lattice(moved(grid, affine), dtype, affine[:-1, :-1].astype(dtype) @ shifts.reshape(grid.dimension, -1))
 
 
+def precision_for(grid: Grid, tolerance: float) -> DTypeLike:
+    """Single precision, which is twice as fast, if it places the grid's points well within the tolerance."""
+    return np.float32 if np.abs(grid.corners()).max() < 2e5 * tolerance else np.float64
+
+
 def near(grid: Grid, points: np.ndarray, reach: float) -> np.ndarray:
     """Which points (d, n) lie within `reach` millimetres of the grid's box."""
     to_index = np.linalg.inv(grid.steps).astype(points.dtype)

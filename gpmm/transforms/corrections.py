@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.transforms.chain import Chain, lattice
+from gpmm.transforms.chain import Chain, lattice, precision_for
 from gpmm.transforms.matrices import determinant, lengths
 from gpmm.transforms.nodes import groups, grown, patch_size
 from gpmm.transforms.spline import Spline
@@ -35,8 +35,7 @@ class Inversion:
         """`knots` resolve the spline's detail. Moving distances are measured through `linear`, which follows it."""
         self.forward, self.linear, self.needed, self.tolerance = Chain([spline]), linear, needed, tolerance
         knots, d = knots.pad(2), knots.dimension
-        # Single precision is twice as fast, if it can place points well enough.
-        self.dtype = np.float32 if np.abs(knots.corners()).max() < 2e5 * tolerance else np.float64
+        self.dtype = precision_for(knots, tolerance)
         self.corrections: list[Spline] = []
         self.residual = 0.0
         coarse, grid = knots.pad(1).crop(*[slice(None, None, 2)] * d), self._needed_box(knots.pad(4))

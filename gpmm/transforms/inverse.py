@@ -43,14 +43,15 @@ def invert(transform: sitk.Transform, fixed: Grid | sitk.Image, moving: Grid | s
         case [np.ndarray() as pose]:
             return Inverse(compose([inverted(pose)]), 0.0)
     if own := _spline_and_pose(chain):
-        steps, residual = _invert(own[0], own[0].knots, own[1], [fixed, moving] if moving else [], tolerance)
+        spline, pose = own
+        steps, residual = _invert(spline, spline.knots, pose, [fixed, moving] if moving else [], tolerance)
     else:
         spline, pose, _ = _stand_in(chain, fixed, tolerance / 5)
         knots = spline.knots.crop(*thinning(spline.knots, MAX_KNOTS // 4))
         steps, _ = _invert(spline, knots, pose, [fixed], 0.8 * tolerance)
         residual = _measure(chain, Chain(steps), fixed)
     if residual > tolerance:
-        _warn(f"The inverse is off by up to {residual:.2g} mm, because the transform folds, tears or nearly collapses")
+        _warn(f"The inverse is off by up to {residual:.2g} mm")
     return Inverse(compose(steps), residual)
 
 
@@ -66,7 +67,7 @@ def preimages(
     own = _spline_and_pose(chain)
     spline, pose, error = (*own, 0.0) if own else _stand_in(chain, fixed, tolerance / 5)
     if error > tolerance or jacobian_range(compose([spline]), fixed.crop(*thinning(fixed, 500_000))).folds:
-        _warn("The warp is wrong in places, because the transform folds or tears")
+        _warn("The warp is wrong in places")
     solved = Preimages(spline, pose, fixed, moving, tolerance / 2)
     return lambda box: displaced(solved.targets.crop(*box), solved.shifts(box), then, dtype)
 
@@ -75,8 +76,13 @@ def _tolerance(fixed: Grid, moving: Grid) -> float:
     return TOLERANCE * min(fixed.spacing.min(), moving.spacing.min())
 
 
-def _warn(cause: str) -> None:
-    warnings.warn(f"{cause} space. Check its Jacobian, or register the other way round.", GPMMWarning, stacklevel=3)
+def _warn(fault: str) -> None:
+    warnings.warn(
+        f"{fault}, because the transform folds, tears or nearly collapses space. "
+        "Check its Jacobian, or register the other way round.",
+        GPMMWarning,
+        stacklevel=3,
+    )
 
 
 def _spline_and_pose(chain: Chain) -> tuple[Spline, np.ndarray] | None:
@@ -121,7 +127,8 @@ def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.n
         intervals = np.clip(np.ceil(fixed.extent / spacing), 0, np.array(fixed.shape) - 1)
         stretch = np.maximum(np.array(fixed.shape) - 1, 1) / np.maximum(intervals, 1)
         grid = Grid(tuple(int(n) + 1 for n in intervals), fixed.origin, fixed.steps * stretch)
-        spline = Spline.through((chain.on(grid) - lattice(grid, float)).reshape(d, *grid.shape), grid)
+        samples = (chain.on(grid) - lattice(grid, float)).astype(np.float32)
+        spline = Spline.through(samples.reshape(d, *grid.shape), grid)
         error = lengths(Chain([spline]).on(probes) - unposed.T).max()
         spacing /= 2
         finer = np.minimum(fixed.extent / spacing + 1, fixed.shape).prod()
@@ -131,5 +138,5 @@ def _stand_in(chain: Chain, fixed: Grid, tolerance: float) -> tuple[Spline, np.n
 
 def _measure(there: Chain, back: Chain, fixed: Grid) -> float:
     """The longest round trip of an even sample of the fixed voxels."""
-    grid = fixed.crop(*thinning(fixed, 500_000))
+    grid = fixed.crop(*thinning(fixed, 200_000))
     return float(lengths(back.apply(there.on(grid)) - lattice(grid, float)).max())

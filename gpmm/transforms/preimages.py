@@ -12,7 +12,7 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.chain import Chain, inverted, lattice, moved, near
+from gpmm.transforms.chain import Chain, inverted, lattice, moved, near, precision_for
 from gpmm.transforms.matrices import lengths, solve
 from gpmm.transforms.spline import Spline
 
@@ -42,11 +42,12 @@ class Preimages:
 
     def __init__(self, spline: Spline, pose: np.ndarray, fixed: Grid, moving: Grid, tolerance: float) -> None:
         self.forward, self.fixed, self.tolerance = Chain([spline]), fixed, tolerance
-        self.targets, self.knot_spacing = moved(moving, inverted(pose)), spline.knots.spacing.min()
+        self.targets, self.knots = moved(moving, inverted(pose)), spline.knots
+        self.knot_spacing, self.dtype = self.knots.spacing.min(), precision_for(self.targets, tolerance)
         whole = tuple(slice(0, n) for n in moving.shape)
         spacing = max(2 * self.knot_spacing, 2 * self.targets.spacing.min(), self.targets.extent.max() / 64)
         grid = self._lattice(whole, spacing)
-        points = lattice(grid, np.float32)
+        points = lattice(grid, self.dtype)
         shifts = self.forward.refine(points, 2 * points - self.forward.apply(points), tolerance / 10) - points
         self.shared = _Level(
             spacing, grid, Spline.through(shifts.reshape(-1, *grid.shape), grid), np.full(grid.shape, np.inf)
@@ -61,7 +62,7 @@ class Preimages:
             if not self._can_halve(level):
                 return self._solved(level, grid)[0]
             level = self._halved(level, box)
-        return level.shifts.on(grid, np.float32)
+        return level.shifts.on(grid, self.dtype)
 
     def _can_halve(self, level: _Level) -> bool:
         return level.spacing >= 4 * self.targets.spacing.min()
@@ -81,7 +82,10 @@ class Preimages:
     def _halved(self, level: _Level, box: Box) -> _Level:
         grid = self._lattice(box, level.spacing / 2)
         shifts, errors = self._solved(level, grid)
-        errors *= near(self.fixed, lattice(grid, np.float32, shifts.copy()), 2 * level.spacing).reshape(grid.shape)
+        points = lattice(grid, self.dtype, shifts.copy())
+        if level.spacing > 2 * self.knot_spacing:  # A dent could lie between the points of this lattice.
+            errors[near(self.knots, points, 2 * level.spacing).reshape(grid.shape)] = np.inf
+        errors[~near(self.fixed, points, 2 * level.spacing).reshape(grid.shape)] = 0
         for axis in range(grid.dimension):
             along = np.moveaxis(errors, axis, 0)
             along[1:] = np.maximum(along[1:], along[:-1])
@@ -92,8 +96,8 @@ class Preimages:
 
     def _solved(self, level: _Level, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """The level's prediction on a finer grid, corrected where it is doubted, and how wrong it was."""
-        shifts, errors = level.shifts.on(grid, np.float32).reshape(grid.dimension, -1), level.doubt_on(grid).ravel()
-        doubted, points = np.flatnonzero(errors > self.tolerance), lattice(grid, np.float32)
+        shifts, errors = level.shifts.on(grid, self.dtype).reshape(grid.dimension, -1), level.doubt_on(grid).ravel()
+        doubted, points = np.flatnonzero(errors > self.tolerance), lattice(grid, self.dtype)
 
         def correct(part: slice) -> None:
             own = doubted[part]
