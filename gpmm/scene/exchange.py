@@ -26,7 +26,7 @@ NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
 class Lent(NamedTuple):
-    """Voxels that arrive as an image, without being copied into one first. They must not change until they are sent."""
+    """Voxels that arrive as an image, without being copied into one first. The array keeps them alive until then."""
 
     array: np.ndarray
     grid: Grid

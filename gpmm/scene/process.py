@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from gpmm.errors import GPMMError, InputError
 from gpmm.scene.exchange import ANSWER, NO_WINDOW, PROGRESS, REQUEST, kill_tree, receive, send, using_temporary_files
 
 _spare: list[Worker] = []
+_courier = ThreadPoolExecutor(2)
+"""Writes requests and reads answers, which for large scans would hold Slicer's window for seconds."""
 
 
 def warm_up() -> None:
@@ -44,6 +47,7 @@ def take_worker() -> Worker:
 
 class Worker:
     folder: Path
+    _transfer: Future[Any]
 
     def __init__(self) -> None:
         with using_temporary_files():
@@ -66,17 +70,10 @@ class Worker:
         return self._log.closed
 
     def submit(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
-        try:
-            with using_temporary_files():
-                self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
-                self._say(json.dumps(str(self.folder)))
-                send((function, arguments, Path.cwd()), self.folder / REQUEST)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise InputError(
-                f"An argument cannot be sent to the worker process ({error}). "
-                "For a kernel with a function of your own, use gpmm.register on gpmm.scene.read_node's data."
-            ) from error
-        self._say("go")
+        with using_temporary_files():
+            self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
+        self._say(json.dumps(str(self.folder)))
+        self._transfer = _courier.submit(self._send, (function, arguments, Path.cwd()))
 
     def progress(self) -> tuple[float, str]:
         file = self.folder / PROGRESS
@@ -85,8 +82,14 @@ class Worker:
 
     def answer(self) -> tuple[Any, GPMMError | None, list[str]] | None:
         """The value, the error and the warnings, or None while the job runs."""
+        # Slicer lets other threads run only while the main one is in Python, and so this waits a little.
+        if not wait([self._transfer], timeout=0.02).done:
+            return None
+        if (answer := self._transfer.result()) is not None:
+            return answer
         if (self.folder / ANSWER).exists():
-            return receive(self.folder / ANSWER)
+            self._transfer = _courier.submit(receive, self.folder / ANSWER)
+            return self.answer()
         if self.process.poll() is None:
             return None
         error = GPMMError(
@@ -105,11 +108,24 @@ class Worker:
         with suppress(ProcessLookupError, PermissionError):
             kill_tree(self.process.pid)
         self.process.wait()
+        if hasattr(self, "_transfer"):
+            wait([self._transfer])
         self.process.stdin.close()
         self._log.close()
         deadline = time.monotonic() + 0.8
         while hasattr(self, "folder") and self.folder.exists() and time.monotonic() < deadline:
             shutil.rmtree(self.folder, ignore_errors=True)  # A dying child may still hold or write a file.
+
+    def _send(self, request: Any) -> None:
+        try:
+            with using_temporary_files():
+                send(request, self.folder / REQUEST)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"An argument cannot be sent to the worker process ({error}). "
+                "For a kernel with a function of your own, use gpmm.register on gpmm.scene.read_node's data."
+            ) from error
+        self._say("go")
 
     def _say(self, line: str) -> None:
         with suppress(OSError):  # `answer` reports a process that has ended.
