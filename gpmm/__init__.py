@@ -9,28 +9,34 @@ model of a prior from `gpmm.kernels`, and `cohort`, `learn` and `analyze` work o
 files, and `gpmm.transforms` applies any ITK transform. Failures that a user can act on are a `GPMMError`.
 """
 
-# ruff: noqa: F401
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`.
-    from gpmm import io, kernels, scene, transforms
-    from gpmm.errors import GPMMError, GPMMWarning, InputError, RegistrationError
-    from gpmm.io.models import read_model, write_model
-    from gpmm.io.priors import read_prior
-    from gpmm.models.build import build
-    from gpmm.models.model import Model
-    from gpmm.models.presets import preset
-    from gpmm.models.tuning import tune
-    from gpmm.registration.register import register
-    from gpmm.registration.result import Registration
-    from gpmm.registration.surfaces.fit import fit
-    from gpmm.workflows.analyze import analyze
-    from gpmm.workflows.cohort.run import cohort
-    from gpmm.workflows.compare import compare
-    from gpmm.workflows.evaluate import assess, evaluate
-    from gpmm.workflows.learn import learn
+    from gpmm import io as io
+    from gpmm import kernels as kernels
+    from gpmm import scene as scene
+    from gpmm import transforms as transforms
+    from gpmm.errors import GPMMError as GPMMError
+    from gpmm.errors import GPMMWarning as GPMMWarning
+    from gpmm.errors import InputError as InputError
+    from gpmm.errors import RegistrationError as RegistrationError
+    from gpmm.io.models import read_model as read_model
+    from gpmm.io.models import write_model as write_model
+    from gpmm.io.priors import read_prior as read_prior
+    from gpmm.models.build import build as build
+    from gpmm.models.model import Model as Model
+    from gpmm.models.presets import preset as preset
+    from gpmm.models.tuning import tune as tune
+    from gpmm.registration.register import register as register
+    from gpmm.registration.result import Registration as Registration
+    from gpmm.registration.surfaces.fit import fit as fit
+    from gpmm.workflows.analyze import analyze as analyze
+    from gpmm.workflows.cohort.run import cohort as cohort
+    from gpmm.workflows.compare import compare as compare
+    from gpmm.workflows.evaluate import assess as assess
+    from gpmm.workflows.evaluate import evaluate as evaluate
+    from gpmm.workflows.learn import learn as learn
 
 __version__ = "0.1.0"
 
@@ -59,7 +65,8 @@ _HOMES = {
 }
 _SUBPACKAGES = ("io", "kernels", "scene", "transforms")
 
-__all__ = [*_HOMES]
+if not TYPE_CHECKING:  # A type checker would take this for an empty list.
+    __all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
