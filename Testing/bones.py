@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
 
@@ -29,6 +30,16 @@ def bone(seed=None, count=600):
     thick = radius * (1 + 0.05 * width)
     points = np.column_stack([20 * thick * x + (6 + 3 * bend) * z**2, 14 * thick * y, (60 + 4 * length) * z])
     return sphere.moved(points)
+
+
+def ellipsoid_scan(radii):
+    """A hollow bone in soft tissue in air, in Hounsfield units, with a speck of metal beside it."""
+    grid = Grid.around(np.array([[-36.0] * 3, [36] * 3]), 1.2)
+    points = grid.points()
+    depth, radius = np.linalg.norm(points / radii, axis=1), np.linalg.norm(points, axis=1)
+    speck = np.linalg.norm(points - [0, 0, 26], axis=1) < 2
+    values = np.select([speck, depth < 0.6, depth < 1, radius < 33], [3000, 50, 900, 30], -1000)
+    return grid.image((values + np.random.default_rng(0).normal(0, 15, len(values))).reshape(grid.shape).astype("i2"))
 
 
 def pose(seed, mirrored=False):

@@ -1,7 +1,9 @@
 import csv
+import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import bones
 import numpy as np
@@ -15,6 +17,7 @@ from gpmm.cli.main import main
 from gpmm.geometry.mesh import surface_distances
 from gpmm.workflows.cohort import runners, work
 from gpmm.workflows.cohort.cases import find_cases
+from gpmm.workflows.cohort.folder import digest
 
 PRIOR = 'kernel = "gaussian"\nsigma = 50\nsd = 4\n'
 
@@ -100,6 +103,46 @@ def test_a_template_is_the_mean_and_stays_when_cases_change(cases, in_process):
     assert again.resumed == 3 and np.array_equal(io.read_surface(again.reference).points, template.points)
 
 
+def test_resuming_loses_no_result_and_no_edit(cases, in_process):
+    Path("list.csv").write_text("path\n" + "".join(f"in/{name}.ply\n" for name in cases))
+    options, table = {"reference": "reference.ply", "model": "prior.toml"}, Path("out/cohort.csv")
+    Path("out").mkdir()
+    Path("out/Thumbs.db").write_text("x")
+    gpmm.cohort("list.csv", "out", **options)
+    table.write_bytes(table.read_bytes().replace(b"b1,ok", b"b1,doubtful"))
+    Path("in/b0.ply").unlink()
+    io.write_surface(bone(5, 300), "in/b3.ply")
+    # As if another version had written the reference.
+    Path("out/reference.ply").write_bytes(
+        Path("out/reference.ply").read_bytes().replace(b"GPMM output", b"Older output")
+    )
+    manifest = json.loads(Path("out/cohort.json").read_text())
+    files = {"reference.ply": digest(Path("out/reference.ply"))}
+    assert manifest["files"] != files
+    io.write_json(manifest | {"files": files}, "out/cohort.json")
+    with pytest.warns(gpmm.GPMMWarning, match="b0.ply is gone"):
+        found = gpmm.cohort("list.csv", "out", **options)
+    assert found.resumed == 3 and found.named("ok") == ["b0", "b2", "b3"]
+    with pytest.raises(gpmm.InputError, match=r"another reference\.ply"):
+        gpmm.cohort("list.csv", "out", reference="in/b1.ply", model="prior.toml")
+    assert all(main(["learn", "out", "--report", f"out/{name}.json"]) == 2 for name in ("cohort", "cases/b2"))
+
+
+def test_a_template_takes_neither_a_broken_first_case_nor_the_wrong_side(cases, in_process):
+    Path("in/a.ply").write_text("ply\n")
+    for name in ("b2", "b3"):
+        io.write_surface(posed(bone(7, 300), 1, mirrored=True), f"in/{name}.ply")
+    found = gpmm.cohort("in", "out", template=True, model="prior.toml")
+    template = io.read_surface(found.reference)
+    truth = gpmm.learn([cases["b0"], cases["b1"]], reference=template)
+    assert surface_distances(template, template.moved(truth.instance([0])))[0].mean() < 0.3
+    assert found.named("doubtful") == ["b2", "b3"]
+    io.write_surface(bone(5, 300), "in/a.ply")
+    again = gpmm.cohort("in", "out", template=True, model="prior.toml", mirror="auto")
+    assert [row["mirror"] for row in again.rows] == [False] * 3 + [True] * 2
+    assert not Path("out/round-1/cases/a.ply").exists()
+
+
 def test_images_give_a_template_of_their_mean_size_and_a_deformation_model(tmp_path, in_process):
     def phantom(width):
         y, x = np.mgrid[-48:48, -48:48] / [[[30]], [[width]]]
@@ -116,7 +159,8 @@ def test_images_give_a_template_of_their_mean_size_and_a_deformation_model(tmp_p
     model = gpmm.learn(found, pose="rigid", augment="general", doubtful=True)
     assert model.curves["compactness"][0] > 0.9
     assert gpmm.register(found.reference, phantom(25), model=model).fit.agreement > 0.8
-    assert gpmm.learn(found.result("w22"), update=model).components.count == 4
+    more = gpmm.learn(found.result("w22"), update=model)
+    assert more.components.count == 4 and more.kernel.parts[1].factor == 1
 
 
 def test_tables_are_read_as_people_save_them(cases, tmp_path, in_process):

@@ -3,6 +3,7 @@ import json
 import bones
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from bones import LANDMARKS, bone, errors, posed
 
 import gpmm
@@ -12,6 +13,8 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.mesh import Mesh, surface_distances
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
+from gpmm.registration.surfaces.inputs import as_shape
+from gpmm.registration.surfaces.samples import Samples
 from gpmm.transforms import map_points
 
 pytestmark = pytest.mark.filterwarnings("error::gpmm.errors.GPMMWarning")
@@ -118,6 +121,8 @@ def test_pathology_is_kept_apart_from_healthy_variation(learned):
         across = np.sum((found.pathology - amount * lesion) * Mesh.of(healthy).vertex_directions, 1)
         assert np.linalg.norm(across) < limit * np.linalg.norm(lesion)  # Movement along the surface cannot be seen.
         assert errors(found.healthy, healthy).mean() < 0.4
+    mean = apply_pose(found.pose, learned.points + learned.mean())
+    assert mean + sum(found.parts().values()) == pytest.approx(found.surface.points, abs=0.01)
 
 
 def test_growth_finds_a_bump_that_the_model_is_too_smooth_for():
@@ -140,6 +145,23 @@ def test_a_segment_is_a_target():
     found = gpmm.fit(reference, grid.image(labels), target_segment=2)
     assert np.linalg.norm(found.surface.points / [25, 20, 16], axis=1) == pytest.approx(1, abs=0.03)
     assert np.diag(found.pose)[:3].min() > 0.9  # The stored pose wins the tie.
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "segment"), [(1, 0, "Bone"), (1, 1024, "bone"), (0.1, 100, "bone"), (1, 0, 400)]
+)
+def test_the_bone_in_a_scan_is_a_surface(scale, offset, segment):
+    scan = sitk.Cast(bones.ellipsoid_scan([25, 20, 16]), sitk.sitkFloat32) * scale + offset
+    assert np.linalg.norm(as_shape(scan, segment, "target").points / [25, 20, 16], axis=1) == pytest.approx(1, abs=0.04)
+    with pytest.raises(gpmm.InputError, match="Give bone, or a threshold"):
+        gpmm.fit(REFERENCE, scan)
+
+
+def test_a_fine_mesh_is_sampled_by_area():
+    fine = np.random.default_rng(0).random((70_000, 1, 3)) * [1, 1, 0] + np.eye(3) * [0.003, 0.003, 0]
+    mesh = Mesh(np.vstack([*fine, 5 + np.eye(3)]), np.arange(210_003).reshape(-1, 3), 2)
+    samples = Samples.of_cells(mesh, 500)
+    assert samples.shares[samples.rows == 70_000] == pytest.approx([mesh.areas[-1] / mesh.areas.sum()], rel=0.01)
 
 
 def test_outlines_fit_in_2d():

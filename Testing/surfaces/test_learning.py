@@ -1,9 +1,10 @@
 import json
 import sys
 
+import bones
 import numpy as np
 import pytest
-from bones import bone, posed
+from bones import bone, ellipsoid_scan, posed
 from deformations import oblique_grid, random_transform, texture
 
 import gpmm
@@ -11,6 +12,7 @@ from gpmm import io, kernels
 from gpmm.cli.main import main
 from gpmm.geometry.surface import Surface
 from gpmm.models.learning import Quality
+from gpmm.transforms import to_itk
 
 SHAPES = [
     bone(seed, 100).moved(bone(seed, 100).points + np.random.default_rng(seed).normal(0, 0.3, (100, 3)))
@@ -81,6 +83,27 @@ def test_the_command_writes_a_model_a_page_and_a_mean(tmp_path, monkeypatch):
     assert gpmm.read_model("m.h5.json").rank == 4 and (tmp_path / "r.html").read_text().count("<svg") == 3
     assert io.read_surface("mean.ply").points == pytest.approx(gpmm.learn(SHAPES).points, abs=1e-3)
     assert main(["learn", "in", "--mean", "in/0.ply"]) == 2
+
+
+def test_registered_scans_teach_the_shape_of_their_bone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    io.write_image(ellipsoid_scan([20, 15, 10]), "scan.nrrd")
+    stretches = {"a": 0.9, "b": 1.0, "c": 1.25}
+    for k, (name, stretch) in enumerate(stretches.items()):
+        io.write_transform(to_itk(bones.pose(k) @ np.diag([stretch, 1, 1, 1])), f"{name}.h5")
+    words = ["learn", "--reference", "scan.nrrd", "--segment", "bone", "-o", "m.gpmm"]
+    assert main([*words, "a.h5", "b.h5", "--shapes", "shapes"]) == 0
+    for name in "ab":
+        assert np.ptp(io.read_surface(f"shapes/{name}.vtp").points, 0) == pytest.approx(
+            [40 * stretches[name], 30, 20], abs=1
+        )
+    assert main([*words, "c.h5", "--update", "m.gpmm"]) == 0
+    model = gpmm.read_model("m.gpmm")
+    assert np.ptp(model.points + model.mean(), 0) == pytest.approx([42, 30, 20], abs=1)
+    by_mesh = gpmm.learn(["a.h5", "b.h5", "c.h5"], reference=model.surface)
+    assert by_mesh.variances[0] == pytest.approx(
+        np.var([0.9, 1, 1.25], ddof=1) * np.sum(model.points[:, 0] ** 2), rel=0.01
+    )
 
 
 def test_examples_that_cannot_teach_are_named():

@@ -11,7 +11,7 @@ from gpmm.geometry.contours import contour
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.polydata import to_polydata
 from gpmm.geometry.surface import Surface
-from gpmm.registration.surfaces.nested import design_at
+from gpmm.models.nested import nested_design
 
 
 def volume(surface):
@@ -51,7 +51,8 @@ def test_a_segment_gives_its_surface_wound_outwards_and_open_where_it_is_cut():
 def test_nested_levels_equal_the_plain_basis():
     prior = kernels.MultiScaleBSpline(40, 3, 2) + kernels.Affine() + kernels.BSpline(25, 1)
     model, rng = gpmm.build(prior, bones.posed(bones.bone(), 0)), np.random.default_rng(0)
-    nested, plain = design_at(model.basis.terms, model.points), model.basis.at(model.points)
+    terms, plain = model.basis.terms, model.basis.at(model.points)
+    nested = nested_design(terms, [term.at(model.points, np.float32) for term in terms], np.float32)
     coefficients, field = rng.standard_normal(model.rank).astype("f4"), rng.standard_normal((3, 600)).astype("f4")
     assert nested.apply(coefficients) == pytest.approx(plain.apply(coefficients), abs=1e-4)
     assert nested.adjoint(field) == pytest.approx(plain.adjoint(field), abs=1e-3)

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--reference", metavar="IMAGE_OR_MESH", help="what the cases are registered to")
     add("--template", action="store_true", help="build an unbiased reference, starting from that or the first case")
     add("--pattern", help="which of the folder's files to take")
-    add("--segment", metavar="NAME", help="fit the surface of this segment, for cases that are segmentations")
+    add("--segment", metavar="NAME", help="fit the surface of this segment; of scans, bone or a threshold")
     add("--model", metavar="PRIOR", help="a preset, a .toml prior or a model")
     add("--reference-landmarks", metavar="FILE", help="use these, and those of each case")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
@@ -41,6 +41,8 @@ def run(arguments: Namespace) -> None:
             say(f"{row['name']} ({row['status']}): {row['notes']}")
     counts = ", ".join(f"{len(found.named(status))} {status}" for status in ("ok", "doubtful", "failed"))
     resumed = f"; {found.resumed} from an earlier run" * bool(found.resumed)
+    mirrored = sum(bool(row["mirror"]) for row in found.rows)
+    resumed += f"; {mirrored} mirrored" * bool(mirrored)
     print(f"{len(found.rows)} cases: {counts}{resumed}. The table is {found.folder / TABLE}.")
     if not found.named("ok", "doubtful"):
         raise RegistrationError("No case could be registered. The table gives each cause.")

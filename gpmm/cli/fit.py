@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("what else is known").add_argument
     for side in _SIDES:
         add(f"--{side}-landmarks", metavar="FILE", help=f"points on the {side}, paired by label or by order")
-        add(f"--{side}-segment", metavar="NAME", help=f"the segment to take, if the {side} holds several")
+        add(f"--{side}-segment", metavar="NAME", help=f"one of the {side}'s segments; of a scan, bone or a threshold")
     add("--landmark-sd", type=float, metavar="MM", help="the uncertainty of each pair, in place of the files' own")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
     add = parser.add_argument_group("the fit").add_argument

@@ -1,14 +1,42 @@
-"""The surface of a mask."""
+"""The surface of a mask, or of the bone in a scan."""
 
 import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import AIR, BODY, Window
 from gpmm.geometry.surface import Surface
 
 CUT = 0.25
 """A shape is cut off by the image if this share of its widest section lies on one of the image's faces."""
+BONE = 200
+"""Hounsfield units."""
+SPECK = 0.05
+"""Pieces of bone under this share of the largest are left out."""
+
+
+def bone_mask(scan: sitk.Image, name: str, threshold: float | None = None) -> sitk.Image:
+    """The larger pieces above a threshold, with their cavities filled.
+
+    By default that is `BONE` or, in other units than Hounsfield's, Otsu's threshold of the brighter half of the body.
+    """
+    voxels = sitk.GetArrayViewFromImage(scan)
+    if threshold is None:
+        window, threshold = Window.of(voxels, name), BONE
+        if window.low > AIR / 2:
+            values, otsu = (
+                window.apply(voxels.ravel()[:: voxels.size // 2_000_000 | 1]),
+                sitk.OtsuThresholdImageFilter(),
+            )
+            otsu.Execute(sitk.GetImageFromArray(values[values >= np.median(values[values > BODY])][None]))
+            threshold = window.low + min(otsu.GetThreshold(), 0.6) * (window.high - window.low)
+    above = voxels >= threshold
+    if not above.any():
+        raise InputError(f"{name} has no voxel of {threshold:g} or more. Give a lower threshold as the segment.")
+    pieces = sitk.ConnectedComponent(Grid.of(scan).image(above.view(np.uint8)), True)
+    largest = np.bincount(sitk.GetArrayViewFromImage(pieces)[above]).max()
+    return sitk.BinaryFillhole(sitk.RelabelComponent(pieces, int(SPECK * largest)) > 0)
 
 
 def contour(mask: sitk.Image, name: str, closed: bool = True) -> Surface:

@@ -42,6 +42,8 @@ class Surface:
         cells = {kind: (at.astype(np.int64), own.astype(np.int64)) for kind, (at, own) in cells.items() if len(own)}
         triangles = [np.empty((0, 3), np.int64)]
         for kind, (offsets, vertices) in cells.items():
+            if offsets[0] != 0 or (np.diff(offsets) < 0).any():
+                raise ValueError("its cells are out of order")
             if vertices.min() < 0 or vertices.max() >= len(points) or offsets[-1] != len(vertices):
                 raise ValueError("its cells name vertices that it lacks")
             if kind in ("Polys", "Strips"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
 from gpmm.kernels import Kernel, Named, PrincipalComponents, Scaled
 
 WORTH = 2
@@ -28,7 +29,7 @@ def orthogonal_modes(rows: np.ndarray, most: int | None = None) -> np.ndarray:
     if not kept:
         raise InputError("The examples do not differ, once their poses are removed. Give at least two different ones.")
     modes = vectors[:, : min(kept, most or kept)].T @ flat
-    modes *= np.sign(np.take_along_axis(modes, np.abs(modes).argmax(1, keepdims=True), 1))
+    modes *= np.where(modes.max(1) < -modes.min(1), -1, 1)[:, None]
     return modes.reshape(-1, *rows.shape[1:])
 
 
@@ -38,7 +39,9 @@ def principal_components(places: Any, examples: np.ndarray, pose: str, most: int
         raise InputError(f"Learning takes at least two examples, not {len(examples)}.")
     mean = examples.mean(0, float)
     modes = orthogonal_modes((examples - mean) / (len(examples) - 1) ** 0.5, most)
-    return PrincipalComponents(places, np.vstack([mean[None], modes]).astype(examples.dtype), None, len(examples), pose)
+    table = np.vstack([mean[None], modes], dtype=examples.dtype)
+    del modes
+    return PrincipalComponents(places, table, None, len(examples), pose)
 
 
 def updated(known: PrincipalComponents, examples: np.ndarray, most: int | None = None) -> PrincipalComponents:
@@ -53,15 +56,18 @@ def updated(known: PrincipalComponents, examples: np.ndarray, most: int | None =
     return replace(known, displacements=table.astype(mean.dtype), count=count)
 
 
-def analytic_part(kernel: Kernel, count: int, weight: float | None = None) -> Kernel:
-    """What is added to the covariance of so many examples."""
-    return (weight or WORTH / (WORTH + count)) * kernel.named(ANALYTIC)
+def analytic_weight(count: int, places: Any = None) -> float:
+    """The factor on an analytic prior beside so many examples.
+
+    On a lattice it stays 1: an image deforms in so many ways that a cohort explains little of a new case.
+    """
+    return 1.0 if isinstance(places, Grid) else WORTH / (WORTH + count)
 
 
 def with_components(kernel: Kernel, old: PrincipalComponents, new: PrincipalComponents) -> Kernel:
     """The kernel with updated components, and with its analytic part weakened to match."""
     assert old.count and new.count
-    fall = (WORTH + old.count) / (WORTH + new.count)
+    fall = analytic_weight(new.count, new.places) / analytic_weight(old.count, old.places)
 
     def change(node: Any) -> Any:
         if isinstance(node, Scaled) and isinstance(node.kernel, Named) and node.kernel.name == ANALYTIC:

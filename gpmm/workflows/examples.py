@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,21 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import listing
 from gpmm.geometry.mesh import lengths
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.surface import Surface
-from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, as_transform, read_surface
-from gpmm.io.paths import suffix_of
+from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, as_image, as_transform, read_surface
+from gpmm.io.paths import expanded, suffix_of
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.reference import checked_points
-from gpmm.parallel import parallel_map
+from gpmm.parallel import chunks, cores, parallel_map
+from gpmm.progress import Progress, silent
+from gpmm.registration.surfaces.inputs import as_shape, is_path
 from gpmm.transforms import map_points
-from gpmm.workflows.cohort.cases import find_cases, stem
-from gpmm.workflows.cohort.folder import MANIFEST
+from gpmm.transforms.chain import Chain
+from gpmm.workflows.cohort.cases import find_cases
+from gpmm.workflows.cohort.folder import MANIFEST, digest
 from gpmm.workflows.cohort.table import Cohort
 
 
@@ -35,6 +40,8 @@ class Examples:
     sources: list[Any]
     reference: Any = None
     """The one that the examples came with, as an object or a path."""
+    carried: Surface | None = None
+    """A surface in the reference image, of which each transform makes a shape."""
 
     @classmethod
     def of(cls, given: Any, doubtful: bool) -> Examples:
@@ -47,7 +54,7 @@ class Examples:
         if not names:
             raise InputError("There are no examples to learn from. Give a cohort, or meshes in correspondence.")
         references = [own.reference for own in parts if own.reference is not None]
-        if len({Path(own).read_bytes() for own in references if isinstance(own, Path)}) > 1:
+        if len({digest(own) for own in references if isinstance(own, Path)}) > 1:
             raise InputError("The cohorts have different references. Register all cases to one.")
         return cls(names, sources, references[0] if references else None)
 
@@ -60,61 +67,85 @@ class Examples:
             return cls([f"Example {number}"], [found[0]], found[1])
         if not isinstance(given, str | os.PathLike):
             return cls([f"Example {number}"], [given])
-        path = Path(given).expanduser()
+        path = expanded(given)
         if (path / MANIFEST).exists():
             cohort = Cohort.read(path)
             if left := cohort.named("failed", *["doubtful"] * (not doubtful)):
-                listing = ", ".join(left[:20]) + " and more" * (len(left) > 20)
-                warnings.warn(f"Failed or doubtful cases are left out: {listing}.", GPMMWarning, stacklevel=2)
+                warnings.warn(f"Failed or doubtful cases are left out: {listing(left)}.", GPMMWarning, stacklevel=2)
             names = cohort.named("ok", *["doubtful"] * doubtful)
             return cls(names, [*map(cohort.result, names)], cohort.reference)
-        if suffix_of(path, (*SURFACE_SUFFIXES, *set(TRANSFORM_SUFFIXES) - {".txt"})):
-            return cls([stem(path)], [path])
+        if suffix := suffix_of(path, (*SURFACE_SUFFIXES, *set(TRANSFORM_SUFFIXES) - {".txt"})):
+            return cls([path.name[: -len(suffix)]], [path])
         cases = find_cases(path, None, meshes=True)
         return cls([case.name for case in cases], [case.path for case in cases])
+
+    def carrying(self, reference: Any, segment: str | None) -> Examples:
+        """Transforms as shapes: those of a mesh or a segment in their reference image, by default of that image."""
+        if not self.are_transforms:
+            raise InputError("The examples are shapes already. Leave the segment out.")
+        if reference is None and self.reference is None:
+            raise InputError("A segment needs the scan or the segmentation that holds it. Give that as the reference.")
+        surface = as_shape(self.reference if reference is None else reference, segment, "reference")
+        image = None if self.reference is None else Grid.of(as_image(self.reference))
+        if image is not None and image.contains(surface.points, margin=2).mean() < 0.9:
+            raise InputError(
+                f"{reference if is_path(reference) else 'The reference'} does not lie in the image to which the "
+                "cases were registered. Make it from that image, and save it in LPS."
+            )
+        return replace(self, reference=surface, carried=surface)
 
     @property
     def are_transforms(self) -> bool:
         first = self.sources[0]
-        return isinstance(first, sitk.Transform) or (
-            isinstance(first, Path) and bool(suffix_of(first, TRANSFORM_SUFFIXES))
-        )
+        named = isinstance(first, Path) and bool(suffix_of(first, TRANSFORM_SUFFIXES))
+        return self.carried is None and (named or isinstance(first, sitk.Transform))
 
     def surface(self, row: int) -> Surface:
         source = self.sources[row]
+        if self.carried is not None:
+            return self.carried.moved(map_points(as_transform(source), self.carried.points))
         if isinstance(source, Path | Surface):
             return read_surface(source) if isinstance(source, Path) else source
         return Surface(checked_points(source, self.names[row]), np.zeros((0, 3), np.int64))
 
-    def shapes(self, reference: Surface) -> np.ndarray:
-        """The vertices (count, n, d), which must be those of the reference."""
-        shapes, corners = self._room(reference.points, float), np.sort(reference.triangles)
-        for row, name in enumerate(self.names):
+    def shapes(self, reference: Surface, onto: np.ndarray, pose: str, progress: Progress = silent) -> np.ndarray:
+        """The vertices (count, n, d), which must be those of the reference, laid on `onto` by a pose of this kind."""
+        corners = np.sort(reference.triangles)
+
+        def shape(row: int) -> np.ndarray:
             own = self.surface(row)
             meshed = len(own.triangles) and len(corners)
-            if own.points.shape != shapes.shape[1:] or (meshed and not _same_edges(own.triangles, corners)):
+            if own.points.shape != onto.shape or (meshed and not _same_edges(own.triangles, corners)):
                 raise InputError(
-                    f"{name} ({len(own.points):,} vertices) is not in correspondence with the reference "
-                    f"({len(reference.points):,}). Fit it first, with gpmm cohort or gpmm fit."
+                    f"{self.names[row]} ({len(own.points):,} vertices) is not in correspondence with the reference "
+                    f"({len(onto):,}). Fit it first, with gpmm cohort or gpmm fit."
                 )
-            shapes[row] = own.points
-        return shapes
+            return unposed(own.points, onto, pose)
 
-    def fields(self, lattice: Grid, pose: str) -> np.ndarray:
+        return self._gathered(shape, onto.shape, float, progress)
+
+    def fields(self, lattice: Grid, pose: str, progress: Progress = silent) -> np.ndarray:
         """The transforms' displacements (count, n, d) on a lattice, without their poses."""
         points = lattice.points()
-        fields = self._room(points, np.float32)
-        for row, source in enumerate(self.sources):
-            transform = as_transform(source)
+
+        def field(row: int) -> np.ndarray:
+            transform = as_transform(self.sources[row])
             if transform.GetDimension() != lattice.dimension:
                 raise InputError(f"{self.names[row]} is {transform.GetDimension()}D, and the reference is not.")
-            fields[row] = unposed(map_points(transform, points), points, pose) - points
-        return fields
+            return unposed(Chain.of(transform, lattice.dimension).on(lattice).T, points, pose) - points
 
-    def _room(self, points: np.ndarray, dtype: Any) -> np.ndarray:
-        cure = "Learn from some of them, and add the others in batches by updating."
-        check_memory(3.0 * len(self.names) * points.size, 4 * MEMORY, f"{len(self.names):,} examples", cure)
-        return np.empty((len(self.names), *points.shape), dtype)
+        return self._gathered(field, points.shape, np.float32, progress)
+
+    def _gathered(
+        self, read: Callable[[int], np.ndarray], shape: tuple[int, ...], dtype: Any, progress: Progress
+    ) -> np.ndarray:
+        count, cure = len(self.names), "Learn from some of them, and add the others in batches by updating."
+        check_memory(3.0 * count * np.prod(shape, dtype=float), 4 * MEMORY, f"{count:,} examples", cure)
+        found = np.empty((count, *shape), dtype)
+        for rows in chunks(count, 2 * cores()):
+            progress(rows.start / count, "Reading")
+            found[rows] = parallel_map(read, range(count)[rows])
+        return found
 
 
 def unposed(points: np.ndarray, reference: np.ndarray, kind: str, weights: np.ndarray | None = None) -> np.ndarray:
@@ -129,10 +160,6 @@ def unposed(points: np.ndarray, reference: np.ndarray, kind: str, weights: np.nd
     )
     points = points * flip if 2 * mirrored < plain else points
     return apply_pose(np.linalg.inv(fit_pose(reference, points, kind, weights)), points)
-
-
-def all_unposed(shapes: np.ndarray, reference: np.ndarray, kind: str) -> np.ndarray:
-    return np.array(parallel_map(lambda shape: unposed(shape, reference, kind), shapes))
 
 
 def _same_edges(triangles: np.ndarray, corners: np.ndarray) -> bool:

@@ -9,24 +9,23 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.evaluation.page import document
-from gpmm.evaluation.plots import Series, plot
 from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import POSES, apply_pose, fit_pose
 from gpmm.geometry.surface import Surface
-from gpmm.io import as_image, as_surface
+from gpmm.io import SURFACE_SUFFIXES, as_image, as_surface
 from gpmm.io.models import as_model
+from gpmm.io.paths import suffix_of
 from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.kernels import Kernel, PrincipalComponents
 from gpmm.models.anatomy import Anatomy
 from gpmm.models.build import build
 from gpmm.models.default_prior import default_detail
-from gpmm.models.learning import Quality, analytic_part, principal_components, updated, with_components
+from gpmm.models.learning import ANALYTIC, Quality, analytic_weight, principal_components, updated, with_components
 from gpmm.models.model import Model
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.surfaces.inputs import is_path
-from gpmm.workflows.examples import Examples, all_unposed
+from gpmm.workflows.examples import Examples, unposed
 
 CURVES = {
     "compactness": ("Share of the variance", "How much of the examples' variance the first modes hold."),
@@ -58,6 +57,12 @@ class Learned(Model):
             return {"compactness": self.variances.cumsum() / self.variances.sum()}
         return vars(Quality.of(self.examples))
 
+    def shape(self, number: int) -> Surface:
+        """An example without its pose, on the reference's side."""
+        if self.examples is None or self.surface is None:
+            raise InputError("Only a model that was just learned from shapes has them.")
+        return self.surface.moved(self.points + self.examples[number])
+
     def summary(self) -> dict[str, Any]:
         """Ready for JSON."""
         known = {"examples": self.components.count, "pose": self.components.pose, "rank": self.rank}
@@ -65,6 +70,9 @@ class Learned(Model):
 
     def page(self) -> str:
         """The curves as one HTML page."""
+        from gpmm.evaluation.page import document
+        from gpmm.evaluation.plots import Series, plot
+
         body = f"<p>{self.components.count} examples, {len(self.variances)} learned modes.</p>"
         for name, values in self.curves.items():
             label, meaning = CURVES[name]
@@ -77,6 +85,7 @@ def learn(
     examples: Any,
     *,
     reference: Any = None,
+    segment: str | None = None,
     pose: str | None = None,
     modes: int | None = None,
     augment: Any = None,
@@ -89,10 +98,12 @@ def learn(
     """The principal components of a cohort's results, of shapes in correspondence, or of transforms.
 
     reference: what the model is built on. By default it is the cohort's reference, or else the mean shape.
+        With transforms, a mesh in their reference image gives a shape model of that mesh.
+    segment: with transforms, learn the shape of this segment of the reference: for a scan, "bone" or a threshold.
     pose: what is removed: "rigid" (the default for shapes), "similarity", "affine" (for transforms) or "none".
     modes: the most modes to keep.
     augment: an analytic prior to add, as a kernel, a preset's name or a prior file.
-    weight: the factor on its variance. By default it is 2 / (2 + the number of examples).
+    weight: the factor on its variance. By default it is 2 / (2 + the number of examples), and for images 1.
     localise: points that are further apart than this many millimetres become independent.
     update: a learned model, or its file, to which the examples are added. It keeps its other settings.
     doubtful: also use a cohort's doubtful cases.
@@ -105,42 +116,49 @@ def learn(
         raise InputError("A weight belongs to an analytic prior. Give one to augment the model with.")
     progress(0, "Reading")
     given = Examples.of(examples, doubtful)
+    meshed = isinstance(reference, Surface) or (is_path(reference) and suffix_of(reference, SURFACE_SUFFIXES))
+    if segment is not None or (meshed and given.are_transforms):
+        given, reference = given.carrying(reference, segment), None
+    reading = part(progress, 0, 0.5)
     if update is not None:
         if any(value is not None for value in (reference, pose, augment, localise)):
             raise InputError("An update keeps the model's reference, pose and analytic kernels. Leave those out.")
-        kernel, domain, found = *_updated(as_model(update), given, modes), None
+        kernel, domain, found = *_updated(as_model(update), given, modes, reading), None
     else:
         reference = given.reference if reference is None else reference
         pose = pose or ("affine" if given.are_transforms else "rigid")
-        source, domain, places, found = (_deformations if given.are_transforms else _shapes)(given, reference, pose)
+        gather = _deformations if given.are_transforms else _shapes
+        source, domain, places, found = gather(given, reference, pose, reading)
+        progress(0.5, "Learning")
         kernel = principal_components(places, found, pose, modes)
         kernel = kernel if localise is None else kernel.localised(localise)
         if augment is not None:
-            kernel += analytic_part(_analytic(augment, source), len(found), weight)
-    model = build(kernel, domain, progress=part(progress, 0.5, 1))
+            kernel += (weight or analytic_weight(len(found), places)) * _analytic(augment, source).named(ANALYTIC)
+    model = build(kernel, domain, progress=part(progress, 0.6, 1))
     return Learned(**{field.name: getattr(model, field.name) for field in fields(model)}, examples=found)
 
 
-def _shapes(given: Examples, reference: Any, pose: str) -> tuple[Any, Any, Any, np.ndarray]:
+def _shapes(given: Examples, reference: Any, pose: str, progress: Progress) -> tuple[Any, Any, Any, np.ndarray]:
     """What presets are sized by, the model's domain, the places, and the displacements there."""
     surface = given.surface(0) if reference is None else as_surface(reference)
-    shapes = given.shapes(surface)
+    shapes = given.shapes(surface, surface.points, "none" if pose == "none" else "rigid", progress)
     if pose != "none":
-        found = generalised_procrustes(all_unposed(shapes, surface.points, "rigid"), scaling=pose != "rigid")
-        mean, shapes = (own * (1 if pose == "rigid" else found.sizes.mean()) for own in (found.mean, found.shapes))
-        shapes = apply_pose(
-            fit_pose(mean, surface.points), all_unposed(shapes, mean, pose) if pose == "affine" else shapes
-        )
+        found = generalised_procrustes(shapes, scaling=pose != "rigid")
+        size = 1 if pose == "rigid" else found.sizes.mean()
+        back = fit_pose(size * found.mean, surface.points)
+        for row, shape in enumerate(found.shapes):
+            shapes[row] = apply_pose(back, size * (unposed(shape, found.mean, pose) if pose == "affine" else shape))
     surface = Surface(shapes.mean(0) if reference is None else surface.points, surface.triangles)
-    return surface, surface, surface.points, shapes - surface.points
+    shapes -= surface.points
+    return surface, surface, surface.points, shapes
 
 
-def _deformations(given: Examples, reference: Any, pose: str) -> tuple[Any, Any, Any, np.ndarray]:
+def _deformations(given: Examples, reference: Any, pose: str, progress: Progress) -> tuple[Any, Any, Any, np.ndarray]:
     if reference is None:
         raise InputError("Transforms need the image on which they are defined. Give the fixed image as the reference.")
     anatomy = Anatomy(as_image(read_reference(reference) if is_path(reference) else reference))
     lattice = Grid.around(anatomy.box.corners(), default_detail(anatomy.box), anatomy.box.direction)
-    return anatomy, anatomy.box, lattice, given.fields(lattice, pose)
+    return anatomy, anatomy.box, lattice, given.fields(lattice, pose, progress)
 
 
 def _analytic(augment: Any, reference: Any) -> Kernel:
@@ -151,20 +169,22 @@ def _analytic(augment: Any, reference: Any) -> Kernel:
     return as_model(augment).kernel
 
 
-def _updated(model: Model, given: Examples, modes: int | None) -> tuple[Kernel, Any]:
+def _updated(model: Model, given: Examples, modes: int | None, progress: Progress) -> tuple[Kernel, Any]:
     known = _components(model)
     if given.are_transforms != isinstance(known.places, Grid):
-        raise InputError("The model and the examples must both be of shapes, or both of deformations of an image.")
+        raise InputError(
+            "The model and the examples must both be of shapes, or both of deformations of an image. "
+            "To add registered scans to a shape model, give the segment or the mesh from which it was learned."
+        )
     if model.surface is None:
         if given.reference is not None and not Anatomy(as_image(given.reference)).box.matches(model.domain):
             raise InputError(
                 "The examples were registered to another reference than the model's. Register them to that."
             )
-        examples = given.fields(known.places, known.pose)
+        examples = given.fields(known.places, known.pose, progress)
     else:
-        examples = (
-            all_unposed(given.shapes(model.surface), known.places + known.displacements[0], known.pose) - known.places
-        )
+        examples = given.shapes(model.surface, known.places + known.displacements[0], known.pose, progress)
+        examples -= known.places
     return with_components(model.kernel, known, updated(known, examples, modes)), model.surface or model.domain
 
 

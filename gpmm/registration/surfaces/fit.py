@@ -41,6 +41,8 @@ STRAIN = 0.4
 """A doubtful mean of the absolute logarithm of the cells' change of area. Other people's bones take about 0.1."""
 SLIVERS = 5e-4
 """Needle-shaped triangles turn over under any deformation. They make up less than this share of the area."""
+OTHER_SIDE = "The target fits better"
+"""How the doubt about left and right begins."""
 _CURE = "Check that both show the same anatomy, or add three or more landmarks."
 
 
@@ -65,7 +67,7 @@ def fit(
     reference, target: meshes, outlines, points (n, d), or segmentations. The reference may also be a model.
     model: the prior, as a `Model`, a kernel, a preset's name or a file; by default, multi-scale B-splines.
     landmark_sd: the uncertainty of all pairs or of each, in millimetres.
-    reference_segment, target_segment: the segment to take, if a segmentation has several.
+    reference_segment, target_segment: the segment to take, if there are several. Of a scan: "bone" or a threshold.
     alignment: "rigid", "similarity", or "none" to keep the stored pose. "auto" scales unless the model learned size.
     mirror: True to fit a left side to a right one, or "auto" to find out.
     pathology: a region of the reference, or a kernel, for deformations that are to be kept apart from the model's.
@@ -155,8 +157,8 @@ def _posed(model: Model, mesh: Mesh, target: Mesh, kind: str | None, mirror: boo
         wrong = costs[0] > COSTLIER * costs[1] + 1
     if mirror == "auto" or not wrong:
         return model.with_pose(starts[wrong].pose), []
-    cure = "Fit without mirroring." if mirror else "Ask for mirroring if one is a left and the other a right side."
-    return model.with_pose(asked.pose), [f"The target fits better {'un' * bool(mirror)}mirrored. {cure}"]
+    cure = "Fit without mirroring." if mirror else "For a left and a right side, ask for mirroring (--either-side)."
+    return model.with_pose(asked.pose), [f"{OTHER_SIDE} {'un' * bool(mirror)}mirrored. {cure}"]
 
 
 def _judged(found: fitting.Fit) -> list[str]:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import compress
 
 import numpy as np
 
 from gpmm.geometry.mesh import Mesh
-from gpmm.models.basis import SumBasis
+from gpmm.kernels import Kernel
+from gpmm.models.basis import Basis, Design, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.model import Model
+from gpmm.models.nested import nested_design
 from gpmm.models.observations import displacements
 from gpmm.models.solver import Anchors, Observations, posterior_step
 from gpmm.parallel import chunks, cores, parallel_map
 from gpmm.progress import Progress, silent
 from gpmm.registration.surfaces.matching import Matcher, Matches
-from gpmm.registration.surfaces.nested import design_at
 from gpmm.registration.surfaces.poses import Motions
 
 
@@ -57,12 +58,35 @@ class Fit:
 
     model: Model
     coefficients: np.ndarray
+    active: np.ndarray
+    """Which of the model's terms took part."""
     start: Mesh
-    mesh: Mesh
-    """The model's mean shape, and the deformed one, both before the pose."""
+    """The model's mean shape, before the pose."""
     motions: Motions | None
     matcher: Matcher
     matches: Matches
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The deformed shape, before the pose."""
+        return self.start.moved(self._moved(np.arange(len(self.start.points))))
+
+    def directions(self, rows: np.ndarray) -> np.ndarray:
+        """`mesh.vertex_directions[rows]`, for which only the cells round those vertices are deformed."""
+        cells = self.start.cells[np.isin(self.start.cells, rows).any(1)]
+        used, cells = np.unique(cells, return_inverse=True)
+        near = Mesh(self._moved(used), cells.reshape(-1, 3), self.start.order)
+        return near.vertex_directions[np.searchsorted(used, rows)]
+
+    def with_motions(self, kernel: Kernel) -> Kernel:
+        """A kernel plus the changes of pose that this fit was free to make."""
+        return kernel if self.motions is None else kernel + self.motions
+
+    def _moved(self, rows: np.ndarray) -> np.ndarray:
+        terms, columns = _chosen(self.model, self.active)
+        points, own = self.model.points[rows], self.coefficients[columns].astype(np.float32)
+        fields = parallel_map(lambda at: _design(terms, points[at]).apply(own), chunks(len(rows), 10_000))
+        return self.start.points[rows] + np.hstack(fields).T
 
     @property
     def pose(self) -> np.ndarray:
@@ -102,16 +126,29 @@ def fit(
     start = reference if mean is None else reference.moved(reference.points + mean)
     motions = None if kind is None else Motions(kind, start.points.mean(0), reference.size / 10)
     matchers = cache(partial(Matcher, reference, target))
-    current = start
+    found = None
     for number, stage in enumerate(stages):
         progress(number / len(stages), "Fitting")
         level = _Level(model, motions, matchers(stage.samples), complete=number == len(STAGES) - 1)
-        found = level.fit(coefficients, start, current, stage)
-        model, coefficients, current = found.model, found.coefficients, found.mesh
+        rows = level.matcher.own.rows
+        directions = start.vertex_directions[rows] if found is None else found.directions(rows)
+        found = level.fit(coefficients, start, directions, stage)
+        model, coefficients = found.model, found.coefficients
         if 0 < (remaining := len(stages) - 1 - number) <= 3 and growth >= remaining:
             model, growth = _grown(found, growth // remaining), growth - growth // remaining
             coefficients = model.adopt(found.model, coefficients)
+    assert found is not None
     return found
+
+
+def _design(terms: Sequence[Basis], points: np.ndarray) -> Design:
+    return nested_design(terms, [term.at(points, np.float32) for term in terms], np.float32)
+
+
+def _chosen(model: Model, active: np.ndarray) -> tuple[tuple[Basis, ...], np.ndarray]:
+    """The active terms, and which coefficients are theirs."""
+    terms = model.basis.terms
+    return tuple(compress(terms, active)), np.repeat(active, [term.rank for term in terms])
 
 
 class _Level:
@@ -121,20 +158,20 @@ class _Level:
         self.model, self.motions, self.matcher = model, motions, matcher
         terms, rows = model.basis.terms, matcher.own.rows
         wanted = [complete or term.scale > FINEST * matcher.own.spacing or term.rank < 4 * len(rows) for term in terms]
-        self.active = np.repeat(wanted, [term.rank for term in terms])
-        self.terms = tuple(compress(terms, wanted))
-        self.basis = SumBasis(self.terms + (() if motions is None else (FeatureBasis(motions, model.domain),)))
+        self.active = np.array(wanted)
+        terms, self.columns = _chosen(model, self.active)
+        self.basis = SumBasis(terms + (() if motions is None else (FeatureBasis(motions, model.domain),)))
         self.pieces = chunks(len(rows), max(-(-len(rows) // cores()), 2500))
-        self.designs = parallel_map(lambda own: design_at(self.basis.terms, model.points[rows[own]]), self.pieces)
+        self.designs = parallel_map(lambda own: _design(self.basis.terms, model.points[rows[own]]), self.pieces)
 
-    def fit(self, coefficients: np.ndarray, start: Mesh, current: Mesh, stage: Stage) -> Fit:
-        model, matcher, rank, pose = self.model, self.matcher, int(self.active.sum()), self.model.pose
+    def fit(self, coefficients: np.ndarray, start: Mesh, directions: np.ndarray, stage: Stage) -> Fit:
+        model, matcher, rank, pose = self.model, self.matcher, int(self.columns.sum()), self.model.pose
         assert pose is not None
         rows, size, anchors = matcher.own.rows, matcher.reference.size, Anchors.of(model, self.basis)
-        own = np.pad(coefficients[self.active], (0, self.basis.rank - rank)).astype(np.float32)
+        own = np.pad(coefficients[self.columns], (0, self.basis.rank - rank)).astype(np.float32)
         for _ in range(stage.steps):
             points = start.points[rows] + np.hstack([design.apply(own) for design in self.designs]).T
-            seen = matcher.match(points, current.vertex_directions[rows], pose, stage.reach * size)
+            seen = matcher.match(points, directions, pose, stage.reach * size)
             sd = max(stage.sd * size, seen.noise / len(rows) ** 0.5)
             along = np.multiply.outer(np.eye(len(seen.pull)), seen.precision.trace()) - seen.precision
             damped = seen.precision + stage.sliding * along
@@ -149,12 +186,8 @@ class _Level:
                 if anchors is not None and model.pairs is not None:
                     anchors.seen += (displacements(model.pairs, pose) - displacements(model.pairs, before)).T
         coefficients = np.zeros(model.rank)
-        coefficients[self.active] = own[:rank]
-        fields = parallel_map(
-            lambda at: design_at(self.terms, model.points[at]).apply(own[:rank]), chunks(len(model.points), 10_000)
-        )
-        mesh = start.moved(start.points + np.hstack(fields).T)
-        return Fit(model.with_pose(pose), coefficients, start, mesh, self.motions, matcher, seen)
+        coefficients[self.columns] = own[:rank]
+        return Fit(model.with_pose(pose), coefficients, self.active, start, self.motions, matcher, seen)
 
 
 def _grown(fit: Fit, count: int) -> Model:

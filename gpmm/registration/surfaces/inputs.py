@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +11,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.geometry.contours import contour
+from gpmm.geometry.contours import bone_mask, contour
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, Landmarks, check_space, pair
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import fit_pose
 from gpmm.geometry.segmentation import Segmentation, is_label_map
 from gpmm.geometry.surface import Surface
-from gpmm.io import as_landmarks, as_segmentation
+from gpmm.io import as_image, as_landmarks, as_segmentation
 from gpmm.io.models import as_model
-from gpmm.io.priors import as_prior, is_model_file, read_shape
+from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
@@ -33,13 +34,16 @@ def is_path(source: Any) -> bool:
 
 
 def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surface:
-    """A mesh, points (n, d), or the surface of a segment: as an object or from a file."""
+    """A mesh, points (n, d), or the surface of a segment: as an object or from a file.
+
+    The segment of a scan is "bone" or a threshold.
+    """
     name = str(source) if is_path(source) else f"The {role}"
-    shape = read_shape(source) if is_path(source) else source
+    shape = read_reference(source) if is_path(source) else source
+    if isinstance(shape, sitk.Image) and not is_label_map(shape := as_image(shape)):
+        return contour(bone_mask(shape, name, _threshold(segment, name, role)), name, closed)
     if isinstance(shape, Segmentation | sitk.Image):
-        shape = as_segmentation(shape)
-        if not is_label_map(shape.layers[0]):
-            raise InputError(f"{name} holds intensities, not segments. Segment it first, or register it as an image.")
+        shape = as_segmentation(source)
         if segment is None and len(shape.segments) > 1:
             names = ", ".join(segment.name for segment in shape.segments[:50])
             raise InputError(f"{name} holds several segments: {names}. Name the {role} segment.")
@@ -52,6 +56,12 @@ def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surfa
     if mesh is None or not mesh.areas.any() or not np.ptp(mesh.points, axis=0).any():
         raise InputError(f"{name} has no extent. Give a mesh with at least three different vertices.")
     return shape
+
+
+def _threshold(segment: Any, name: str, role: str) -> float | None:
+    if not re.fullmatch(r"(?i)bone|-?\d+(\.\d*)?", str(segment)):
+        raise InputError(f"{name} holds intensities, not segments. Give bone, or a threshold, as the {role} segment.")
+    return None if str(segment).isalpha() else float(segment)
 
 
 def given_model(model: Any, reference: Surface) -> Model:
@@ -90,13 +100,16 @@ def landmark_pairs(landmarks: tuple[Any, Any], reference: Mesh, target: Mesh) ->
         return None
     if any(side is None for side in landmarks):
         raise InputError("Landmarks were given for one surface only. Give them for both, or for neither.")
-    return pair(*map(_landmarks, landmarks, (reference, target), ("reference", "target")))
+    first, second = (
+        checked_landmarks(as_landmarks(source), mesh, str(source) if is_path(source) else f"The {role} landmarks", role)
+        for source, mesh, role in zip(landmarks, (reference, target), ("reference", "target"))
+    )
+    return pair(first, second)
 
 
-def _landmarks(source: Any, mesh: Mesh, role: str) -> Landmarks:
+def checked_landmarks(landmarks: Landmarks, mesh: Mesh, name: str, role: str) -> Landmarks:
     """Refuse points that are in another space than their surface."""
-    name = str(source) if is_path(source) else f"The {role} landmarks"
-    landmarks = as_landmarks(source).in_dimension(mesh.points.shape[1], name)
+    landmarks = landmarks.in_dimension(mesh.points.shape[1], name)
     points = landmarks.points[landmarks.placed]
     if len(points):
         flip = np.array([-1, -1, 1])[: points.shape[1]]
@@ -104,7 +117,7 @@ def _landmarks(source: Any, mesh: Mesh, role: str) -> Landmarks:
         if stated > 0.02 and flipped < min(stated / 5, 0.01):
             raise InputError(
                 f"{name}: the points miss the {role} as LPS coordinates, and lie on it as RAS. "
-                "Name their columns x_ras, y_ras and z_ras, or give their space as RAS."
+                "Name their columns x_ras, y_ras and z_ras, or give their space as RAS (--landmark-space RAS)."
             )
         if stated > STRAY:
             check_space(points, Grid.around(mesh.points, mesh.size / 20), name)

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.geometry.mesh import dot
+from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import fit_pose
 from gpmm.geometry.surface import Surface
 from gpmm.io.paths import suffix_of
 from gpmm.io.priors import PRIOR_SUFFIXES, read_prior, read_shape
-from gpmm.kernels import Gaussian, Kernel, SampleCovariance, Sum
+from gpmm.kernels import Gaussian, Kernel, PrincipalComponents, SampleCovariance, Sphere, Sum
 from gpmm.kernels.regions import as_region
 from gpmm.models.build import build
-from gpmm.models.learning import analytic_part
+from gpmm.models.learning import analytic_weight
 from gpmm.models.model import Model
 from gpmm.models.presets import preset
+from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.registration.surfaces.fitting import Fit
-from gpmm.registration.surfaces.inputs import is_path, with_terms
+from gpmm.registration.surfaces.inputs import is_path, surface_of, with_terms
 from gpmm.registration.surfaces.uncertainty import Measurements
 
 NAME = "pathology"
-SIGMAS, SD = (0.25, 0.35, 0.5), 0.06
-"""Of the kernels that are tried in a region, as shares of its width."""
+SIGMAS, PEAKED, SD = (0.4, 0.25), (1.0, 0.5), 0.06
+"""Of the kernels that are tried in a region, as shares of its width: level ones, and ones that fade from its middle."""
+LOCAL = 0.25
+"""The sigma within which the examples' modes may be mixed anew, as a share of the reference's size."""
 FACTORS = 2.0 ** np.arange(-10, 5)
 """Among these, the factor on their variance is chosen."""
 ROOM = 4
@@ -37,12 +41,24 @@ def is_pathology(name: str) -> bool:
     return name.split(":")[0] == NAME
 
 
-def healthy_model(model: Model) -> Model:
-    """Examples alone never span a new case, and what they miss would pass for pathology. A weak prior takes it."""
-    if not isinstance(model.kernel, SampleCovariance):
+def _healthy(model: Model) -> Model:
+    """Examples never span a new case, and what they miss would pass for pathology.
+
+    They miss most where they vary most, so a weak, localised copy of them takes that, and a weaker prior the rest.
+    """
+    examples = next((term for term in model.kernel.terms() if isinstance(term, SampleCovariance)), None)
+    if examples is None:
         return model
-    count = getattr(model.kernel, "count", None) or model.rank
-    return with_terms(model, build(analytic_part(preset("general", model.surface), count), model.surface))
+    surface, fields = surface_of(model), examples.displacements
+    weight = analytic_weight(getattr(examples, "count", None) or len(fields))
+    if examples is model.kernel:
+        model = with_terms(model, build(weight / 4 * preset("general", surface).named("analytic"), surface))
+    learned = isinstance(examples, PrincipalComponents)
+    centred = replace(
+        examples, displacements=np.vstack([0 * fields[:1], fields[1:]]) if learned else fields - fields.mean(0)
+    )
+    local = centred * Gaussian(LOCAL * Mesh.of(surface).size, weight**0.5)
+    return with_terms(model, build(local.named("localised examples"), surface, tolerance=0.03))
 
 
 def candidates(source: Any, model: Model, reference: Surface) -> list[Kernel]:
@@ -58,21 +74,37 @@ def candidates(source: Any, model: Model, reference: Surface) -> list[Kernel]:
 
 def with_pathology(model: Model, kernels: list[Kernel], trial: Callable[[Model], Fit]) -> Model:
     """The model plus the one kernel, or plus that of several, scaled, which best explains a trial fit."""
-    healthy = healthy_model(model)
+    healthy = _healthy(model)
 
     def plus(kernel: Kernel) -> Model:
         return with_terms(healthy, build(kernel.named(NAME), healthy.surface))
 
-    return plus(kernels[0] if len(kernels) == 1 else _most_probable(kernels, healthy, trial(plus(kernels[-1]))))
+    return plus(kernels[0] if len(kernels) == 1 else _most_probable(kernels, healthy, trial(plus(kernels[0]))))
+
+
+@single_threaded_blas()
+def separated(fit: Fit) -> np.ndarray:
+    """The pathology's displacements (n, d) of the vertices, before the pose, given the fit's across the surface.
+
+    The fit's own coefficients also hold how it slid along the surface, which says nothing about the anatomy.
+    """
+    model = fit.model
+    kernel = Sum(tuple(term.kernel for term in model.terms if is_pathology(term.name)))
+    seen = Measurements.of(fit, kernel).with_landmarks(model.landmarks)
+    covariance = seen.covariance(fit.with_motions(model.kernel)) + np.diag(seen.noise)
+    weights, field = np.linalg.solve(covariance, seen.taken_from(fit)), np.zeros(model.points.shape)
+    rows = np.flatnonzero(kernel.diagonal(model.points).any((1, 2)))
+    parts = parallel_map(lambda at: seen.against(kernel, model.points[rows[at]]) @ weights, chunks(len(rows), 256))
+    field[rows] = np.hstack(parts).T if parts else 0
+    return field
 
 
 def _most_probable(kernels: list[Kernel], healthy: Model, trial: Fit) -> Kernel:
     """The kernel and factor with the largest marginal likelihood of the trial's deformation across the surface."""
-    seen = Measurements.of(trial)
-    field, mean = trial.model.displacement(trial.coefficients, seen.places), healthy.prior_mean(seen.places)
-    usual = seen.covariance(Sum((healthy.kernel, *filter(None, [trial.motions])))) + np.diag(seen.noise)
+    seen = Measurements.of(trial, kernels[0])
+    usual = seen.covariance(trial.with_motions(healthy.kernel)) + np.diag(seen.noise)
     whitening = np.linalg.inv(np.linalg.cholesky(usual))
-    white, costs = whitening @ dot(field if mean is None else field - mean, seen.axes), []
+    white, costs = whitening @ seen.taken_from(trial), []
     for kernel in kernels:
         own = seen.covariance(kernel)
         inside = np.flatnonzero(own.diagonal())
@@ -90,4 +122,6 @@ def _regional(source: Any, reference: Surface) -> list[Kernel]:
     if len(covered) < 2:
         raise InputError("The pathology's region misses the reference. Mark it on the reference, not on the target.")
     width = float(np.sqrt(12 * np.linalg.eigvalsh(np.cov(covered.T))[-1]))
-    return [Gaussian(sigma * width, SD * width).within(region) for sigma in SIGMAS]
+    peak = Sphere(covered.mean(0), width / 100, 0.8 * width)
+    level, peaked = ([Gaussian(sigma * width, SD * width) for sigma in own] for own in (SIGMAS, PEAKED))
+    return [kernel.within(region) for kernel in (*level, *(own.within(peak) for own in peaked))]

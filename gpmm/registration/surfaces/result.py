@@ -17,7 +17,7 @@ from gpmm.geometry.surface import Surface
 from gpmm.models.model import Model
 from gpmm.registration.surfaces.fitting import Fit
 from gpmm.registration.surfaces.inputs import carried
-from gpmm.registration.surfaces.pathology import is_pathology
+from gpmm.registration.surfaces.pathology import NAME, is_pathology, separated
 from gpmm.registration.surfaces.uncertainty import vertex_sd
 
 
@@ -80,16 +80,21 @@ class SurfaceFit:
         return self._uncertainty
 
     def parts(self) -> dict[str, np.ndarray]:
-        """The displacements (n, d) of the vertices that each term explains, along the target's axes."""
-        return {name: part @ self.pose[:-1, :-1].T for name, part in self.model.parts(self.coefficients).items()}
+        """The displacements (n, d) of the vertices that each term explains, along the target's axes.
+
+        A pathology's terms give two parts: `pathology`, and the `sliding` that is left of them.
+        """
+        parts = {name: part @ self.pose[:-1, :-1].T for name, part in self.model.parts(self.coefficients).items()}
+        if regional := [parts.pop(name) for name in list(parts) if is_pathology(name)]:
+            parts |= {NAME: self.pathology, "sliding": np.sum(regional, 0) - self.pathology}
+        return parts
 
     @cached_property
     def pathology(self) -> np.ndarray:
         """The displacements (n, d) from the healthy surface to the fitted one."""
-        parts = [part for name, part in self.parts().items() if is_pathology(name)]
-        if not parts:
+        if not self._has_pathology:
             raise InputError("This fit has no pathology part. Give a region or a kernel as the pathology.")
-        return np.sum(parts, 0)
+        return separated(self.fit) @ self.pose[:-1, :-1].T
 
     @property
     def healthy(self) -> Surface:

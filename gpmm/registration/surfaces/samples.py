@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpmm.geometry.mesh import Mesh, dot, lengths
+
+MOST_CELLS = 60_000
+"""Samples of a finer mesh are chosen among this many of its cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,15 @@ class Samples:
 
     @classmethod
     def of_cells(cls, mesh: Mesh, count: int) -> Samples:
-        return cls.of(mesh.centres, mesh.areas, count)
+        """Of the cells' centres. Their `owners` are not meant for use."""
+        if len(mesh.cells) <= MOST_CELLS:
+            return cls.of(mesh.centres, mesh.areas, count)
+        # One cell from each of many equal shares of the area, so that no large cell is passed over.
+        ends, offsets = mesh.areas.cumsum(), np.random.default_rng(0).random(MOST_CELLS)
+        drawn = np.searchsorted(ends, (np.arange(MOST_CELLS) + offsets) * (ends[-1] / MOST_CELLS))
+        rows, times = np.unique(drawn, return_counts=True)
+        found = cls.of(mesh.centres[rows], times, count)
+        return replace(found, rows=rows[found.rows])
 
 
 def metric(directions: np.ndarray, order: int, sliding: float) -> np.ndarray:

@@ -6,21 +6,29 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gpmm import io
 from gpmm.errors import InputError
-from gpmm.io import write_json
 from gpmm.io.atomic import writing
+from gpmm.io.models import read_model, write_model
 from gpmm.io.paths import cause_of, reading
 
 VERSION = 1
 MANIFEST, TABLE = "cohort.json", "cohort.csv"
 Record = dict[str, Any]
 """What became of one case. Its status is "ok", "doubtful" or "failed"."""
+_FORMATS: dict[str, Any] = {
+    "reference.ply": (io.read_surface, io.write_surface),
+    "reference.vtp": (io.read_surface, io.write_surface),
+    "reference.nrrd": (io.read_image, io.write_image),
+    "landmarks.csv": (io.read_landmarks, io.write_landmarks),
+    "model.gpmm": (read_model, write_model),
+}
+_LITTER = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,15 @@ class Folder:
     def reference(self) -> Path:
         return self.file("reference") or self.path / "reference"
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether the reference is in place, so that cases can be registered."""
+        return (self.path / "cases").exists()
+
+    def own_files(self) -> list[Path]:
+        """Those that no other job may overwrite."""
+        return [self.path / MANIFEST, self.path / TABLE, *map(self.path.joinpath, _FORMATS), *self.path.glob("cases/*")]
+
     def result(self, name: str) -> Path:
         """A case's fitted surface, or its transform."""
         return self.path / "cases" / (name + (self.reference.suffix if self.surfaces else ".h5"))
@@ -59,7 +76,7 @@ class Folder:
             return {}
 
     def finish(self, name: str, record: Record) -> None:
-        write_json(record, self._record(name))
+        io.write_json(record, self._record(name))
 
     def forget(self, name: str) -> None:
         self._record(name).unlink(missing_ok=True)
@@ -68,34 +85,45 @@ class Folder:
     def claim(self, description: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but this very cohort."""
         if (self.path / MANIFEST).exists():
-            if any(self.manifest.get(key) != value for key, value in description.items()):
-                raise InputError(
-                    f"{self.path} holds a cohort with another reference or other settings. "
-                    "Repeat those to resume it, or choose another folder."
-                )
+            # Finding each case's side is the cure for a first run without it.
+            kept = [(key, value) for key, value in description.items() if (key, value) != ("mirror", "auto")]
+            if other := [key for key, value in kept if self.manifest.get(key) != value]:
+                raise self._refusal(f"other settings ({', '.join(other).replace('_', ' ')})")
             return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if any(not file.name.startswith(".") for file in self.path.iterdir()):
+            if any(not file.name.lower().startswith((".", *_LITTER)) for file in self.path.iterdir()):
                 raise InputError(f"{self.path} holds other files. Choose an empty or a new folder for the results.")
         except OSError as error:
             raise InputError(f"{self.path} cannot be written: {cause_of(error)}. Choose another folder.") from error
-        write_json({"version": VERSION, **description}, self.path / MANIFEST)
+        io.write_json({"version": VERSION, **description}, self.path / MANIFEST)
 
-    def fill(self, description: dict[str, Any], files: dict[str, Callable[[Path], None]]) -> Folder:
-        """Claim the folder for these settings and files, each given by its name and its writer."""
+    def fill(self, description: dict[str, Any], contents: dict[str, Any]) -> Folder:
+        """Claim the folder for these settings, and for what is to be saved under each file's name."""
+        self.claim(description)
+        known = self.manifest.get("files", {})
         with tempfile.TemporaryDirectory() as stage:
-            for name, write in files.items():
-                write(Path(stage, name))
-            digests = {name: digest(Path(stage, name)) for name in files}
-            known = self.manifest if (self.path / MANIFEST).exists() else None
-            self.claim(description | ({} if known and "files" not in known else {"files": digests}))
-            for name in files:
+
+            def staged(name: str, content: Any) -> str:
+                _FORMATS[name][1](content, Path(stage, name))
+                return digest(Path(stage, name))
+
+            digests = {name: staged(name, content) for name, content in contents.items()}
+            for name in sorted({*known, *digests}) if known else ():
+                # Another version of gpmm or of a library may write the same content as other bytes.
+                if known.get(name) != digests.get(name) and not (
+                    name in known and digests.get(name) == staged(name, _FORMATS[name][0](self.path / name))
+                ):
+                    raise self._refusal(f"another {name}")
+            for name in digests:
                 with writing(self.path / name) as file:
                     shutil.copyfile(Path(stage, name), file)
-        write_json({"version": VERSION, **description, "files": digests}, self.path / MANIFEST)
+        io.write_json({"version": VERSION, **description, "files": digests}, self.path / MANIFEST)
         (self.path / "cases").mkdir(exist_ok=True)
         return Folder(self.path)
+
+    def _refusal(self, what: str) -> InputError:
+        return InputError(f"{self.path} holds a cohort with {what}. Repeat its command, or choose another folder.")
 
     def _record(self, name: str) -> Path:
         return self.path / "cases" / f"{name}.json"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,25 @@ import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.errors import InputError, RegistrationError
-from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import Landmarks, check_space
+from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io.models import as_model, write_model
-from gpmm.io.paths import PathLike
+from gpmm.io.models import as_model
+from gpmm.io.paths import PathLike, expanded
 from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.presets import preset_name
 from gpmm.progress import Progress, part, silent
-from gpmm.registration.surfaces.inputs import as_shape, given_model, is_path
+from gpmm.registration.surfaces.fit import OTHER_SIDE
+from gpmm.registration.surfaces.inputs import as_shape, checked_landmarks, given_model, is_path
 from gpmm.workflows.cohort import runners, work
 from gpmm.workflows.cohort.cases import Case, find_cases
 from gpmm.workflows.cohort.folder import TABLE, Folder, digest
-from gpmm.workflows.cohort.table import Cohort, tabulated
+from gpmm.workflows.cohort.table import Cohort, keep_edits, tabulated
 from gpmm.workflows.cohort.template import averaged
 
 ROUNDS = 2
@@ -59,7 +63,7 @@ def cohort(
     template: build an unbiased reference, by averaging the fits and registering again.
     model: the prior, as for `fit` and `register`.
     reference_landmarks: with these, each case's own landmarks are used, if it has any.
-    segment: fit the surface of this segment, for cases that are segmentations.
+    segment: fit the surface of this segment, for cases that are segmentations. Of scans: "bone" or a threshold.
     mirror: for all cases that do not say otherwise. For surfaces it may be "auto".
     workers: the number of local processes. scheduler: the address of a Dask scheduler to use in their place.
     """
@@ -68,17 +72,19 @@ def cohort(
     if workers is not None and (workers < 1 or scheduler):
         raise InputError("Give either a positive number of local workers, or a scheduler.")
     progress(0, "Reading")
-    first = None if reference is None else _reference(reference, segment)
-    found = find_cases(cases, pattern, meshes=None if first is None else isinstance(first, Surface))
-    first = _reference(found[0].path, segment) if first is None else first
-    landmarks = None
-    if reference_landmarks is not None:
-        image = first if isinstance(first, sitk.Image) else None
-        landmarks = io.as_landmarks(reference_landmarks, landmark_space, image)
-        if not any(case.landmarks for case in found):
-            raise InputError(
-                "No case has landmarks. Put them beside each case under its name, or list them in a table."
-            )
+    path = expanded(output).resolve()
+    folders = [*(Folder(path / f"round-{number + 1}") for number in range(ROUNDS * bool(template))), Folder(path)]
+    if reference is None and folders[0].is_filled:  # The first case may be another one by now.
+        first = read_reference(folders[0].reference)
+    else:
+        first = None if reference is None else _reference(reference, segment)
+    found = find_cases(
+        cases, pattern, meshes=segment is not None or (None if first is None else isinstance(first, Surface))
+    )
+    first = _first_readable(found, segment) if first is None else first
+    landmarks = None if reference_landmarks is None else _landmarks(reference_landmarks, landmark_space, first)
+    if landmarks is not None and not any(case.landmarks for case in found):
+        raise InputError("No case has landmarks. Put them beside each case under its name, or list them in a table.")
     if mirror not in (True, False, "auto") or (mirror == "auto" and not isinstance(first, Surface)):
         raise InputError('mirror must be True or False or, for surfaces, "auto".')
     prior, model = _prior(model, first, template)
@@ -95,50 +101,47 @@ def cohort(
         if scheduler
         else partial(runners.run_locally, workers=workers)
     )
-    job = _Job(Path(output).expanduser().resolve(), found, description, prior, model, runner)
-    rounds = ROUNDS * bool(template)
-    if rounds:
-        Folder(job.path).claim(description)
-    jobs = [*(replace(job, path=job.path / f"round-{number + 1}") for number in range(rounds)), job]
-    done = jobs[0].run(jobs[0].prepared(first, landmarks), part(progress, 0, 1 / len(jobs)))
-    for number, own in enumerate(jobs[1:], 1):
-        # A template that was made stays, so that cases can be added without moving it.
-        folder = Folder(own.path) if (own.path / "cases").exists() else own.prepared(*_template(done, found))
-        done = own.run(folder, part(progress, number / len(jobs), (number + 1) / len(jobs)))
+    job = _Job(found, description, prior, model, runner)
+    folders[-1].claim(description)
+    folders[0] = job.prepared(folders[0], first, landmarks)
+    # A template that was made stays, so that cases can be added without moving it.
+    folder, *later = folders[max(number for number, own in enumerate(folders) if own.is_filled) :]
+    share = 1 / (1 + len(later))
+    done = job.run(folder, part(progress, 0, share))
+    for number, folder in enumerate(later, 1):
+        folder = job.prepared(folder, *_template(done, found))
+        done = job.run(folder, part(progress, number * share, (number + 1) * share))
     return done
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    path: Path
     cases: list[Case]
     description: dict[str, Any]
     prior: str | None
     model: Model | Kernel | None
     runner: Callable[[Sequence[work.Task], runners.Report], None]
 
-    def prepared(self, reference: Any, landmarks: Landmarks | None) -> Folder:
-        files: dict[str, Callable[[Path], None]] = {}
+    def prepared(self, folder: Folder, reference: Any, landmarks: Landmarks | None) -> Folder:
+        files: dict[str, Any] = {}
         if isinstance(reference, Surface):
             plain = Surface(reference.points, reference.triangles) if len(reference.triangles) else reference
-            files["reference.ply" if len(plain.triangles) else "reference.vtp"] = partial(io.write_surface, plain)
+            files["reference.ply" if len(plain.triangles) else "reference.vtp"] = plain
         else:
-            files["reference.nrrd"] = partial(io.write_image, reference)
+            files["reference.nrrd"] = reference
         if landmarks is not None:
-            files["landmarks.csv"] = partial(io.write_landmarks, landmarks)
+            files["landmarks.csv"] = landmarks
         if self.model is not None:
-            model = self.model if isinstance(self.model, Model) else build(self.model, reference)
-            files["model.gpmm"] = partial(write_model, model)
-        return Folder(self.path).fill(self.description, files)
+            files["model.gpmm"] = self.model if isinstance(self.model, Model) else build(self.model, reference)
+        return folder.fill(self.description, files)
 
     def run(self, folder: Folder, progress: Progress) -> Cohort:
-        tasks = [work.task_of(case, folder, self.prior) for case in self.cases]
+        tasks = [work.task_of(case, folder, self.prior, self.description["mirror"]) for case in self.cases]
         tasks, count = [task for task in tasks if not work.is_done(task, folder)], len(self.cases)
         resumed = count - len(tasks)
+        keep_edits(folder)
         if tasks:
             (folder.path / TABLE).unlink(missing_ok=True)
-            for task in tasks:
-                folder.forget(task["name"])
             self.runner(
                 tasks, lambda done: progress((resumed + done) / count, f"Registered {resumed + done} of {count}")
             )
@@ -154,11 +157,29 @@ def _reference(source: Any, segment: str | None) -> Surface | sitk.Image:
     return as_shape(found, segment if isinstance(found, Segmentation | sitk.Image) else None, "reference")
 
 
+def _first_readable(cases: list[Case], segment: str | None) -> Surface | sitk.Image:
+    """If none of the first few is, the first one's fault is raised."""
+    for case in cases[:10]:
+        with suppress(InputError):
+            return _reference(case.path, segment)
+    return _reference(cases[0].path, segment)
+
+
+def _landmarks(source: Any, space: str | None, reference: Surface | sitk.Image) -> Landmarks:
+    """Checked here, since landmarks that miss the reference would fail every case."""
+    name = str(source) if is_path(source) else "The reference landmarks"
+    if isinstance(reference, Surface):
+        return checked_landmarks(io.as_landmarks(source, space), Mesh.of(reference), name, "reference")
+    landmarks = io.as_landmarks(source, space, reference).in_dimension(reference.GetDimension(), name)
+    check_space(landmarks.points[landmarks.placed], Grid.of(reference), name)
+    return landmarks
+
+
 def _prior(model: Any, reference: Any, template: bool) -> tuple[str | None, Model | Kernel | None]:
     """What the workers build themselves, or else what is saved for them. Either is checked before any work."""
     if is_path(model) and not is_model_file(model):
         as_prior(model, reference)
-        return preset_name(os.fspath(model)) or str(Path(model).expanduser().resolve()), None
+        return preset_name(os.fspath(model)) or str(expanded(model).resolve()), None
     if model is None or isinstance(model, Kernel):
         return None, model
     if template:
@@ -169,8 +190,9 @@ def _prior(model: Any, reference: Any, template: bool) -> tuple[str | None, Mode
 
 
 def _template(done: Cohort, cases: list[Case]) -> tuple[Any, Landmarks | None]:
-    """The next reference and its landmarks. Doubtful fits count only if few others are left."""
-    fine, doubtful = done.named("ok"), done.named("doubtful")
+    """The next reference and its landmarks. Doubtful fits count if few others are left, but not mirror images."""
+    fine = done.named("ok")
+    doubtful = [row["name"] for row in done.rows if row["status"] == "doubtful" and OTHER_SIDE not in row["notes"]]
     names = set(fine if len(fine) > len(doubtful) else fine + doubtful)
     if len(names) < 2:
         raise RegistrationError(f"A template needs two cases that can be registered. See {done.folder / TABLE}.")

@@ -26,10 +26,10 @@ Task = dict[str, Any]
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def task_of(case: Case, folder: Folder, prior: str | None) -> Task:
-    """`prior` is a preset's name or a prior file."""
+def task_of(case: Case, folder: Folder, prior: str | None, mirror: bool | str) -> Task:
+    """`prior` is a preset's name or a prior file. The case's own `mirror` comes first."""
     landmarks = case.landmarks if folder.file("landmarks") else None
-    mirror = folder.manifest["mirror"] if case.mirror is None else case.mirror
+    mirror = mirror if case.mirror is None else case.mirror
     sizes: list[Any] = [mirror]
     for path in filter(None, (case.path, landmarks)):
         with suppress(OSError):
@@ -49,8 +49,14 @@ def task_of(case: Case, folder: Folder, prior: str | None) -> Task:
 
 
 def is_done(task: Task, folder: Folder) -> bool:
-    """Whether an earlier run has registered these very files."""
-    return folder.record(task["name"]).get("stamp") == task["stamp"] and folder.result(task["name"]).exists()
+    """Whether an earlier run has registered these very files. A result outlasts its scan, as on an unplugged disk."""
+    stamp = folder.record(task["name"]).get("stamp")
+    if stamp is None or not folder.result(task["name"]).exists():
+        return False
+    if stamp != task["stamp"] and not Path(task["path"]).exists():
+        warnings.warn(f"{task['path']} is gone. Its earlier result is kept.", GPMMWarning, stacklevel=2)
+        return True
+    return stamp == task["stamp"]
 
 
 def run_case(task: Task) -> None:
@@ -58,6 +64,7 @@ def run_case(task: Task) -> None:
     folder = Folder(Path(task["folder"]))
     if not (folder.path / MANIFEST).exists():
         raise InputError(f"A worker cannot see {folder.path}. Put the cases and the results on a shared file system.")
+    folder.forget(task["name"])
     # Catching warnings is not safe among threads.
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPMMWarning)
@@ -82,12 +89,12 @@ def _registered(task: Task, folder: Folder) -> Record:
     first = second = None
     if task["landmarks"]:
         first, second = folder.file("landmarks"), read_landmarks(task["landmarks"], settings["landmark_space"])
-    options = {"model": model, "mirror": task["mirror"]}
+    options: dict[str, Any] = {"model": model, "mirror": task["mirror"]}
     if folder.surfaces:
-        landmarks = {"reference_landmarks": first, "target_landmarks": second}
-        found = gpmm.fit(folder.reference, task["path"], target_segment=settings["segment"], **landmarks, **options)
-        write_surface(found.surface, folder.result(task["name"]))
-        return found.summary()
+        options |= {"reference_landmarks": first, "target_landmarks": second, "target_segment": settings["segment"]}
+        fitted = gpmm.fit(folder.reference, task["path"], **options)
+        write_surface(fitted.surface, folder.result(task["name"]))
+        return fitted.summary()
     fixed, moving = read_image(folder.reference), read_image(task["path"])
     if is_label_map(moving) and not is_label_map(fixed):
         raise InputError("It is a label map, and the reference is a scan. Pick the scans with a pattern or a table.")
