@@ -1,4 +1,4 @@
-"""What presets read from a reference: its size, and the direction of its bone."""
+"""What presets read from a reference: its size, its lungs, and the direction of its bone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window, bounding_box
 from gpmm.geometry.segmentation import Segmentation
+from gpmm.kernels import WeightMap
 from gpmm.kernels.shapes import Shape
+from gpmm.models.default_prior import default_detail
+from gpmm.models.lungs import lung_region
 from gpmm.models.reference import Reference
 
 _VOXELS = 250_000
@@ -45,6 +48,12 @@ class Anatomy:
         return grid.crop(
             *(slice(own.start * step, own.stop * step) for own, step in zip(bounding_box(values > BODY, 0.02), steps))
         )
+
+    @cached_property
+    def lungs(self) -> WeightMap | None:
+        if self._overview is None:
+            return None
+        return lung_region(self.source, self.box, self.detail or default_detail(self.box))
 
     def bone(self) -> np.ndarray:
         """Points of a surface, of all segments, or of an image's largest connected bright structure."""

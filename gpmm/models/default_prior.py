@@ -1,9 +1,12 @@
 """The prior for images that come without one, with scales taken from the data."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine, Kernel, MultiScaleBSpline
+from gpmm.kernels import Affine, BSpline, Kernel, MultiScaleBSpline, WeightMap
 
 PATCH = 4
 """Samples along each side of an image patch. The finest knots are one patch apart."""
@@ -15,6 +18,10 @@ FINEST_SD = 0.12
 """The standard deviation of the finest level, as a share of its knot spacing."""
 DECAY = 0.72
 """The ratio of each level's standard deviation to that of the level above."""
+SLIDING, SLIDING_SD = "sliding lungs", 0.07
+"""The term's name, and its standard deviation as a share of its knot spacing."""
+CALMER = 0.75
+"""The finest level need not make the shear at the ribs then, and its standard deviation is this much smaller."""
 
 
 def default_detail(domain: Grid) -> float:
@@ -29,9 +36,17 @@ def typical_size(domain: Grid) -> float:
     return float(max(sides.prod() ** (1 / len(sides)), sides[-2]))
 
 
-def default_prior(domain: Grid, detail: float | None = None) -> Kernel:
-    """Dyadic B-spline levels from about a third of the box down to `detail`, and a broad affine term."""
+def default_prior(domain: Grid, detail: float | None = None, lungs: WeightMap | None = None) -> Kernel:
+    """Dyadic B-spline levels from about a third of the box down to `detail`, and a broad affine term.
+
+    With `lungs`, on knots `detail` apart, one more wide level acts within them alone, so that they can slide.
+    """
     detail, size = detail or default_detail(domain), typical_size(domain)
     finer = max(round(np.log2(size / (2.5 * detail))), 1)
     levels = MultiScaleBSpline(detail * 2**finer, finer + 1, FINEST_SD * detail / DECAY**finer, DECAY)
-    return levels + Affine(size / 30, 0.03)
+    broad = Affine(size / 30, 0.03)
+    if lungs is None:
+        return levels + broad
+    frame: Any = {"origin": lungs.grid.origin, "direction": lungs.grid.direction}
+    sliding = BSpline(levels.coarsest / 2, SLIDING_SD * levels.coarsest / 2, **frame).within(lungs)
+    return replace(levels, decay=DECAY * CALMER ** (1 / finer), **frame) + sliding.named(SLIDING) + broad

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine, Constant, Region, Rigid
+from gpmm.kernels import Affine, Constant, Region, Rigid, WeightMap
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.newton import NewtonBasis
@@ -51,6 +51,10 @@ def as_spline(
         if frame:
             padded = _cells(frame, box).pad(_MARGIN)
             collapsed[region] = Spline.through(_sum(nested, padded), padded)
+    for region in [own for own in collapsed if own and None in collapsed and _on_knots(own, collapsed[None].knots)]:
+        padded = collapsed[None].knots.pad(-1)
+        weighted = Spline.through(collapsed.pop(region).on(padded) * region.on(padded), padded)
+        collapsed[None] = Spline(weighted.knots, weighted.coefficients + collapsed[None].coefficients)
     if list(collapsed) == [None] and not rest and mean(box.crop(*[slice(1)] * box.dimension)) is None:
         return _cropped(collapsed[None]).faded()
 
@@ -126,6 +130,14 @@ def _nested(term: Basis, frame: Grid) -> bool:
         return isinstance(basis, FeatureBasis) and isinstance(basis.kernel, Affine | Rigid | Constant)
     knots = frame.to_index(basis.frame.to_world(np.tri(frame.dimension + 1, frame.dimension, -1)))
     return basis.frame.axes_in(frame) is not None and np.allclose(knots, np.round(knots), atol=1e-4)
+
+
+def _on_knots(region: Region, frame: Grid) -> bool:
+    """Whether the weights are a spline on these knots. So is, very nearly, their product with a wider level."""
+    if not (isinstance(region, WeightMap) and region.smooth and np.allclose(region.grid.steps, frame.steps)):
+        return False
+    index = frame.to_index(region.grid.origin)
+    return np.allclose(index, np.round(index), atol=1e-4)
 
 
 def _under(basis: Any, wrappers: Any = TransformedBasis | WeightedBasis) -> Basis:

@@ -21,7 +21,14 @@ _GAUSSIANS = ((90, 10), (40, 5), (10, 3))
 
 
 def general(anatomy: Anatomy) -> Kernel:
-    """B-spline levels and a broad affine term. On an image this is the default of a registration."""
+    """B-spline levels and a broad affine term, and sliding if there are lungs: the default of a registration."""
+    if anatomy.lungs is None:
+        return _smooth(anatomy)
+    return default_prior(anatomy.box, anatomy.detail, anatomy.lungs)
+
+
+def _smooth(anatomy: Anatomy) -> Kernel:
+    """The general prior without sliding."""
     if anatomy.reference.surface is None:
         return default_prior(anatomy.box, anatomy.detail)
     points = anatomy.reference.points
@@ -40,7 +47,7 @@ def long_bone(anatomy: Anatomy) -> Kernel:
     image: list[Kernel] = []
     if anatomy.reference.surface is None:
         # An image also has a pose that is a little off, and detail down to the size of its patches, but none below.
-        levels, broad = _split(general(anatomy))
+        *levels, broad = _smooth(anatomy).terms()
         unit = max(unit, 2 * levels[-1].scale / _GAUSSIANS[-1][0])
         image = [*(level for level in levels if level.scale < 0.75 * unit * _GAUSSIANS[-1][0]), broad]
     wide, middle, fine = (Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
@@ -49,23 +56,24 @@ def long_bone(anatomy: Anatomy) -> Kernel:
 
 def lung(anatomy: Anatomy) -> Kernel:
     """Breathing is wide and smooth, and runs from head to foot: the general prior, with its variance moved that way."""
-    levels, broad = _split(general(anatomy))
-    factors, lengthwise = np.geomspace(3, 0.6, len(levels)), np.geomspace(2, 1.25, len(levels))
+    *levels, broad = general(anatomy).terms()
     head = np.eye(anatomy.box.dimension)[-1]
-    return Sum((*(f * level.along(head, more) for level, f, more in zip(levels, factors, lengthwise)), broad))
+    sliding = [] if anatomy.lungs is None else [levels.pop()]
+    factors, lengthwise = np.geomspace(3, 0.6, len(levels)), np.geomspace(2, 1.25, len(levels))
+    return Sum((*(f * level.along(head, more) for level, f, more in zip(levels, factors, lengthwise)), *sliding, broad))
 
 
 def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
     """The general prior, with the coarser half of its levels mostly mirror-symmetric about a plane."""
-    levels, broad = _split(general(anatomy))
+    *levels, broad = _smooth(anatomy).terms()
     half = len(levels) // 2
-    return Sum((Sum(levels[:half]).symmetric(point, normal, share), *levels[half:], broad))
+    return Sum((Sum(tuple(levels[:half])).symmetric(point, normal, share), *levels[half:], broad))
 
 
 def bones_in_tissue(anatomy: Anatomy, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:
     """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
     size = typical_size(anatomy.box)
-    return rigid_segments(general(anatomy), bones, segments, size / 50, 5, softness) + Rigid(size / 30, 2).named("pose")
+    return rigid_segments(_smooth(anatomy), bones, segments, size / 50, 5, softness) + Rigid(size / 30, 2).named("pose")
 
 
 PRESETS: dict[str, Callable[..., Kernel]] = {
@@ -97,9 +105,3 @@ def preset(name: str, reference: Any, **options: Any) -> Kernel:
             "(--plane or --bones), or in a prior file."
         )
     return PRESETS[known](Anatomy.of(reference), **options)
-
-
-def _split(kernel: Kernel) -> tuple[tuple[Kernel, ...], Kernel]:
-    """The general prior's levels, coarsest first, and its affine term."""
-    *levels, broad = kernel.terms()
-    return tuple(levels), broad

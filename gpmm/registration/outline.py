@@ -9,7 +9,7 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes
-from gpmm.registration.smoothing import blurs
+from gpmm.geometry.smoothing import blurs
 
 VOXELS, POINTS, SEEDS, PLANES = 150_000, 2000, 120, 6
 FEWEST = 20

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
@@ -14,6 +15,7 @@ from gpmm.geometry.intensities import BODY
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.default_prior import PATCH, default_detail, default_prior
+from gpmm.models.lungs import lung_region
 from gpmm.models.model import Model
 from gpmm.registration.channels import Scans
 
@@ -75,10 +77,11 @@ def chosen_detail(detail: float | None, box: Grid) -> float:
     return float(detail)
 
 
-def built(prior: Model | Kernel | None, domain: Grid, detail: float) -> Model:
+def built(prior: Model | Kernel | None, image: sitk.Image, box: Grid, domain: Grid, detail: float) -> Model:
+    """The prior as a model over the domain, which holds the fitted box of the fixed image."""
     if isinstance(prior, Model):
         return prior
-    return build(default_prior(domain, detail) if prior is None else prior, domain)
+    return build(default_prior(domain, detail, lung_region(image, box, detail)) if prior is None else prior, domain)
 
 
 def _span(grid: Grid) -> str:

@@ -103,7 +103,7 @@ class Task:
     ) -> tuple[Fit, sitk.Transform, list[str]]:
         """The fit, the whole mapping, and any doubts about them. Raises if the fit has clearly failed."""
         pairs, domain = self.pairs, self.domain
-        model = built(self.prior, domain, detail).prior.with_pose(start.pose)
+        model = built(self.prior, self.scans.sides[0].image, self.box, domain, detail).prior.with_pose(start.pose)
         if pairs is not None:
             checks.check_order(pairs, start.pose)
             model = model.posterior(pairs)

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes
+from gpmm.geometry.smoothing import blurs, gaussian
 from gpmm.parallel import parallel_map
 from gpmm.registration.scan import Scan
-from gpmm.registration.smoothing import blurs, gaussian
 
 ACROSS = {2: 60, 3: 30}
 """Voxels across the smaller anatomy, by dimension."""
