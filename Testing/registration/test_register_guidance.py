@@ -188,6 +188,14 @@ def test_a_misplaced_landmark_is_named_and_folds_nothing():
     assert least_jacobian(result.transform, FIXED) > 0
 
 
+def test_landmarks_near_a_line_do_not_turn_the_start():
+    points = np.array([[0, 0, -30], [1.5, 0, 0], [0, 0, 30.0]])
+    partners = bend(points) + np.outer([0, 1, 0], [-4, 3, 0])  # On their own they ask for a quarter turn.
+    images = scan(VOLUME, bend), scan(VOLUME)
+    result = gpmm.register(*images, fixed_landmarks=points, moving_landmarks=partners, landmark_sd=2)
+    assert misses(result).mean() < 0.4
+
+
 def test_two_landmarks_that_swap_places_are_named():
     points = np.array([[-25, 0], [25, 5], [0, -20], [0, 20], [-5, 0], [5, 0.0]])
     fixed, moving = Landmarks(points, tuple("abcdef")), Landmarks(bend(points), tuple("abcdfe"))

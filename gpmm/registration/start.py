@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -14,11 +16,11 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.io import as_transform
 from gpmm.models.build import build
-from gpmm.models.default_prior import PATCH, default_detail, default_prior
+from gpmm.models.default_prior import PATCH, default_detail, default_prior, typical_size
 from gpmm.models.observations import chosen_pose
 from gpmm.registration.alignment import Alignment, align, landmarks_mirrored, pose_from_landmarks
 from gpmm.registration.alignment.refine import Kind
-from gpmm.registration.alignment.search import CHANCE, DOUBTFUL_RIVAL
+from gpmm.registration.alignment.search import CHANCE, CONVINCING, DOUBTFUL_RIVAL
 from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit, fit, pyramid
 from gpmm.transforms import from_itk
@@ -27,6 +29,8 @@ KINDS = get_args(Kind)
 AMBIGUOUS = 0.35
 NEAR = 0.1
 """Two poses are alike within this share of the fixed anatomy's diagonal."""
+LEEWAY = 0.05
+"""How far landmarks may miss under a pose that the images prefer, as a share of the anatomy's size."""
 _MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
 
 
@@ -67,18 +71,32 @@ def find_start(scans: Scans, kind: Kind, pairs: LandmarkPairs | None, mirror: bo
     if pairs is not None and not mirror and landmarks_mirrored(pairs):
         raise InputError(f"The two sets of landmarks are mirror images, {_MIRRORED}; otherwise check their order.")
     rigid = None if pairs is None else pose_from_landmarks(pairs, mirror)
-    found = align(*scans.overviews, kind, rigid, scans.multimodal, mirror, precise)
+    search = partial(align, *scans.overviews, kind, multimodal=scans.multimodal, mirror=mirror, precise=precise)
     if pairs is not None and rigid is not None:
-        before, after = (
-            np.median(np.linalg.norm(apply_pose(pose, pairs.fixed) - pairs.moving, axis=1))
-            for pose in (rigid, found.pose)
-        )
-        size = np.linalg.norm(np.ptp(pairs.fixed, axis=0))
-        return Start(found.pose if after <= 1.5 * before + 0.03 * size else rigid, "landmarks")
+        return Start(_near_landmarks(search, pairs, rigid, typical_size(scans.overviews[0].grid)), "landmarks")
+    found = search()
     if found.mirrored and not mirror:
         raise RegistrationError(f"The two images are mirror images, {_MIRRORED}.")
     start = Start(found.pose, "images", found.score, found.clear)
     return replace(start, pose=_best_after_fit(scans, found)) if start.ambiguous and not precise else start
+
+
+def _near_landmarks(
+    search: Callable[..., Alignment], pairs: LandmarkPairs, rigid: np.ndarray, size: float
+) -> np.ndarray:
+    """The pose in which the images match best, of those that the landmarks allow; failing any, the landmarks' own.
+
+    A few landmarks that lie close together or near a line leave the turn open, and one misplaced pair tilts it.
+    """
+
+    def miss(pose: np.ndarray) -> float:
+        return float(np.median(np.linalg.norm(apply_pose(pose, pairs.fixed) - pairs.moving, axis=1)))
+
+    found = [search(start=rigid)]
+    if found[0].score < CONVINCING:
+        found.append(search())
+    allowed = [own for own in found if miss(own.pose) <= 1.5 * miss(rigid) + LEEWAY * size]
+    return max(allowed, key=lambda own: own.score).pose if allowed else rigid
 
 
 def _best_after_fit(scans: Scans, found: Alignment) -> np.ndarray:
