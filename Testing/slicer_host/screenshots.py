@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 import slicer
 
 from slicer_host import cases, tutorial
@@ -19,6 +20,7 @@ def main(folder):
     registration, builder = User("GPMMRegistration"), User("GPMMModelBuilder")
     front, space = View(app.logics, "Green", (400, HEIGHT)), View(app.logics, "1", (400, HEIGHT))
     app.paths.append(folder / "report.html")
+    cases.hurry_elastix(pytest.MonkeyPatch(), folder, 5)  # No picture shows its result.
 
     def through_bones(shown=None):
         if shown:
