@@ -9,6 +9,7 @@ from shapes_and_kernels import box, inside, sphere, structured
 
 import gpmm
 from gpmm import kernels as k
+from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.models.features import dense
 
@@ -191,3 +192,30 @@ def test_a_sum_of_structured_and_factored_terms_refines_and_has_an_error_curve()
 def test_bad_input_is_named(call, message):
     with pytest.raises(gpmm.InputError, match=message):
         call(gpmm.build(k.Affine(), GRID))
+
+
+def test_a_scalar_kernel_with_round_landmarks_needs_one_small_system():
+    model = gpmm.build(k.MultiScaleBSpline(32, 2, 2) + k.Affine(), GRID)
+    round_, oval = (
+        model.posterior(FIXED, MOVING, covariance=np.diag([1, 1, 1 + excess]), pose=None) for excess in (0, 1e-9)
+    )
+    assert round_._given.whitening.shape == (len(FIXED),) * 2 and len(oval._given.whitening) == FIXED.size
+    for places in (X, GRID):
+        assert np.allclose(round_.mean(places), oval.mean(places))
+        assert np.allclose(round_.covariance(places), oval.covariance(places))
+    assert round_.log_marginal_likelihood() == pytest.approx(oval.log_marginal_likelihood())
+
+
+def test_nested_levels_on_a_mesh_act_as_each_alone():
+    model = gpmm.build(k.MultiScaleBSpline(40, 3, 2) + k.Gaussian(30) + k.MultiScaleBSpline(25, 2, 1), sphere(300))
+    a, apart = model.draw(0), model.points.copy()
+    assert np.allclose(model.displacement(a), model.displacement(a, apart))
+    assert np.allclose(model.modes(3).variances, model.modes(3, apart).variances)
+
+
+def test_too_many_modes_and_too_many_fine_terms_are_refused():
+    image = Grid((400, 400, 400), np.zeros(3), np.eye(3))
+    with pytest.raises(gpmm.InputError, match="10 modes would need"):
+        gpmm.build(k.BSpline(8, 1), image).modes(10, image)
+    with pytest.raises(gpmm.InputError, match="All terms"):
+        gpmm.build(k.Sum((k.BSpline(2, 1),) * 5), image)

@@ -56,7 +56,7 @@ def test_a_gaussian_at_many_points_goes_through_splines():
     basis = gpmm.build(k.Gaussian(7, 2), mesh).basis.terms[0]
     design, rows = basis.at(mesh.points), basis.rows(mesh.points)
     a, u = rng.normal(size=(3, rows.shape[1])), rng.normal(size=(3, 400))
-    assert not hasattr(design, "rows")
+    assert hasattr(design, "splines")
     assert np.allclose(design.apply(a.ravel()), a @ rows.T) and np.allclose(design.adjoint(u), (u @ rows).ravel())
     assert np.allclose(design.covariance()[1, 1], (rows**2).sum(1))
     assert np.allclose(design.information(np.eye(3)[..., None] * u**2), (u**2 @ rows**2).ravel())

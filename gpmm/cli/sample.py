@@ -19,6 +19,7 @@ from gpmm.cli.console import show_progress
 from gpmm.cli.priors import Source, add_prior_arguments
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.segmentation import is_label_map
 from gpmm.io import (
     IMAGE_SUFFIXES,
@@ -31,7 +32,7 @@ from gpmm.io import (
 )
 from gpmm.io.paths import suffix_of
 from gpmm.models.model import Model
-from gpmm.transforms import invert, jacobian_range, warp_image, warp_labels
+from gpmm.transforms import jacobian_range, warp_image, warp_labels
 
 MAX_COUNT = 1000
 MAX_MODE = 100
@@ -70,7 +71,8 @@ def run(arguments: Namespace) -> None:
             transform = model.transform(coefficients)
             found = jacobian_range(transform, model.reference.lattice(10**6))
             if found.folds:
-                message = f"{path.name} folds {found.folds / found.voxels:.2%} of the space. A smaller sd folds less."
+                share = 100 * found.folds / found.voxels
+                message = f"{path.name} folds {share:.2g}% of the space. A smaller sd folds less."
                 warnings.warn(message, GPMMWarning, stacklevel=1)
             if as_transform:
                 write_transform(transform, outputs[path])
@@ -97,8 +99,7 @@ def _mode(model: Model, number: int, amount: float) -> np.ndarray:
 def _deformed(image: sitk.Image, transform: sitk.Transform, pose: np.ndarray | None) -> sitk.Image:
     """The reference carried to where the transform takes it."""
     grid = Grid.of(image)
-    target = (
-        grid if pose is None else Grid.around(grid.corners() @ pose[:-1, :-1].T + pose[:-1, -1], grid.spacing.min())
-    )
+    target = grid if pose is None else Grid.around(apply_pose(pose, grid.corners()), grid.spacing.min())
     warp = warp_labels if is_label_map(image) else warp_image
-    return warp(image, invert(transform, grid, target).transform, target)
+    with warnings.catch_warnings(action="ignore", category=GPMMWarning):  # Any folds have been named.
+        return warp(image, transform, target, inverse=True)

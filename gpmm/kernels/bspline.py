@@ -15,7 +15,7 @@ from gpmm.kernels.node import node
 from gpmm.kernels.regions import as_region
 from gpmm.kernels.rules import Sum
 
-_VARIANCE = 151 / 315
+SPLINE_VARIANCE = 151 / 315
 """The mean of the sum of the squared splines along one axis."""
 
 
@@ -76,7 +76,7 @@ class BSpline(_Framed):
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         d = x.shape[-1]
         lattice = self._lattice(d)
-        total = np.array(self.sd**2 / _VARIANCE**d)
+        total = np.array(self.sd**2 / SPLINE_VARIANCE**d)
         for s, t in zip(lattice.to_index(x.reshape(-1, d)).T, lattice.to_index(y.reshape(-1, d)).T):
             if x.ndim == 3:
                 knots = np.unique(np.floor(t)[:, None] + np.arange(-1, 3))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -71,7 +72,7 @@ class SumBasis(Basis):
     def scale(self) -> float:
         return min(term.scale for term in self.terms)
 
-    @property
+    @cached_property
     def slices(self) -> list[slice]:
         """Where each term's coefficients are."""
         return [slice(*ends) for ends in pairwise(accumulate((term.rank for term in self.terms), initial=0))]
@@ -80,7 +81,7 @@ class SumBasis(Basis):
         return SumDesign([term.at(places, dtype) for term in self.terms], self.slices)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SumDesign(Design):
     terms: Sequence[Design]
     slices: Sequence[slice]

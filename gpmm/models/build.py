@@ -10,14 +10,17 @@ from gpmm.kernels import Kernel, Sum, Symmetric
 from gpmm.kernels.rules import Wrapper
 from gpmm.models import growth
 from gpmm.models.cholesky import Newton, nystrom
-from gpmm.models.memory import MEMORY, TooLarge
+from gpmm.models.memory import MEMORY, TooLarge, check_memory
 from gpmm.models.model import Model
 from gpmm.models.reference import Reference
+from gpmm.models.structure import WORKING_COPIES
 from gpmm.models.terms import Term, unique_names
 from gpmm.progress import Progress, part, silent
 
 METHODS = ("auto", "newton", "eigen", "nystrom")
 MAX_TERMS = 256
+TOTAL = 3
+"""All terms together may take this many times the memory of one."""
 
 
 def build(
@@ -64,6 +67,8 @@ def build(
                 raise
             found = [None]
         if rank is None or sum(term.basis.rank if term else rank + 1 for term in found) <= rank:
+            total, cure = sum(term.basis.rank for term in found if term), "Use fewer fine terms, or raise --memory."
+            check_memory(WORKING_COPIES * total, TOTAL * memory, f"All terms, with {total:,} coefficients,", cure)
             terms = [
                 term or factored(names[j], kernels[j], part(progress, j / len(found), (j + 1) / len(found)))
                 for j, term in enumerate(found)

@@ -23,7 +23,7 @@ EXHAUSTED = 1e-11
 """A pivot with less than this share of the largest variance left would add only rounding error."""
 NYSTROM_POINTS = 1000
 
-_CURE = "Raise the tolerance, give a rank, use a longer length scale or fewer points, or allow more memory (--memory)."
+_CURE = "Raise the tolerance or the length scale, give a low rank, use fewer points, or allow more memory (--memory)."
 
 
 @node

@@ -40,14 +40,18 @@ class Conditioning:
         return self.basis.at(self.points)
 
     @cached_property
+    def scalar(self) -> bool:
+        """Whether all axes are alike and independent, so that one (n, n) system serves them all."""
+        return is_scalar(self.covariance, self.noise)
+
+    @cached_property
     @single_threaded_blas()
     def whitening(self) -> np.ndarray:
-        """The inverse of the Cholesky factor of `G G' + noise`."""
+        """The inverse of the Cholesky factor of `G G' + noise`, or of its scalar form."""
         n = len(self.points)
-        check_memory(4.0 * self.points.size**2, MEMORY, f"The covariance of {n:,} landmarks", "Use fewer of them.")
-        return np.linalg.inv(
-            np.linalg.cholesky(with_noise(self.covariance.matrix(self.points, self.points), self.noise))
-        )
+        size = n if self.scalar else self.points.size
+        check_memory(4.0 * size**2, MEMORY, f"The covariance of {n:,} landmarks", "Use fewer of them.")
+        return np.linalg.inv(np.linalg.cholesky(seen_covariance(self.covariance, self.points, self.noise)))
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -60,13 +64,13 @@ class Conditioning:
     def explain(self, displacements: np.ndarray) -> np.ndarray:
         """`G' inverse(G G' + noise) displacements`: the most probable coefficients, had these been seen."""
         if len(self.points) <= DENSE_POINTS:
-            weights = self.whitening.T @ (self.whitening @ displacements.ravel())
+            weights = self._white(displacements) @ self.whitening
             return self.design.adjoint(weights.reshape(displacements.shape))
 
         def system(weights: np.ndarray) -> np.ndarray:
             return self.design.apply(self.design.adjoint(weights)) + _times(self.noise, weights)
 
-        weights, settled = conjugate_gradients(system, displacements, self._preconditioner, 1e-10, 3000)
+        weights, settled = conjugate_gradients(system, displacements, self._preconditioner, 1e-9, 3000)
         if not settled:
             message = "The posterior is approximate: the landmarks are too many and too tight. Raise their uncertainty."
             warnings.warn(message, GPMMWarning, stacklevel=2)
@@ -83,20 +87,25 @@ class Conditioning:
 
     def explained(self, places: Places, design: Design) -> np.ndarray:
         """By how much the covariance at each place falls, (n, d, d)."""
-        d = len(self.seen)
+        d, whitening = len(self.seen), self.whitening
         if isinstance(places, Grid):
+            # In the scalar form, each axis carries a row of its own.
+            rows = np.pad(whitening, [(0, -len(whitening) % d), (0, 0)]).reshape(-1, *self.seen.shape)
             total = np.zeros((d, d, places.count))
-            for row in self.whitening:
-                field = design.apply(self.design.adjoint(row.reshape(d, -1)))
+            for row in rows:
+                field = design.apply(self.design.adjoint(row))
                 total += field[:, None] * field
-            return total.transpose(2, 0, 1)
-        whitening, points = self.whitening, places
+            return np.multiply.outer(total.trace(), np.eye(d)) if self.scalar else total.transpose(2, 0, 1)
+        points = places
 
         def part(own: slice) -> np.ndarray:
+            if self.scalar:
+                fields = self.covariance.between(points[own, None], self.points[None]) @ whitening.T
+                return np.multiply.outer(np.einsum("pk,pk->p", fields, fields), np.eye(d))
             fields = (self.covariance.matrix(points[own], self.points) @ whitening.T).reshape(d, -1, len(whitening))
             return np.einsum("ipk,jpk->pij", fields, fields)
 
-        return np.concatenate(parallel_map(part, chunks(len(points), max(2**16 // len(self.points), 64))))
+        return np.concatenate(parallel_map(part, chunks(len(points), max(2**16 // len(self.points), 256))))
 
     def log_likelihood(self, coefficients: np.ndarray) -> float:
         """The log density of what was seen, given the coefficients."""
@@ -107,8 +116,13 @@ class Conditioning:
     @cached_property
     def log_evidence(self) -> float:
         """The log density of what was seen, over all coefficients."""
-        white = self.whitening @ self.seen.ravel()
-        return float(log_normal(white @ white, -2 * np.log(np.diag(self.whitening)).sum(), len(white)))
+        white = self._white(self.seen)
+        return float(
+            log_normal(np.vdot(white, white), -2 * len(white) * np.log(self.whitening.diagonal()).sum(), white.size)
+        )
+
+    def _white(self, displacements: np.ndarray) -> np.ndarray:
+        return displacements.reshape(-1, len(self.whitening)) @ self.whitening.T
 
     @cached_property
     def _preconditioner(self) -> Operator:
@@ -143,6 +157,17 @@ def conjugate_gradients(
         size, previous = np.vdot(miss, guess), size
         direction = guess + size / previous * direction
     return solution, False
+
+
+def is_scalar(kernel: Kernel, noise: np.ndarray) -> bool:
+    return kernel.scalar and np.array_equal(noise, noise[:, :1, :1] * np.eye(noise.shape[1]))
+
+
+def seen_covariance(kernel: Kernel, points: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Of noisy displacements at the points: (n, n) if `is_scalar`, otherwise as by `Kernel.matrix`."""
+    if is_scalar(kernel, noise):
+        return with_noise(kernel.between(points[:, None], points[None]), noise[:, :1, :1])
+    return with_noise(kernel.matrix(points, points), noise)
 
 
 def with_noise(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, cubic_bspline
+from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.kernels.stationary import Gaussian
 from gpmm.models.basis import Design, Places, as_points
 from gpmm.models.interpolation import ROUGHER, coarser, spline_coefficients
 from gpmm.models.memory import MEMORY, check_memory
-from gpmm.models.separable import SPLINE_VARIANCE, SeparableBasis, spline_basis
+from gpmm.models.separable import IsotropicDesign, SeparableBasis, spline_basis
 from gpmm.parallel import chunks, single_threaded_blas
 
 
@@ -79,14 +78,15 @@ def _functions(coefficients: np.ndarray, index: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) > 1e-10, values, 0)  # Products of tiny values would be subnormal in float32.
 
 
-class _ThroughSplines(Design):
+class _ThroughSplines(IsotropicDesign):
     """At scattered points: from the coefficients to the knots axis by axis, and on by a sparse matrix."""
 
+    basis: GaussianBasis
+
     def __init__(self, basis: GaussianBasis, points: np.ndarray, dtype: np.dtype) -> None:
-        self.basis, self.points, self.dimension = basis, points, points.shape[1]
-        self.splines = spline_basis(basis.knots, basis.weight * SPLINE_VARIANCE ** (self.dimension / 2)).at(
-            points, dtype
-        )
+        super().__init__(basis, points, dtype)
+        splines = spline_basis(basis.knots, basis.weight * SPLINE_VARIANCE ** (self.dimension / 2))
+        self.splines = splines.at(points, dtype)
         self.matrices = [own.astype(dtype) for own in basis.coefficients]
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
@@ -96,21 +96,11 @@ class _ThroughSplines(Design):
         knots = self.splines.adjoint(displacements).reshape(-1, *self.basis.knots.shape)
         return along_axes(knots, [matrix.T for matrix in self.matrices]).ravel()
 
-    def covariance(self) -> np.ndarray:
-        variance = self.basis.weight**2 * prod(squares.sum(1) for squares in self._squares(slice(None)))
-        return np.multiply.outer(np.eye(self.dimension), variance).astype(self.matrices[0].dtype)
-
     def information(self, precision: np.ndarray) -> np.ndarray:
-        weights, total = np.einsum("iip->pi", precision), np.zeros(self.basis.rank, self.matrices[0].dtype)
+        weights, total = np.einsum("iip->pi", precision), np.zeros(self.basis.rank, self.dtype)
         for own in chunks(len(self.points), 4096):
-            *leading, last = self._squares(own)
+            index = self.basis.frame.to_index(self.points[own])
+            *leading, last = ((factor(x) ** 2).astype(self.dtype) for factor, x in zip(self.basis.factors, index.T))
             rows = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), leading, weights[own])
             total += (rows.T @ last).ravel()
         return self.basis.weight**2 * total
-
-    def matrix(self) -> Any:
-        return np.kron(np.eye(self.dimension), self.basis.rows(self.points))
-
-    def _squares(self, own: slice) -> list[np.ndarray]:
-        index = self.basis.frame.to_index(self.points[own])
-        return [(factor(x) ** 2).astype(self.matrices[0].dtype) for factor, x in zip(self.basis.factors, index.T)]

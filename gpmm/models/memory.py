@@ -14,5 +14,5 @@ def check_memory(numbers: float, limit: float, what: str, cure: str) -> None:
     """Refuse to hold this many 8-byte numbers if they take more than `limit` gigabytes."""
     needed = 8e-9 * numbers
     if needed > limit:
-        amount = f"{needed:,.1f}" if needed > 1 else f"{needed:.2g}"
+        amount = f"{needed:,.1f}" if 1 < needed < 1e9 else f"{needed:.2g}"
         raise TooLarge(f"{what} would need about {amount} GB of memory, above the limit of {limit:g} GB. {cure}")

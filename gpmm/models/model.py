@@ -21,9 +21,10 @@ from gpmm.models.basis import Places, SumBasis, SumDesign, as_points
 from gpmm.models.conditioning import Conditioning, log_normal, positive_part
 from gpmm.models.export import as_spline
 from gpmm.models.memory import MEMORY
-from gpmm.models.reference import Reference, checked_points
+from gpmm.models.nested import nested_design
+from gpmm.models.reference import Reference, checked_field
 from gpmm.models.spectrum import Modes, principal_modes, projection
-from gpmm.models.terms import Accuracy, Term, accuracy
+from gpmm.models.terms import Accuracy, Term, accuracy, error_curve
 from gpmm.models.tuning import tune
 from gpmm.parallel import chunks, parallel_map
 from gpmm.progress import Progress, silent
@@ -82,14 +83,7 @@ class Model:
 
     def error_curve(self) -> np.ndarray:
         """Entry m is the error with m coefficients: the first of a single Newton basis, otherwise the largest."""
-        shares = []
-        for term in self.terms:
-            d, n = self.domain.dimension, len(self.points)
-            own = term.design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
-            own = own.reshape(d, -1).T.ravel() if term.newton and term.newton.scalar else own
-            shares.append(own * np.subtract(*term.traces[:, 0].sum(0)) / (own.sum() or 1))
-        held = shares[0] if len(shares) == 1 and self.terms[0].newton else -np.sort(-np.concatenate(shares))
-        return np.maximum(1 - np.append(0, np.cumsum(held)) / sum(term.traces[:, 0, 0].sum() for term in self.terms), 0)
+        return error_curve(self.terms)
 
     def __repr__(self) -> str:
         landmarks = "" if self.pairs is None else f", given {len(self.pairs.fixed)} landmarks"
@@ -101,28 +95,26 @@ class Model:
         """The displacements (n, d) when all coefficients are zero, or None if those are zero everywhere."""
         if self.kernel.mean(self.domain.origin[None]) is None:
             return None
-        return self.kernel.mean(self._places(places))
+        return self.kernel.mean(self.reference.checked_places(places))
 
     def displacement(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
         """`u` for these coefficients, (n, d). The pose is not part of it."""
-        coefficients, places = self._checked(coefficients), self._places(places)
+        coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > 2**16:
             return np.vstack([self.displacement(coefficients, places[own]) for own in chunks(len(places), 2**16)])
         design, mean = self._design(places), self.prior_mean(places)
-        field = reduce(
-            np.add,
-            parallel_map(lambda j: design.terms[j].apply(coefficients[design.slices[j]]), range(len(self.terms))),
-        ).T
+        fields = parallel_map(lambda own: own[0].apply(coefficients[own[1]]), zip(design.terms, design.slices))
+        field = reduce(np.add, fields).T
         return field if mean is None else field + mean
 
     def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
         """Where these coefficients and the pose take the places, (n, d)."""
-        places = self._places(places)
+        places = self.reference.checked_places(places)
         moved = as_points(places) + self.displacement(coefficients, places)
         return moved if self.pose is None else apply_pose(self.pose, moved)
 
     def transform(self, coefficients: ArrayLike) -> sitk.Transform:
-        """`T` for these coefficients as a SimpleITK transform, good to a twentieth of the domain's spacing."""
+        """`T` for these coefficients as a SimpleITK transform, good to about a twentieth of the domain's spacing."""
         voxel = self.domain.spacing.min()
         spline = as_spline(self.basis, self._checked(coefficients), self.prior_mean, self.domain, voxel, voxel / 20)
         return to_itk(np.eye(self.domain.dimension + 1) if self.pose is None else self.pose, spline)
@@ -137,7 +129,7 @@ class Model:
 
     def parts(self, coefficients: ArrayLike, places: Any = None) -> dict[str, np.ndarray]:
         """The displacements (n, d) that each term explains. With the prior mean they add up to `displacement`."""
-        coefficients, places = self._checked(coefficients), self._places(places)
+        coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         return {
             share.name: (share.design if places is self.reference.places else share.basis.at(places))
             .apply(coefficients[own])
@@ -148,7 +140,7 @@ class Model:
 
     def covariance(self, places: Any = None) -> np.ndarray:
         """The marginal covariance of `u` at each place, (n, d, d)."""
-        places = self._places(places)
+        places = self.reference.checked_places(places)
         design = self._design(places)
         prior = design.covariance().transpose(2, 0, 1)
         return prior if self._given is None else prior - self._given.explained(places, design)
@@ -173,14 +165,14 @@ class Model:
         """The principal components over the places: `count` of them, or fewer if no variance is left."""
         if count < 1:
             raise InputError(f"Ask for at least one mode, not {count}.")
-        places = self._places(places)
+        places = self.reference.checked_places(places)
         shrink = np.asarray if self._given is None else self._given.shrink
         return principal_modes(self._design(places), shrink, as_points(places).shape[::-1], self.rank, count)
 
     def project(self, displacements: ArrayLike, places: Any = None, sd: float = 0.01) -> np.ndarray:
         """The prior's most probable coefficients for displacements (n, d) that are known to `sd` millimetres."""
-        places = self._places(places)
-        field = self._field(displacements, places)
+        places = self.reference.checked_places(places)
+        field = checked_field(displacements, places)
         mean = self.prior_mean(places)
         return projection(
             self._design(places), (field if mean is None else field - mean).T, max(sd, observations.EXACT)
@@ -260,8 +252,8 @@ class Model:
 
     def grow(self, places: Any, residuals: ArrayLike, count: int) -> Model:
         """The model with up to `count` more coefficients, where the residuals (n, d) are largest (Algorithm 3)."""
-        points = as_points(self._places(places))
-        return replace(self, terms=growth.grown(self.terms, points, self._field(residuals, points), count))
+        points = as_points(self.reference.checked_places(places))
+        return replace(self, terms=growth.grown(self.terms, points, checked_field(residuals, points), count))
 
     def adopt(self, earlier: Model, coefficients: ArrayLike) -> np.ndarray:
         """The coefficients of a model from which this one grew, as this one's: the displacement stays the same."""
@@ -281,25 +273,10 @@ class Model:
         return Conditioning(self.basis, self._held, pairs.fixed, seen.T, np.asarray(pairs.covariances))
 
     def _design(self, places: Places) -> SumDesign:
-        own = places is self.reference.places
-        return SumDesign([term.design if own else term.basis.at(places) for term in self.terms], self.basis.slices)
-
-    def _places(self, places: Any) -> Places:
-        if places is None or places is self.reference.places:
-            return self.reference.places
-        places = Grid.of(places) if isinstance(places, sitk.Image) else places
-        if not isinstance(places, Grid):
-            return checked_points(getattr(places, "points", places), "The places", self.domain.dimension)
-        if places.dimension != self.domain.dimension:
-            raise InputError(f"The model is {self.domain.dimension}D, and the image is {places.dimension}D.")
-        return places
-
-    def _field(self, displacements: ArrayLike, places: Places) -> np.ndarray:
-        field = checked_points(displacements, "The displacements", self.domain.dimension)
-        count = places.count if isinstance(places, Grid) else len(places)
-        if len(field) != count:
-            raise InputError(f"There are {len(field):,} displacements for {count:,} places. Give one for each.")
-        return field
+        if places is not self.reference.places:
+            return SumDesign([term.basis.at(places) for term in self.terms], self.basis.slices)
+        designs = [term.design for term in self.terms]
+        return nested_design(self.basis.terms, designs) if self.surface else SumDesign(designs, self.basis.slices)
 
     def _checked(self, coefficients: ArrayLike) -> np.ndarray:
         array = np.asarray(coefficients, float)

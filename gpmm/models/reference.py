@@ -62,6 +62,17 @@ class Reference:
     def points(self) -> np.ndarray:
         return as_points(self.places)
 
+    def checked_places(self, places: Any) -> Places:
+        """Points, a surface, a grid or an image as places; None stands for the reference's own."""
+        if places is None or places is self.places:
+            return self.places
+        places = Grid.of(places) if isinstance(places, sitk.Image) else places
+        if not isinstance(places, Grid):
+            return checked_points(getattr(places, "points", places), "The places", self.grid.dimension)
+        if places.dimension != self.grid.dimension:
+            raise InputError(f"The model is {self.grid.dimension}D, and the image is {places.dimension}D.")
+        return places
+
     def lattice(self, count: int) -> Grid:
         """About `count` evenly spaced points from corner to corner of the box, or all of the grid's if it has fewer."""
         grid = self.grid
@@ -98,6 +109,14 @@ class Reference:
 def thinned(rows: np.ndarray, count: int) -> np.ndarray:
     """At most `count` rows, picked at random but the same on every run."""
     return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).choice(len(rows), count, False))]
+
+
+def checked_field(displacements: Any, places: Places) -> np.ndarray:
+    count, dimension = (places.count, places.dimension) if isinstance(places, Grid) else places.shape
+    field = checked_points(displacements, "The displacements", dimension)
+    if len(field) != count:
+        raise InputError(f"There are {len(field):,} displacements for {count:,} places. Give one for each.")
+    return field
 
 
 def checked_points(points: Any, name: str, dimension: int | None = None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from math import prod
@@ -13,12 +13,11 @@ from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import BandedAxes, cubic_bspline, reach
+from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.models.basis import Basis, Design, Places, as_points
 from gpmm.models.interpolation import ROUGHER, InterpolatedDesign, coarser
+from gpmm.parallel import chunks
 from gpmm.transforms.spline import Spline
-
-SPLINE_VARIANCE = 151 / 315
-"""The mean variance of a sum of cubic B-splines with unit coefficients, per axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +55,13 @@ class SeparableBasis(Basis):
         first, *others = (factor(x) for factor, x in zip(self.factors, index.T))
         return reduce(_row_products, others, self.weight * first).astype(dtype, copy=False)
 
+    def variances(self, points: np.ndarray) -> np.ndarray:
+        """The sum of the squared functions at each point."""
+        index, total = self.frame.to_index(points), np.full(len(points), self.weight**2)
+        for own in chunks(len(points), 8192):
+            total[own] *= prod(np.square(factor(x)).sum(1) for factor, x in zip(self.factors, index[own].T))
+        return total
+
 
 class SplineBasis(SeparableBasis):
     """One level of cubic B-splines, centred on the points of `frame`. Few of them reach any one point."""
@@ -67,13 +73,21 @@ class SplineBasis(SeparableBasis):
         whole = np.int32 if max(n * reaching, self.frame.count) < 2**31 else np.int64
         # The points run along the last axis, which keeps numpy's inner loops long.
         values, columns = np.full((1, n), self.weight, dtype), np.zeros((1, n), whole)
+        for (knots, splines), count in zip(self._reaching(points), self.frame.shape):
+            values = np.concatenate(values[:, None] * splines.astype(dtype))
+            columns = np.concatenate(columns[:, None] * count + knots.astype(whole))
+        starts = np.arange(n + 1, dtype=whole) * reaching
+        return sparse.csr_array((values.T.ravel(), columns.T.ravel(), starts), (n, self.frame.count))
+
+    def variances(self, points: np.ndarray) -> np.ndarray:
+        return self.weight**2 * np.prod([np.square(splines).sum(0) for _, splines in self._reaching(points)], axis=0)
+
+    def _reaching(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Per axis, the four knots round each point and the values of their splines, both (4, n)."""
         for x, count in zip(self.frame.to_index(points).T, self.frame.shape):
             knots = np.floor(x) + np.arange(-1, 3)[:, None]
             kept = np.clip(knots, 0, count - 1)
-            values = np.concatenate(values[:, None] * (cubic_bspline(x - knots) * (kept == knots)).astype(dtype))
-            columns = np.concatenate(columns[:, None] * count + kept.astype(whole))
-        starts = np.arange(n + 1, dtype=whole) * reaching
-        return sparse.csr_array((values.T.ravel(), columns.T.ravel(), starts), (n, self.frame.count))
+            yield kept, cubic_bspline(x - knots) * (kept == knots)
 
 
 def spline_basis(knots: Grid, sd: float) -> SplineBasis:
@@ -175,7 +189,7 @@ class IsotropicDesign(Design):
         return _each(self._columns, displacements).ravel()
 
     def covariance(self) -> np.ndarray:
-        return np.eye(self.dimension, dtype=self.dtype)[..., None] * self._squares.sum(1)
+        return np.multiply.outer(np.eye(self.dimension), self.basis.variances(self.points)).astype(self.dtype)
 
     def information(self, precision: np.ndarray) -> np.ndarray:
         return _each(self._squares.T, np.einsum("iip->ip", precision)).ravel()

@@ -10,7 +10,10 @@ import numpy as np
 from gpmm.models.basis import Design, SumDesign
 from gpmm.models.conditioning import conjugate_gradients
 from gpmm.models.features import FeatureDesign
-from gpmm.parallel import single_threaded_blas
+from gpmm.models.memory import MEMORY, check_memory
+from gpmm.parallel import parallel_map, single_threaded_blas
+
+_BLOCKS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +35,30 @@ def principal_modes(
     Blocks, unlike single vectors, find all copies of an eigenvalue, and `k * I` has d of each.
     """
     size = shape[0] * shape[1]
+    width = min(count + 3, rank, size)
+    most = min(_BLOCKS * width, rank + width, size + width)
+    check_memory(float(most + 4 * width) * size, 4 * MEMORY, f"{count:,} modes", "Ask for fewer, or at fewer places.")
+    room = np.empty((most, size))
 
     def backward(field: np.ndarray) -> np.ndarray:
         return shrink(design.adjoint(field.reshape(shape)))
 
     def times(fields: np.ndarray) -> np.ndarray:
-        return np.array([design.apply(backward(field)).ravel() for field in fields]).reshape(-1, size)
+        return np.reshape(parallel_map(lambda field: design.apply(backward(field)), fields), (-1, size))
 
-    block = times(np.random.default_rng(0).standard_normal((min(count + 3, rank, size), size)))
-    space, images, variances = np.zeros((0, size)), np.zeros((0, size)), np.zeros(0)
+    backward(np.zeros(size))  # Threads would each build what the design keeps.
+    block = times(np.random.default_rng(0).standard_normal((width, size)))
+    space, projected, variances = room[:0], np.zeros((0, 0)), np.zeros(0)
     floor = 1e-12 * np.linalg.norm(block)
-    for _ in range(12):
+    for _ in range(_BLOCKS):
         for _ in range(2):  # Once is not enough to stay orthogonal.
             block = block - block @ space.T @ space
-        _, lengths, block = np.linalg.svd(block, full_matrices=False)
-        block = block[lengths > floor]
-        space, block = np.vstack([space, block]), times(block)
-        images = np.vstack([images, block])
-        values, vectors = (np.flip(part, -1) for part in np.linalg.eigh(space @ images.T))
+        columns, lengths, _ = np.linalg.svd(block.T, full_matrices=False)
+        block, done = columns.T[lengths > floor][: most - len(space)], len(space)
+        space = room[: done + len(block)]
+        space[done:], block = block, times(block)
+        projected = np.vstack([np.pad(projected, [(0, 0), (0, len(block))]), block @ space.T])
+        values, vectors = (np.flip(part, -1) for part in np.linalg.eigh(projected, "L"))
         settled = len(variances) == count and np.allclose(values[:count], variances, rtol=1e-5, atol=0)
         variances = values[:count]
         if settled or not len(block):

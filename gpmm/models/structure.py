@@ -35,7 +35,8 @@ def structured(
         return structured(kernel, domain, tolerance, memory, gain * factor**0.5)
 
     def check(rank: float) -> None:
-        check_memory(WORKING_COPIES * rank, memory, f"{kernel.label} has about {rank:,.0f} coefficients, and", _CURE)
+        count = f"{rank:,.0f}" if rank < 1e12 else f"{rank:.2g}"
+        check_memory(WORKING_COPIES * rank, memory, f"{kernel.label} has about {count} coefficients, and", _CURE)
 
     basis: Basis
     match kernel:

@@ -26,8 +26,9 @@ class TabulatedBasis(FeatureBasis):
     def at(self, places: Places, dtype: DTypeLike = np.float64) -> Design:
         if not isinstance(places, Grid) or np.dtype(dtype) != np.float32:
             return super().at(places, dtype)
-        step = min(self.scale, self.domain.extent.max() / 4) / DENSITY
-        lattice = Grid.around(self.domain.corners(), step, places.direction).pad(1)
+        box = Grid.around(self.domain.pad(2).corners(), self.domain.spacing.min(), places.direction)
+        steps = box.extent / np.maximum(np.ceil(DENSITY * box.extent / self.scale), 6)
+        lattice = Grid.around(box.corners(), steps, places.direction)
         if lattice.count * self.rank > MOST_NUMBERS or not lattice.contains(places.corners(), margin=0).all():
             return super().at(places, dtype)
         with _LOCK:
@@ -35,10 +36,10 @@ class TabulatedBasis(FeatureBasis):
             table = self._kept.setdefault(key, FeatureDesign(self, lattice, np.dtype(dtype))).table
         table = table.reshape(-1, *lattice.shape)
         weights = [cubic_weights(x, n) for x, n in zip(places.axes_in(lattice) or (), lattice.shape)]
-        box = [reach(np.abs(matrix) > 1e-3) for matrix in weights]
-        near = lattice.crop(*box)
+        rows = [reach(np.abs(matrix) > 1e-3) for matrix in weights]
+        near = lattice.crop(*rows)
         if places.count < near.count:
             table = along_axes(table, weights)
             return FeatureDesign(self, places, table.dtype, table.reshape(self.count, -1))
-        design = FeatureDesign(self, near, table.dtype, table[:, *box].reshape(self.count, -1))
+        design = FeatureDesign(self, near, table.dtype, table[:, *rows].reshape(self.count, -1))
         return InterpolatedDesign(design, near, places)

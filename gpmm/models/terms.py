@@ -148,6 +148,17 @@ def accuracy(terms: Sequence[Term]) -> Accuracy:
     return replace(whole, terms=tuple(rows))
 
 
+def error_curve(terms: Sequence[Term]) -> np.ndarray:
+    """The share of the variance that is missed with 0, 1, 2 and more coefficients."""
+    (n, d), shares = terms[0].reference.points.shape, []
+    for term in terms:
+        own = term.design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
+        own = own.reshape(d, -1).T.ravel() if term.newton and term.newton.scalar else own
+        shares.append(own * np.subtract(*term.traces[:, 0].sum(0)) / (own.sum() or 1))
+    held = shares[0] if len(shares) == 1 and terms[0].newton else -np.sort(-np.concatenate(shares))
+    return np.maximum(1 - np.append(0, np.cumsum(held)) / sum(term.traces[:, 0, 0].sum() for term in terms), 0)
+
+
 def unique_names(kernels: Sequence[Kernel]) -> list[str]:
     """The kernels' labels, with repeats numbered."""
     names: list[str] = []

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel
-from gpmm.models.conditioning import log_normal, with_noise
+from gpmm.models.conditioning import log_normal, seen_covariance
 from gpmm.models.reference import checked_points, thinned
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, silent
@@ -83,11 +83,7 @@ def _data(points: ArrayLike, displacements: ArrayLike, sd: ArrayLike) -> tuple[n
 def _evidence(kernel: Kernel, x: np.ndarray, fields: np.ndarray, noise: np.ndarray) -> float:
     from scipy.linalg import solve_triangular
 
-    mean = kernel.mean(x)
-    if kernel.scalar and np.array_equal(noise, noise[:, :1, :1] * np.eye(x.shape[1])):
-        covariance = with_noise(kernel.between(x[:, None], x[None]), noise[:, :1, :1])
-    else:
-        covariance = with_noise(kernel.matrix(x, x), noise)
+    mean, covariance = kernel.mean(x), seen_covariance(kernel, x, noise)
     seen = (fields if mean is None else fields - mean).swapaxes(1, 2).reshape(-1, len(covariance))
     lower = np.linalg.cholesky(covariance)
     white = solve_triangular(lower, seen.T, lower=True, check_finite=False)
