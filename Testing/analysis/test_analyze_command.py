@@ -7,12 +7,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from bones import bone
 from cohorts import PHASES, contrast_passage
 
+import gpmm
 from gpmm import io
 from gpmm.cli.main import main
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.specimens import Specimens
 from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import read_specimens
 
@@ -119,3 +122,23 @@ def test_new_images_get_their_landmarks(tmp_path):
         assert main(["analyze", words[0], str(known), *map(str, words[1:]), "-o", str(tmp_path / words[0])]) == 0
     found = io.read_landmarks(tmp_path / "appearance/found/new.mrk.json").points[:, :2]
     assert np.linalg.norm(found - specimens.points[8], axis=1).mean() < 1
+
+
+def test_groups_reach_the_notes_and_scores_and_all_means_every_number(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = rng.normal(0, 9, (5, 2)) + rng.normal(size=(12, 5, 2))
+    sex, covariates = np.repeat(["f", "m"], 6), {"id": np.arange(12), "a": rng.random(12), "b": rng.random(12)}
+    specimens = Specimens.of(shapes, sex=sex, **covariates)
+    assert list(gpmm.analyze("pca", specimens, group="sex").tables["Scores"]["group"]) == list(sex)
+    distance = np.linalg.norm(shapes[:6].mean(0) - shapes[6:].mean(0))
+    assert f"f to m {distance:.4g}" in str(gpmm.analyze("procrustes", specimens, group="sex", align="none"))
+    assert gpmm.analyze("two-block-pls", specimens, on="all").tables["Covariate weights"]["covariate"] == ["a", "b"]
+
+
+def test_a_cohorts_folder_gives_its_fitted_shapes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    for k in range(3):
+        io.write_surface(bone(k, 200), f"in/b{k}.ply")
+    assert main(["cohort", "in", "--reference", "in/b0.ply", "--output", "out", "--workers", "1"]) == 0
+    assert gpmm.analyze("pca", "out").tables["Scores"]["specimen"] == ("b0", "b1", "b2")

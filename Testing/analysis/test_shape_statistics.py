@@ -66,14 +66,16 @@ def test_l1_aligns_the_densely_marked_sides_of_the_papers_triangles():
 
 
 @pytest.mark.parametrize("d", [2, 3])
-def test_l1_resists_wrong_landmarks_in_any_frame(d):
+def test_l1_resists_wrong_landmarks_in_any_frame(d, monkeypatch):
     shapes, rng = cohort(d, 10, 20, 0.02)
     wrong = rng.random(shapes.shape[:2]) < 0.1
     spoilt = posed(shapes + wrong[..., None] * rng.normal(0, 1.5, shapes.shape), rng)
     robust, plain = l1_procrustes(spoilt)[1], generalised_procrustes(spoilt).shapes
     assert misfit(robust[~wrong], shapes[~wrong]) < misfit(plain[~wrong], shapes[~wrong]) / 3
     turned = posed(spoilt, rng)
-    assert misfit(l1_procrustes(turned)[1], robust) < misfit(*(l1_procrustes(s, True)[1] for s in (turned, spoilt))) / 2
+    frame_dependence = misfit(l1_procrustes(turned)[1], robust)
+    monkeypatch.setattr("gpmm.analysis.l1_procrustes._directions", np.eye)  # Plain city-block distances.
+    assert frame_dependence < misfit(*(l1_procrustes(s)[1] for s in (turned, spoilt))) / 2
 
 
 def test_canonical_correlations_find_blocks_in_any_frame():

@@ -3,14 +3,13 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from io import BytesIO
 from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpmm.evaluation.plots import COLOURS, Series, plot
+from gpmm.evaluation.plots import COLOURS, Series, plot, svg_text
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.surface import Surface
 
@@ -94,18 +93,18 @@ def correlation_figure(correlations: np.ndarray, labels: Sequence[str], order: S
     parts = [f'<g transform="translate({left} {left})">', _raster(Image.fromarray(colours[:-1]), side, sharp=True)]
     for rank in range(0, len(order), -(-len(order) // 40)):
         label, at = labels[order[rank]][:12], round((rank + 0.5) * step + 4, 1)
-        parts += [_text(label, -5, at, "end"), f'<g transform="rotate(-90)">{_text(label, 5, at, "start")}</g>']
+        parts += [svg_text(label, -5, at, "end"), f'<g transform="rotate(-90)">{svg_text(label, 5, at, "start")}</g>']
 
     def across(correlation: float) -> float:
         return round(side + 6 + reach * (1 - correlation) / max(1 - low, 0.1), 1)
 
     line = " ".join(f"{across(height)},{(rank + 0.5) * step:.1f}" for rank, height in tree)
     parts.append(f'<polyline points="{line}" fill="none" stroke="#222"/>')
-    parts += [_text(f"{tick:.2g}", across(tick), -8) for tick in (1, (1 + low) / 2, low)]
-    parts.append(_text("Correlation at which they join", side + 6 + reach / 2, -28))
+    parts += [svg_text(f"{tick:.2g}", across(tick), -8) for tick in (1, (1 + low) / 2, low)]
+    parts.append(svg_text("Correlation at which they join", side + 6 + reach / 2, -28))
     key = _raster(Image.fromarray(colours[-1:]).resize((240, 12), Image.Resampling.BILINEAR), 240, 12)
-    parts += [f'<g transform="translate(120 {side + 14})">{key}', _text("0", -8, 11), _text("1", 248, 11)]
-    parts += [_text("Canonical correlation", 120, 30), "</g></g>"]
+    parts += [f'<g transform="translate(120 {side + 14})">{key}', svg_text("0", -8, 11), svg_text("1", 248, 11)]
+    parts += [svg_text("Canonical correlation", 120, 30), "</g></g>"]
     return _svg("".join(parts), left + side + reach + 36, left + side + 54)
 
 
@@ -137,10 +136,10 @@ def _projection(volume: np.ndarray, axis: int, background: float) -> np.ndarray:
 
 
 def _panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str]) -> str:
-    parts = [_text(name[:32], 24 + (k + 0.5) * CELL, 16) for k, name in enumerate(columns)]
+    parts = [svg_text(name[:32], 24 + (k + 0.5) * CELL, 16) for k, name in enumerate(columns)]
     for row, (name, cells) in enumerate(rows.items()):
         top = 24 + row * (CELL + 4)
-        parts.append(f'<g transform="rotate(-90)">{_text(name[:32], -top - CELL / 2, 16)}</g>')
+        parts.append(f'<g transform="rotate(-90)">{svg_text(name[:32], -top - CELL / 2, 16)}</g>')
         parts += [f'<g transform="translate({24 + k * CELL} {top})">{cell}{_FRAME}</g>' for k, cell in enumerate(cells)]
     return _svg("".join(parts), 26 + len(columns) * CELL, 24 + len(rows) * (CELL + 4))
 
@@ -150,11 +149,6 @@ def _raster(picture: Image.Image, width: int, height: int | None = None, sharp: 
     picture.save(stream, "PNG")
     style, data = ' style="image-rendering:pixelated"' * sharp, b64encode(stream.getvalue()).decode()
     return f'<image width="{width}" height="{height or width}"{style} href="data:image/png;base64,{data}"/>'
-
-
-def _text(text: str, x: float, y: float, anchor: str = "middle") -> str:
-    shown = escape("".join(c if c.isprintable() else " " for c in text))
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="#222">{shown}</text>'
 
 
 def _svg(body: str, width: int, height: int) -> str:

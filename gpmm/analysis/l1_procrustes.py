@@ -11,18 +11,18 @@ from gpmm.geometry.generalised_procrustes import generalised_procrustes, similar
 MAX_POINTS = 50_000
 
 
-def l1_procrustes(shapes: np.ndarray, city_block: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def l1_procrustes(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The modal shape, of size 1, and the shapes (count, n, d) aligned to it by similarities.
 
-    The distances summed are Euclidean ones, approximated by averaging city-block distances over turned axes; with
-    `city_block` only the given axes count. Linear programs find the poses and the modal shape in turn. The modal shape
-    is fitted to each specimen and the fit undone, since fitting the other way shrinks a specimen that has outliers.
+    The distances summed are Euclidean ones, approximated by averaging city-block distances over turned axes. Linear
+    programs find the poses and the modal shape in turn. The modal shape is fitted to each specimen and the fit undone,
+    since fitting the other way shrinks a specimen that has outliers.
     """
     start = generalised_procrustes(shapes)
     count, n, d = start.shapes.shape
     if count * n > MAX_POINTS:
         raise InputError(f"L1 alignment takes up to {MAX_POINTS:,} points in all, not {count * n:,}. Use landmarks.")
-    axes, generators = np.eye(d) if city_block else _directions(d), similarity_motions(np.eye(d))[d:]
+    axes, generators = _directions(d), similarity_motions(np.eye(d))[d:]
     aligned, modal, previous = start.shapes, np.median(start.shapes, axis=0), np.inf
     for _ in range(30):
         motions = similarity_motions(modal)

@@ -139,8 +139,11 @@ def _cost(
     points, tangents = outlines.read(outlines.curves, places)
     aligned, factors = _aligned(points, pole)
     centred = aligned - aligned.mean(0)
-    variances, vectors = np.linalg.eigh((centred @ centred.conj().T).real / (count - 1))
-    pull = (vectors / np.maximum(variances, CUT**2)) @ (vectors.T @ centred) * 2 / (count - 1)
+    rows = centred.view(float)
+    wide = rows if count <= rows.shape[1] else rows.T  # Either side's Gram matrix will do, so take the smaller.
+    variances, vectors = np.linalg.eigh(wide @ wide.T / (count - 1))
+    pull = (vectors / np.maximum(variances, CUT**2)) @ (vectors.T @ wide) * 2 / (count - 1)
+    pull = np.ascontiguousarray(pull if wide is rows else pull.T).view(complex)
     pull = (pull - np.sum(aligned.conj() * pull, 1, keepdims=True) * pole) / factors.conj()
     by_place = ((pull - pull.mean(1, keepdims=True)).conj() * tangents).real
     bend, slope = outlines.read(bends, places)

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from gpmm.cli.console import show_progress
+from gpmm.cli.console import show, show_progress
 from gpmm.errors import InputError
 from gpmm.io import Outputs
 from gpmm.workflows.analyze import METHODS, TAKES, analyze
@@ -35,7 +35,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "mirror": ("turn over the specimens that are mirror images of the rest", _FLAG),
     "missing": ("what to do about missing landmarks", {"choices": ("drop-specimens", "drop-landmarks", "estimate")}),
     "modes": ("how many modes get scores (default 50)", {"type": int, "metavar": "N"}),
-    "on": ("covariates: size, a column, or log:COLUMN", {"nargs": "+", "metavar": "COLUMN"}),
+    "on": ("covariates: size, columns, log:COLUMN, or all", {"nargs": "+", "metavar": "COLUMN"}),
     "open": ("leave each outline's ends apart", {"action": "store_false", "dest": "closed"}),
     "ratio": ("keep one wavelet coefficient for every R pixels", {"type": float, "metavar": "R"}),
     "ratios": ("the compressions to try, in pixels for each number", {"type": float, "nargs": "+", "metavar": "R"}),
@@ -76,4 +76,4 @@ def run(arguments: Namespace) -> None:
         with show_progress() as progress:
             result = analyze(method, source, progress=progress, **options)
         result.save(report, folder, inputs)
-    print("".join(c if c.isprintable() or c == "\n" else " " for c in str(result)))
+    show(result)

@@ -18,6 +18,7 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.evaluation.plots import Series
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.specimens import chosen
+from gpmm.io.tables import key_of
 from gpmm.progress import Progress
 from gpmm.workflows.analyze.variation import SHOWN, SIDES, begun, prepared, slider_figure, sliders_on
 
@@ -51,6 +52,7 @@ def pls(
         raise InputError(f"Ask for at least one component, not {components}.")
     space = prepared(source, **options)
     result = begun("Partial least squares regression", space)
+    on = _terms(space, on, subject)
     names, values, known = _covariates(space, on)
     values, people = values[known], _subjects(result, space, subject, on)[known]
     fit = pls_regression(space.tangent[known], values, people, components)
@@ -105,7 +107,7 @@ def two_block_pls(
     result, fits, labels = begun("Two-block partial least squares", space), space.full_fits, space.specimens.labels
     first = _block(block, labels) if block else np.ones(len(labels), bool)
     second = _block(against, labels) if against else ~first & (not on)
-    if on:
+    if on := _terms(space, on, subject):
         names, other, known = _covariates(space, on)
         other = other / other[known].std(0)
     elif (first & second).any() or not second.any():
@@ -139,9 +141,21 @@ def two_block_pls(
     return result
 
 
+def _terms(space: ShapeSpace, on: Sequence[str], subject: str | None) -> list[str]:
+    """The covariates asked for. "all" is every column of numbers that tells neither the specimen nor the subject."""
+    on, columns = [on] if isinstance(on, str) else list(on), space.specimens.covariates
+    if [*map(key_of, on)] != ["all"] or "all" in map(key_of, columns):
+        return on
+    skipped = {"id", "specimen", "subject", key_of(subject or "")}
+    found = [name for name, values in columns.items() if values.dtype.kind in "fiu" and key_of(name) not in skipped]
+    if not found:
+        raise InputError("There are no covariates that are numbers. Add a table of them with --covariates.")
+    return found
+
+
 def _covariates(space: ShapeSpace, on: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Their names and values, and which specimens have them all."""
-    names, values = design(space.specimens, [on] if isinstance(on, str) else on, space.sizes)
+    names, values = design(space.specimens, on, space.sizes)
     if not (known := np.isfinite(values).all(1)).all():
         unknown = listing(chosen(space.specimens.names, ~known), 5)
         warnings.warn(f"Left out, as a covariate is unknown: {unknown}.", GPMMWarning, stacklevel=2)
@@ -151,7 +165,7 @@ def _covariates(space: ShapeSpace, on: Sequence[str]) -> tuple[list[str], np.nda
 
 
 def _subjects(result: Analysis, space: ShapeSpace, subject: str | None, on: Sequence[str]) -> np.ndarray:
-    column, numbers = subjects(space.specimens, subject, [on] if isinstance(on, str) else on)
+    column, numbers = subjects(space.specimens, subject, on)
     result.results |= {"subject_column": column, "subjects": int(numbers.max()) + 1}
     result.notes.append(subject_note(column, numbers))
     return numbers

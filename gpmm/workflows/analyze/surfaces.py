@@ -99,9 +99,11 @@ def _read(file: Any, marked: Any, space: str | None) -> tuple[Mesh, Landmarks]:
 def _moved(method: str, template: Mesh, warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
     """The template's vertices before their projection."""
     if method == "gpmm":
-        surfaces = (Surface(own.points, own.cells) for own in (template, target))
-        options = {"reference_landmarks": pairs.fixed, "target_landmarks": pairs.moving, "mirror": "auto"}
-        return gpmm.fit(*surfaces, **options).surface.points
+        reference, other = (Surface(own.points, own.cells) for own in (template, target))
+        found = gpmm.fit(
+            reference, other, reference_landmarks=pairs.fixed, target_landmarks=pairs.moving, mirror="auto"
+        )
+        return found.surface.points
     return restored(template, warped, target, pairs) if method == "mrf" else warped.points
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from gpmm.analysis.shape_space import ShapeSpace, shape_space
 from gpmm.errors import InputError
 from gpmm.evaluation.plots import COLOURS, Series
 from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.specimens import Specimens
 from gpmm.geometry.surface import Surface
 from gpmm.io.paths import PathLike
 from gpmm.io.specimen_tables import wide_columns
-from gpmm.io.specimens import as_specimens
+from gpmm.io.specimens import as_specimens, is_paths, of_meshes
 from gpmm.progress import Progress
+from gpmm.workflows.cohort.folder import MANIFEST
 
 SHOWN, SLIDERS = 3, 6
 """How many modes are drawn and written, and how many get a slider."""
@@ -35,7 +38,7 @@ def procrustes(source: Any, progress: Progress, group: str | None = None, **opti
         f"specimen {names[furthest]} is furthest, at {distances[furthest]:.4g}."
     )
     result.results |= {"centroid_sizes": space.sizes, "distances": distances}
-    result.tables["Specimens"] = {"specimen": names, "centroid_size": space.sizes, "distance": distances}
+    result.tables["Specimens"] = _specimen_columns(space, group) | {"distance": distances}
     ranked = Series("", np.arange(1, len(names) + 1), np.sort(distances), line=False)
     result.figures["Distances"] = Chart([ranked], "Specimen, by rank", "Distance to the mean")
     if space.specimens.mesh is None:
@@ -47,6 +50,8 @@ def procrustes(source: Any, progress: Progress, group: str | None = None, **opti
         means = {name: space.aligned[own].mean(0) for name, own in _groups(space, group).items()}
         table = {name: [np.linalg.norm(mean - other) for other in means.values()] for name, mean in means.items()}
         result.tables["Distances between group means"] = {"group": list(means), **table}
+        pairs = [f"{a} to {b} {table[a][j]:.4g}" for i, a in enumerate(means) for j, b in enumerate(means) if i < j]
+        result.notes.append(f"Distances between the groups' means: {'; '.join(pairs) or 'there is only one group'}.")
     result.sliders = sliders_on(space, [])
     result.files["mean"] = result.sliders.at()
     return result
@@ -58,7 +63,22 @@ def pca(source: Any, progress: Progress, modes: int = 50, group: str | None = No
 
 
 def prepared(source: Any, space: str | None = None, covariates: PathLike | None = None, **options: Any) -> ShapeSpace:
+    parts = source if isinstance(source, list | tuple) else [source]
+    if is_paths(source) and any((Path(part).expanduser() / MANIFEST).is_file() for part in parts):
+        source = _cohort_shapes(parts)
     return shape_space(as_specimens(source, space, covariates), **options)
+
+
+def _cohort_shapes(folders: Sequence[PathLike]) -> Specimens:
+    from gpmm.workflows.examples import Examples
+
+    examples = Examples.of(folders, doubtful=False)
+    if examples.are_transforms:
+        raise InputError(
+            "This cohort holds images, not shapes. Write its shapes first: "
+            "gpmm learn RESULTS --segment NAME --shapes FOLDER"
+        )
+    return of_meshes(examples.names, map(examples.surface, range(len(examples.names))))
 
 
 def begun(title: str, space: ShapeSpace) -> Analysis:
@@ -87,7 +107,7 @@ def with_modes(result: Analysis, space: ShapeSpace, modes: int = 50, group: str 
     )
     result.tables["Variance"] = {"mode": numbers, "variance": found.spectrum, "ratio": ratios, "cumulative": summed}
     columns = {f"PC{k}": own for k, own in enumerate(scores.T, 1)}
-    result.tables["Scores"] = {"specimen": space.specimens.names, "centroid_size": space.sizes, **columns}
+    result.tables["Scores"] = _specimen_columns(space, group) | columns
     curves = [Series(name, numbers[:50], 100 * own[:50]) for name, own in (("Each", ratios), ("Cumulative", summed))]
     result.figures["Variance"] = Chart(curves, "Mode", "Share of the variance (%)")
     if len(found.modes) > 1:
@@ -121,6 +141,11 @@ def slider_figure(sliders: Sliders, values: Sequence[Sequence[float]], columns: 
     """A row for each slider, with the shapes at its values."""
     rows = {own.name: [sliders.mean + own.change(v) for v in row] for own, row in zip(sliders.sliders, values)}
     return shape_figure(rows, columns, sliders.mean, sliders.like if isinstance(sliders.like, Surface) else None)
+
+
+def _specimen_columns(space: ShapeSpace, group: str | None) -> dict[str, Any]:
+    groups = {} if group is None else {"group": covariate(space.specimens, group)}
+    return {"specimen": space.specimens.names, **groups, "centroid_size": space.sizes}
 
 
 def _groups(space: ShapeSpace, name: str) -> dict[str, np.ndarray]:
