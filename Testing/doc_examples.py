@@ -49,6 +49,20 @@ def femurs(folder):
         io.write_landmarks(femur.points[LANDMARKS], folder / f"{name}.mrk.json")
 
 
+def bone_scan(seed):
+    def values(points):
+        inside = _within_bone(points * [1 + seed / 20, 1, 1 - seed / 30])
+        return 900 * inside + np.random.default_rng(seed).normal(0, 15, len(points))
+
+    return phantoms.scan(phantoms.cube((90, 70, 150), 3), values=values)
+
+
+def scans(folder):
+    folder.mkdir()
+    for seed, name in enumerate("abc"):
+        io.write_image(bone_scan(seed), folder / f"{name}.nrrd")
+
+
 def pairs(folder):
     for name in "ab":
         (folder / name).mkdir(parents=True)
@@ -91,6 +105,8 @@ _WRITERS = {
     "prior.toml": lambda path: path.write_text('kernel = "gaussian"\nsigma = 60\nsd = 2\n'),
     "skulls.csv rats.csv": specimens,
     "femurs": femurs,
+    "scans": scans,
+    "new.nrrd": _saved(io.write_image, lambda: bone_scan(3)),
     "pairs": pairs,
 }
 

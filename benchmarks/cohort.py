@@ -1,9 +1,11 @@
 """Cohorts: what a second worker gains, and what a learned prior gains on images.
 
     python benchmarks/cohort.py DATA workers [--count 12]
+    python benchmarks/cohort.py DATA growth [--count 12]
     python benchmarks/cohort.py DATA heads [--reference 1] [--folder head-cohort]
 
-`workers` gives each worker one core, and needs Linux and two cores. `heads` registers every head_neck patient to one,
+`workers` gives each worker one core, and needs Linux and two cores. `growth` learns from so many noisy copies of a
+femur, and then from ten and a hundred times as many. `heads` registers every head_neck patient to one,
 and then again with a model learned from the other patients, and scores both by Dice.
 """
 
@@ -42,6 +44,20 @@ def workers(data, count):
     )
 
 
+def growth(data, count):
+    femur, rng = io.read_surface(data / "femur/z009_R.ply"), np.random.default_rng(0)
+    print("examples | seconds of CPU | peak memory (MB)")
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{number}.ply") for number in range(100 * count)]
+        for file in files:
+            io.write_surface(femur.moved(femur.points + rng.normal(0, 0.1, femur.points.shape)), file)
+        for number in (count, 10 * count, 100 * count):
+            began = time.process_time()
+            gpmm.write_model(gpmm.learn(files[:number], modes=100), Path(folder, "model.gpmm"))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            print(f"{number} | {time.process_time() - began:.1f} | {peak:.0f}")
+
+
 def dice(fixed, moving, transform):
     pair = [sitk.GetArrayFromImage(own) for own in (fixed, warp_labels(moving, transform, Grid.of(fixed)))]
     first, second = (own == MANDIBLE for own in pair)
@@ -71,7 +87,7 @@ def heads(data, reference, folder, count, weight):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("task", choices=("workers", "heads"))
+    parser.add_argument("task", choices=("workers", "growth", "heads"))
     parser.add_argument("--count", type=int, default=12)
     parser.add_argument("--reference", default="1")
     parser.add_argument("--folder", default="head-cohort")
@@ -80,6 +96,8 @@ def main():
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     if arguments.task == "workers":
         workers(arguments.data, arguments.count)
+    elif arguments.task == "growth":
+        growth(arguments.data, arguments.count)
     else:
         heads(arguments.data, arguments.reference, arguments.folder, arguments.count, arguments.weight)
 
