@@ -45,7 +45,7 @@ def images(folder, scale):
     scan = ct(scale)
     for name, image in (("CT", scan), ("labels", scan > -500)):
         for suffix in (".nrrd", ".mha", ".nii", ".nii.gz")[: None if name == "CT" else 1]:
-            path = folder / f"a{suffix}"
+            path = folder / f"a{len(suffix)}{suffix}"  # Asked for a.nii.gz, ITK would read a.nii.
             theirs = partial(sitk.WriteImage, image, folder / f"b{suffix}", name == "labels", 1)
             yield f"write {name} {suffix}", partial(io.write_image, image, path), theirs
             yield f"read {name} {suffix}", partial(io.read_image, path), partial(sitk.ReadImage, path)

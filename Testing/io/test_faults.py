@@ -57,6 +57,13 @@ def test_a_name_that_simpleitk_cannot_take_is_refused(tmp_path):
         io.write_image(IMAGE, tmp_path / "J\udcf6rg.nrrd")
 
 
+@pytest.mark.parametrize("suffix", [".nrrd", ".ply", ".h5", ".gpmm"])
+def test_swapped_arguments_are_named(tmp_path, suffix):
+    write, _, thing = sample(suffix)
+    with pytest.raises(InputError, match="and then a path"):
+        write(tmp_path / f"a{suffix}", thing)
+
+
 def test_ctrl_c_keeps_old_files_and_leaves_no_new_ones(tmp_path):
     (tmp_path / "a.json").write_text("old")
     with pytest.raises(KeyboardInterrupt), io.Outputs((tmp_path / "a.json", ()), (tmp_path / "b.mhd", ())) as outputs:

@@ -191,3 +191,19 @@ def test_one_knot_that_is_not_finite_is_found(tmp_path):
     io.write_transform(sitk.CompositeTransform([spline]), tmp_path / "a.h5")
     with pytest.raises(InputError, match="not finite"):
         io.read_transform(tmp_path / "a.h5")
+
+
+def test_ants_matrices_are_read_and_a_cut_off_one_is_refused(tmp_path):
+    affine = sitk.AffineTransform([1, 0.1, 0, 2], (3, 4), (5, 6))
+    sitk.WriteTransform(affine, path := tmp_path / "a.mat")
+    assert io.read_transform(path).TransformPoint((1, 1)) == affine.TransformPoint((1, 1))
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(InputError, match="incomplete"):
+        io.read_transform(path)
+
+
+def test_a_list_of_transforms_is_not_taken_for_its_first(tmp_path):
+    io.write_transform(sitk.CompositeTransform([sitk.AffineTransform(2)] * 2), path := tmp_path / "a.tfm")
+    path.write_text(path.read_text().replace("Transform: CompositeTransform_double_2_2\n", ""))
+    with pytest.raises(InputError, match="several transforms"):
+        io.read_transform(path)

@@ -14,7 +14,7 @@ from gpmm.io.metaimage import read_metaimage
 from gpmm.io.native import hushed, native_name
 from gpmm.io.nifti import gzip_file, read_nifti
 from gpmm.io.nrrd import read_nrrd
-from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.paths import PathLike, check_written, reading, suffix_of
 from gpmm.io.voxels import check_voxels, compressible, unsheared
 from gpmm.parallel import parallel_map
 
@@ -46,7 +46,7 @@ def read_with_fields(path: PathLike, series: str | int | None = None) -> tuple[s
         else:
             image = _VOLUMES[suffix](file) if suffix in _VOLUMES else _read_picture(file, _PICTURES[suffix])
         keys = image.GetMetaDataKeys()
-        fields = {key: image.GetMetaData(key) for key in keys}
+        fields = {key: image.GetMetaData(key).encode(errors="replace").decode() for key in keys}
         for key in keys:
             image.EraseMetaData(key)
         return unsheared(_spatial(image, str(path)), file, labels="Segment0_ID" in fields), fields
@@ -73,6 +73,7 @@ def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | N
     NRRD and MetaImage are compressed when that shrinks them several times, as it does labels. On CT it would take
     ten times as long to save a third.
     """
+    check_written(image, sitk.Image, path)
     if (keys := image.GetMetaDataKeys()) or fields:
         image = sitk.Image(image)
         for key in keys:

@@ -22,6 +22,9 @@ def read_metaimage(path: Path) -> sitk.Image:
     size = [int(length) for length in (*fields["DimSize"].split(), fields.get("ElementNumberOfChannels", 1))]
     if not 2 <= int(fields["NDims"]) == len(size) - 1 <= 5 or min(size) < 1:
         raise ValueError("its header gives no valid size")
+    axes = " ".join(fields.get(key, "") for key in ("TransformMatrix", "Rotation", "Orientation"))
+    if not all(abs(float(number)) < 1e15 for number in axes.split()):  # ITK would never finish inverting them.
+        raise ValueError("its axes are malformed")
     check_voxels(path, size)
     name, kind = fields["ElementDataFile"], fields["ElementType"].removeprefix("MET_").removesuffix("_ARRAY")
     needed = math.prod(size) * _BYTES[kind.removeprefix("U")]

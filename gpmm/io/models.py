@@ -17,7 +17,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.surface import Surface
 from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike, check_limit, naming, reading, suffix_of
+from gpmm.io.paths import PathLike, check_limit, check_written, naming, reading, suffix_of
 from gpmm.io.voxels import compressible
 from gpmm.kernels.node import Node, function_name
 from gpmm.models import growth
@@ -50,6 +50,7 @@ class _Foreign(ValueError):
 
 def write_model(model: Model, path: PathLike) -> None:
     """Save a model with its kernel, its reference's geometry and its landmarks. A user's function is saved by name."""
+    check_written(model, Model, path)
     if suffix_of(path, _STATISMO_SUFFIXES):
         from gpmm.io.statismo import write_statismo
 

@@ -1,11 +1,14 @@
 """Handing files to ITK and VTK, which are particular about names and complain on standard error."""
 
+import atexit
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from gpmm.errors import InputError
@@ -50,3 +53,15 @@ def hushed() -> Iterator[None]:
         if saved is not None and log.tell():
             log.seek(0)
             os.write(saved, log.read())
+
+
+@cache
+def hush_at_exit() -> None:
+    """Keep libraries, but not Python, off standard error while the program ends."""
+
+    def hush() -> None:
+        with suppress(OSError):
+            sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+    atexit.register(hush)

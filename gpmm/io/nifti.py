@@ -86,7 +86,7 @@ def _named(path: Path) -> AbstractContextManager[str]:
 
 
 def _inflated(path: Path, start: int, size: list[int], dtype: np.dtype) -> sitk.Image | None:
-    """The voxels as stored, if ITK's NRRD reader can get them: it unpacks three times as fast as Python's zlib."""
+    """The voxels as stored, if ITK's NRRD reader can get them: it takes a quarter less time than Python's zlib."""
     kind = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
     header = (
         f"NRRD0004\ntype: {kind}\ndimension: {len(size)}\nsizes: {' '.join(map(str, size))}\nendian: little\n"

@@ -85,6 +85,12 @@ def cause_of(error: BaseException) -> str:
     return re.sub(r"^.*(ERROR:|\(0x\w+\):|\[nrrd\] \w+:)", "", last).strip(" .")[:200]
 
 
+def check_written(thing: object, kind: type, path: object) -> None:
+    if not isinstance(thing, kind) or not isinstance(path, str | os.PathLike):
+        given = f"{type(thing).__name__} and {type(path).__name__}"
+        raise InputError(f"Give the {kind.__name__} to write and then a path, not {given}.")
+
+
 def check_limit(path: PathLike, count: int, limit: int, things: str, cure: str) -> None:
     if count > limit:
         raise InputError(f"{path} has {count:,} {things}, above the limit of {limit:,}. {cure}")

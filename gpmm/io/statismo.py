@@ -106,9 +106,11 @@ def _components(model: Model, count: int | None) -> tuple[Places, np.ndarray, np
     kernel, places = model.kernel, model.reference.places
     if isinstance(kernel, PrincipalComponents) and model.surface is None and isinstance(kernel.places, Grid):
         places = kernel.places
-    mean, exact = model.mean(places), isinstance(kernel, PrincipalComponents)
     if isinstance(kernel, PrincipalComponents) and model.pairs is None:
-        return places, mean, orthogonal_modes(kernel.features(as_points(places)).T, count)
+        if np.array_equal(as_points(places), as_points(kernel.places)):
+            return places, kernel.displacements[0], orthogonal_modes(kernel.displacements[1:], count)
+        return places, model.mean(places), orthogonal_modes(kernel.features(as_points(places)).T, count)
+    mean, exact = model.mean(places), isinstance(kernel, PrincipalComponents)
     found = model.modes(count or (model.rank if exact else min(model.rank, MODES)), places)
     if (held := found.variances.sum() / model.variance(places).sum()) < 0.999:
         message = f"The Statismo file holds {len(found.variances)} modes, with {held:.1%} of the variance."

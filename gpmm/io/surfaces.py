@@ -14,7 +14,7 @@ from gpmm.io.atomic import writing
 from gpmm.io.legacy_vtk import read_vtk
 from gpmm.io.native import native_name
 from gpmm.io.obj import read_obj, write_obj
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.paths import PathLike, check_limit, check_written, reading, suffix_of
 from gpmm.io.ply import read_ply, write_ply
 from gpmm.io.space import lps_signs
 
@@ -62,6 +62,7 @@ def as_surface(surface: Surface | PathLike, space: str | None = None) -> Surface
 
 def write_surface(surface: Surface, path: PathLike) -> None:
     """Write a mesh in LPS, and say so in its header. STL keeps triangles alone; VTK and VTP keep everything."""
+    check_written(surface, Surface, path)
     with writing(path, SURFACE_SUFFIXES) as file:
         suffix = suffix_of(file, SURFACE_SUFFIXES) or ""
         if not len(surface.triangles) and (suffix == ".stl" or (suffix == ".ply" and "Lines" in surface.cells)):

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from gpmm.errors import InputError
 from gpmm.io.atomic import check_room, writing
 from gpmm.io.images import VOLUME_SUFFIXES, read_image
 from gpmm.io.itk_hdf import parameters_in
-from gpmm.io.native import hushed, native_name, plainly_named
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.native import hush_at_exit, hushed, native_name, plainly_named
+from gpmm.io.paths import PathLike, check_limit, check_written, reading, suffix_of
 
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 TRANSFORM_SUFFIXES = (*_HDF5_SUFFIXES, ".tfm", ".txt")
@@ -36,7 +37,12 @@ def read_transform(path: PathLike) -> sitk.Transform:
         suffix = suffix_of(file, (*TRANSFORM_SUFFIXES, ".mat")) or ""
         _check_whole(file, suffix)
         with plainly_named(file, suffix) as name, hushed():  # ITK's HDF5 also wants one thread at a time.
-            transform = sitk.ReadTransform(name).Downcast()
+            try:
+                transform = sitk.ReadTransform(name).Downcast()
+            except RuntimeError:
+                if suffix in _HDF5_SUFFIXES:  # HDF5 would complain again as it closes.
+                    hush_at_exit()
+                raise
             if not all(map(_is_finite, _parts(transform))):
                 raise ValueError("its parameters are not finite")
         return transform
@@ -53,6 +59,7 @@ def as_transform(transform: sitk.Transform | PathLike) -> sitk.Transform:
 
 def write_transform(transform: sitk.Transform, path: PathLike) -> None:
     """Write .h5, which is compact, or .tfm, which is text."""
+    check_written(transform, sitk.Transform, path)
     if isinstance(transform.Downcast(), sitk.CompositeTransform):  # ITK cannot write one inside another.
         transform = sitk.CompositeTransform(transform.Downcast())
         transform.FlattenTransform()
@@ -74,14 +81,9 @@ def _check_whole(path: Path, suffix: str) -> None:
         count, grids = parameters_in(path, MAX_PARAMETERS)
     elif suffix in (".tfm", ".txt") and start.startswith(b"#Insight Transform File"):
         check_limit(path, path.stat().st_size, MAX_TEXT_TRANSFORM, "bytes", "Save it as .h5.")
-        text = path.read_bytes()
-        if not text.endswith(b"\n") or text.rfind(b"FixedParameters:") < text.rfind(b"\nTransform:"):
-            raise EOFError("its last line is missing or unfinished")
-        count = len(text) // 2
-        grids = [tuple(map(float, line.split())) for line in re.findall(rb"\nFixedParameters:(.*)", text)]
+        count, grids = _parameters_in_text(path)
     elif suffix == ".mat":
-        check_limit(path, path.stat().st_size, 8 * MAX_PARAMETERS, "bytes", _CURE)
-        return
+        count, grids = _parameters_in_mat(path)
     else:
         raise InputError(f"{path} is not an ITK transform. Give a .h5 or .tfm file, as gpmm and Slicer write them.")
     needed = sum(map(_grid_parameters, grids))
@@ -90,11 +92,41 @@ def _check_whole(path: Path, suffix: str) -> None:
         raise ValueError("its grid is larger than its parameters")
 
 
+def _parameters_in_text(path: Path) -> tuple[int, list[tuple[float, ...]]]:
+    """The most parameters that the file can hold, and the fixed ones of each transform."""
+    text = path.read_bytes()
+    if not text.endswith(b"\n") or text.rfind(b"FixedParameters:") < text.rfind(b"\nTransform:"):
+        raise EOFError("its last line is missing or unfinished")
+    if re.search(rb"\n[ \t]*+(?!(Transform|Parameters|FixedParameters|ComponentTransformFile)\s*:|#)\S", text):
+        raise ValueError("it has a line of no known kind")
+    first, *others = re.findall(rb"\nTransform:\s*(\w*)", text)
+    if others and not first.startswith(b"Composite"):
+        raise InputError(f"{path} lists several transforms, and not how they combine. Save it again in Slicer, as .h5.")
+    return len(text) // 2, [tuple(map(float, line.split())) for line in re.findall(rb"\nFixedParameters:(.*)", text)]
+
+
+def _parameters_in_mat(path: Path) -> tuple[int, list[tuple[float, ...]]]:
+    """MATLAB's version 4, as ANTs writes it: named columns of doubles or floats."""
+    count, grids, size = 0, [], path.stat().st_size
+    with path.open("rb") as stream:
+        while header := stream.read(20):
+            kind, rows, columns, _, letters = struct.unpack("<5I", header)
+            name, width = stream.read(min(letters, 256)), {0: 8, 10: 4}.get(kind, 0)
+            if not width or columns != 1 or not name.endswith(b"\0") or stream.tell() + rows * width > size:
+                raise ValueError("a column is malformed or cut off")
+            if name == b"fixed\0" and rows < 100:
+                grids.append(tuple(np.frombuffer(stream.read(rows * width), f"<f{width}")))
+            else:
+                count += rows
+                stream.seek(rows * width, os.SEEK_CUR)
+    return count, grids
+
+
 def _grid_parameters(fixed: Sequence[float]) -> int:
     """How many parameters a B-spline or a field with these fixed ones has: they are size, origin, spacing and axes."""
     if (dimension := {10: 2, 18: 3}.get(len(fixed))) is None:
         return 0
-    if not (min(fixed[:dimension]) >= 1 and np.isfinite(fixed).all()):
+    if not (min(fixed[:dimension]) >= 1 and np.abs(fixed).max() < 1e15):
         raise ValueError("its grid is malformed")
     return dimension * math.prod(map(int, fixed[:dimension]))
 
