@@ -18,7 +18,7 @@ from gpmm.kernels.base import FiniteKernel, Kernel, Places, as_points
 from gpmm.kernels.node import node
 from gpmm.kernels.rules import Sum
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
-from gpmm.parallel import chunks, single_threaded_blas
+from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 
 _CENTRES = 400
 """How many vertices carry the smooth extension of a mesh's examples into space."""
@@ -165,10 +165,11 @@ class SampleCovariance(FiniteKernel):
                 rows = np.ravel_multi_index((below + corner).T, self.places.shape, "clip")
                 total += (1 - np.abs(index - below - corner)).prod(1)[:, None] * table[:, rows]
             return total
-        tree, radius, weights, rest = self._extended
-        distances, rows = tree.query(points, distance_upper_bound=1e-9 * radius)
+        tree = self._tree
+        distances, rows = tree.query(points, distance_upper_bound=1e-11 * np.ptp([tree.mins, tree.maxes], axis=0).max())
         if np.isfinite(distances).all():
             return table[:, rows]
+        radius, weights, rest = self._extended
         # What the smooth extension misses at the vertices is added near them, by Shepard's weights.
         total = self._extension.between(points[:, None], self._centres[0][None]) @ weights[..., wanted]
         distances, rows = tree.query(points, 8, distance_upper_bound=radius)
@@ -196,20 +197,32 @@ class SampleCovariance(FiniteKernel):
         return self.places[rows], gap
 
     @cached_property
-    @single_threaded_blas()
-    def _extended(self) -> tuple[Any, float, np.ndarray, np.ndarray]:
-        """A tree of the vertices, the reach of each, the centres' weights, and what those leave at the vertices."""
+    def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
-        tree, centres = KDTree(self.places), self._centres[0]
+        return KDTree(self.places)
+
+    @cached_property
+    @single_threaded_blas()
+    def _extended(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The reach of each vertex, the centres' weights, and what those leave at the vertices."""
+        tree, centres = self._tree, self._centres[0]
         radius = max(3 * float(np.median(tree.query(self.places, 2)[0][:, 1])), self._centres[1] / 2)
-        values = self._extension.between(self.places[:, None], centres[None])
+        pieces = chunks(len(self.places), 2048)
+
+        def values(own: slice) -> np.ndarray:
+            return self._extension.between(self.places[own, None], centres[None])
+
         # Regression with 1% of noise, since exact interpolation overshoots away from the surface.
         prior = self._extension.between(centres[:, None], centres[None])
-        noise = 1e-4 * prior.diagonal().mean() * len(self.places) / len(centres)
-        normal = values.T @ values + noise * prior
-        weights = np.linalg.solve(normal + 1e-14 * np.trace(normal) * np.eye(len(normal)), values.T @ self._table)
-        return tree, radius, weights, self._table - values @ weights
+        normal = 1e-4 * prior.diagonal().mean() * len(self.places) / len(centres) * prior
+        targets = np.zeros((self.dimension, len(centres), self._table.shape[2]))
+        for own in pieces:
+            normal += (part := values(own)).T @ part
+            targets += part.T @ self._table[:, own]
+        weights = np.linalg.solve(normal + 1e-14 * np.trace(normal) * np.eye(len(normal)), targets)
+        rest = np.concatenate(parallel_map(lambda own: self._table[:, own] - values(own) @ weights, pieces), axis=1)
+        return radius, weights, rest
 
     def _smoothed(self, sigma: float) -> np.ndarray:
         def averages(x: np.ndarray, y: np.ndarray) -> np.ndarray:

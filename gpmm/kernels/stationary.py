@@ -60,9 +60,13 @@ class Matern(Kernel):
         return f"Matern {self.length:.3g} mm"
 
     def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        t = np.minimum(np.sqrt(squared_distances(x, y) * (2 * self.nu / self.length**2)), 100)
-        polynomial = 1 if self.nu == 0.5 else 1 + t if self.nu == 1.5 else 1 + t * (1 + t / 3)
-        return self.sd**2 * polynomial * np.exp(-t)
+        t = squared_distances(x, y)
+        np.sqrt(t, out=t)
+        t *= -((2 * self.nu) ** 0.5) / self.length
+        np.maximum(t, -100, out=t)
+        polynomial = 1 if self.nu == 0.5 else 1 - t if self.nu == 1.5 else (t * (1 / 3) - 1) * t + 1
+        t += 2 * np.log(self.sd)
+        return np.multiply(np.exp(t, out=t), polynomial, out=t)
 
 
 @node

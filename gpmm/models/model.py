@@ -93,8 +93,6 @@ class Model:
 
     def prior_mean(self, places: Any = None) -> np.ndarray | None:
         """The displacements (n, d) when all coefficients are zero, or None if those are zero everywhere."""
-        if self.kernel.mean(self.domain.origin[None]) is None:
-            return None
         return self.kernel.mean(self.reference.checked_places(places))
 
     def displacement(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:

@@ -10,12 +10,14 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import BSpline, Gaussian, Kernel, Named, Scaled, Symmetric, Transformed, Warped, Weighted
 from gpmm.kernels.base import FiniteKernel, dot
+from gpmm.kernels.examples import SampleCovariance
 from gpmm.kernels.node import node
 from gpmm.models.basis import Basis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.gaussian import gaussian_basis, gaussian_rank
 from gpmm.models.memory import check_memory
 from gpmm.models.separable import SeparableBasis, spline_basis
+from gpmm.models.tabulated import TabulatedBasis
 from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WarpedBasis, WeightedBasis
 
 WORKING_COPIES = 8
@@ -50,7 +52,9 @@ def structured(
             basis = gaussian_basis(kernel, domain, tolerance, gain)
             return basis, Separable(basis)
         case FiniteKernel():
-            return FeatureBasis(kernel, domain, gain), kernel if gain == 1 else gain**2 * kernel
+            on_mesh = isinstance(kernel, SampleCovariance) and not isinstance(kernel.places, Grid)
+            basis = (TabulatedBasis if on_mesh else FeatureBasis)(kernel, domain, gain)
+            return basis, kernel if gain == 1 else gain**2 * kernel
         case Named():
             return inner(kernel.kernel)
         case Scaled():

@@ -65,7 +65,7 @@ def pca(source: Any, progress: Progress, modes: int = 50, group: str | None = No
 def prepared(source: Any, space: str | None = None, covariates: PathLike | None = None, **options: Any) -> ShapeSpace:
     parts = source if isinstance(source, list | tuple) else [source]
     if is_paths(source) and any((Path(part).expanduser() / MANIFEST).is_file() for part in parts):
-        source = _cohort_shapes(parts)
+        source, options = _cohort_shapes(parts), {"mirror": True} | options  # It may have been fitted to either side.
     return shape_space(as_specimens(source, space, covariates), **options)
 
 
