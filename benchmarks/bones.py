@@ -29,7 +29,7 @@ from gpmm.geometry.landmarks import pair
 from gpmm.geometry.mesh import surface_distances
 from gpmm.geometry.surface import Surface
 from gpmm.io import read_surface, write_image, write_json
-from gpmm.kernels import Gaussian, Sum
+from gpmm.kernels import Gaussian, Sum, principal_axes
 from gpmm.models.model import Model
 from gpmm.models.reference import thinned
 
@@ -77,12 +77,16 @@ def femurs(data: Path, work: Path) -> Iterator[Femurs]:
 
 
 @cache
-def low_rank(reference: Path, gaussians: tuple[tuple[float, float], ...], unit: float, **settings: Any) -> Model:
-    """A sum of Gaussians, factored on the bone's voxels."""
+def low_rank(
+    reference: Path, gaussians: tuple[tuple[float, float], ...], unit: float, along: bool = False, **settings: Any
+) -> Model:
+    """A sum of Gaussians, factored on the bone's voxels. `along` moves the widest one's variance to the bone's axis."""
     image = sitk.ReadImage(reference)
     bone = np.argwhere(sitk.GetArrayFromImage(sitk.OtsuThreshold(image, 0, 1)))
-    kernel = Sum(tuple(Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in gaussians))
-    return gpmm.build(kernel, Grid.of(image).to_world(thinned(bone, FACTORED_POINTS)), **settings)
+    points = Grid.of(image).to_world(thinned(bone, FACTORED_POINTS))
+    wide, *others = (Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in gaussians)
+    first = (0.25 * wide).along(principal_axes(points)[0], 10**0.5) if along else wide
+    return gpmm.build(Sum((first, *others)), points, **settings)
 
 
 def ours(case: Case, posterior: bool = True, **options: Any) -> Outcome:
@@ -106,6 +110,7 @@ def methods(reference: Path, unit: float) -> dict[str, Callable[[], Callable[[Ca
         "elastix-ct": lambda: partial(elastix, settings="ct"),
         "newton-prior": lambda: partial(ours, model=newton(), posterior=False),
         "newton": lambda: partial(ours, model=newton()),
+        "newton-along": lambda: partial(ours, model=newton(along=True)),
         "eigen": lambda: partial(ours, model=thesis(method="eigen", tolerance=0.01)),
         "nystrom": lambda: partial(ours, model=thesis(method="nystrom", rank=newton().rank)),
         "newton-0.001": lambda: partial(ours, model=thesis(method="newton", tolerance=0.001)),

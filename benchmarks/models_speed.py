@@ -1,19 +1,23 @@
-"""How fast models are: pivoted Cholesky against linear_operator's, and the live targets on a surface.
+"""How fast models are: pivoted Cholesky against linear_operator's, the live targets on a surface, and registration.
 
 python benchmarks/models_speed.py cholesky [--scalar-rank N] [--full-rank N]
 python benchmarks/models_speed.py live
+python benchmarks/models_speed.py priors DATA
 """
 
 import argparse
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+from cases import lungs
 from models_thesis import sphere
 
 import gpmm
 from gpmm import kernels
 from gpmm.geometry.grid import Grid
+from gpmm.models.reference import thinned
 
 POINTS, RANK, SIGMA = 50_000, 2200, 15.0
 
@@ -105,10 +109,45 @@ def _live(mesh, name, options):
     return f"{model.rank:9,}", f"{building:11.2f}", f"{1e3 * sampling:13.1f}", f"{1e3 * dragging:16.1f}"
 
 
+def priors(data):
+    """The CPU time of registering a pair of lungs with each kind of prior, relative to the default's."""
+    fixed, moving = next(lungs(data)).images
+    grid, general, plain = Grid.of(fixed), gpmm.preset("general", fixed), gpmm.register(fixed, moving)
+    centre, points, aslant = grid.centre, thinned(grid.points(), 400), [1, 0.2, 0.1]
+    gaussians = kernels.Gaussian(100, 8) + kernels.Gaussian(30, 3) + kernels.Gaussian(12, 1)
+    lattice = grid.crop(*[slice(None, None, 3)] * 3)
+    fields = np.stack([plain.model.sample(seed, lattice) for seed in range(20)])
+    models = {
+        "default": None,
+        "three Gaussians": gaussians,
+        "the same as a Newton basis of rank 1,500": gpmm.build(gaussians, fixed, rank=1500),
+        "general, and a Gaussian in a sphere": general + kernels.Gaussian(8, 2).within(kernels.Sphere(centre, 40)),
+        "general, and 20 example fields": general + kernels.SampleCovariance(lattice, fields),
+        "symmetric, about an oblique plane": gpmm.preset("symmetric", fixed, point=centre, normal=aslant),
+        "Matern of length 100": gpmm.build(kernels.Matern(100, 5), fixed),
+        "Wendland of radius 200": gpmm.build(kernels.Wendland(200, 5), fixed),
+        "general, with every level mirrored obliquely": general.symmetric(centre, aslant),
+    }
+    runs = {name: {"model": model} for name, model in models.items()}
+    runs["default, and 400 landmarks"] = {"fixed_landmarks": points, "moving_landmarks": plain.to_moving(points)}
+    seconds = {}
+    for name, options in runs.items():
+        start = time.process_time()
+        gpmm.register(fixed, moving, **options)
+        seconds[name] = time.process_time() - start
+        print(f"{name:46} {seconds[name]:5.1f} s {seconds[name] / seconds['default']:5.1f}x", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["cholesky", "live"])
+    parser.add_argument("part", choices=["cholesky", "live", "priors"])
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--scalar-rank", type=int, default=RANK // 3, help="where the peer stops on k")
     parser.add_argument("--full-rank", type=int, default=RANK, help="where the peer stops on k * I")
     arguments = parser.parse_args()
-    cholesky({"scalar": arguments.scalar_rank, "full": arguments.full_rank}) if arguments.part == "cholesky" else live()
+    if arguments.part == "cholesky":
+        cholesky({"scalar": arguments.scalar_rank, "full": arguments.full_rank})
+    elif arguments.part == "live":
+        live()
+    else:
+        priors(arguments.data)
