@@ -32,6 +32,7 @@ def read_dicom(path: Path, series: str | int | None = None) -> sitk.Image:
             "Slicer converts other formats, and RTSTRUCT."
         )
     if own[0].position and (len(own) == 1 or "ConcatenationUID" in own[0].tags):
+        # A second copy may stand in for this file, so it is found by its UID, and by its path if UIDs repeat.
         key = own[0].tags.get("SOPInstanceUID")
         stacks = [
             stack
