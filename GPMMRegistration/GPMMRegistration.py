@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import slicer
-from slicer.i18n import tr as _, translate
+from slicer.i18n import tr as _
+from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModule,
     ScriptedLoadableModuleLogic,

@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 from gpmm import InputError, scene
 from gpmm.scene.gui.section import Section
 from gpmm.scene.jobs import nodes_in
+from gpmm.scene.work.priors import LUNGS
 
 OWN = "terms"
 """The choice of prior that stands for this list."""
@@ -67,6 +68,7 @@ class Terms(Section):
         shown = {name: name == size for name in ("termSize", "termStrain", "termDegrees")}
         shown |= dict.fromkeys(("termKind", "termSd", "termRegion"), True)
         shown |= {"termRegionSegment": region, "termSoftness": region, "termOutside": region and plain}
+        shown |= {"termLungs": plain and not region}
         shown |= {"termPlane": plain, "termShare": plain and form["termPlane"] is not None}
         shown |= {"termAxis": plain, "termFactor": plain and bool(form["termAxis"])}
         shown |= {"termLine": plain and form["termAxis"] == "line"}
@@ -99,12 +101,13 @@ class Terms(Section):
         if value("termAxis") == "line" and value("termLine") is None:
             raise InputError(_("A term moves more along a markups line, but has none. Choose its line."))
         size, unit = _SIZES.get(value("termKind"), ("termSize", 1))
+        region = self.form.segments("termRegion", lambda name: f"{name}{number}")
         return scene.Term(
             value("termKind"),
             value(size) / unit,
             value("termSd"),
-            self.form.segments("termRegion", lambda name: f"{name}{number}"),
-            value("termOutside"),
+            region or (LUNGS if value("termLungs") else None),
+            bool(region) and value("termOutside"),
             value("termSoftness") or None,
             value("termPlane"),
             value("termShare") / 100,
@@ -121,6 +124,8 @@ class Terms(Section):
             segment = region.IsA("vtkMRMLSegmentationNode") and region.GetSegmentation().GetSegment
             name = ((segment and segment(value("termRegionSegment"))) or region).GetName()
             parts.append((_("outside {name}") if value("termOutside") else _("in {name}")).format(name=name))
+        elif value("termLungs"):
+            parts.append(_("in the lungs"))
         parts += [_("symmetric")] if value("termPlane") else []
         parts += [_("directed")] if value("termAxis") else []
         return ", ".join(parts)
@@ -147,7 +152,9 @@ class Terms(Section):
                 size, unit = _SIZES.get(term.kind, ("termSize", 1))
                 values = {"termKind": term.kind, size: term.size * unit, "termSd": term.sd, "termPlane": term.plane}
                 values |= {"termShare": 100 * term.share, "termAxis": term.axis or "", "termFactor": term.factor}
-                if term.region is not None:
+                if term.region == LUNGS:
+                    values["termLungs"] = True
+                elif term.region is not None:
                     values["termRegion"] = next(nodes_in(term.region))
                     values["termRegionSegment"] = self.form["bonesSegment"]
                 for name, value in values.items():

@@ -8,7 +8,10 @@ import slicer
 from slicer_host import cases
 from slicer_host.user import User
 
+import gpmm
 from gpmm import kernels, scene
+from gpmm.geometry.grid import Grid
+from gpmm.scene.nodes import write_node
 
 
 @pytest.fixture
@@ -52,6 +55,20 @@ def test_an_edited_preset_is_built_kept_and_used_for_registration(app, user, arm
     other.choose(model=user["model"].currentNode())
     assert other.press("registerButton").startswith("Registered")
     assert cases.error_under(find("Moving forearm transform"), find("Fixed landmarks"), find("Moving landmarks")) < 4
+
+
+def test_the_terms_of_a_preset_keep_the_lungs_sliding(user):
+    grid = Grid((30, 40, 40), np.array([-58.5, -58.5, -43.5]), 3 * np.eye(3)[::-1])
+    radius = np.hypot(*grid.points().T[:2]).reshape(grid.shape)
+    chest = grid.image(np.select([radius < 30, radius < 48], [-820, 50], -1000).astype(np.int16))
+    user.choose(reference=write_node(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode"), chest))
+    user.press("fromPresetButton")
+    assert rows(user)[-2].endswith("in the lungs")
+    user.press("buildButton")
+    model, points = scene.read_node(user["model"].currentNode()), grid.points()[::997]
+    assert model.kernel(points, points) == pytest.approx(
+        gpmm.build(gpmm.preset("general", chest), chest).kernel(points, points)
+    )
 
 
 def test_a_preset_asks_for_what_it_needs(app, user, arms):

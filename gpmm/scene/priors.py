@@ -26,7 +26,8 @@ def preset_terms(name: str, reference: Any, *, plane: Any = None, bones: Any = N
     options = preset_options(name, plane, bones)
 
     def deliver(terms: list[Term]) -> list[Term]:
-        return [replace(term, plane=term.plane and plane, region=term.region and bones) for term in terms]
+        terms = [replace(term, region=bones) if term.region is True else term for term in terms]
+        return [replace(term, plane=term.plane and plane) for term in terms]
 
     return Task(terms_of_preset, {"name": name, "reference": read_reference(reference), "options": options}, deliver)
 
@@ -54,7 +55,7 @@ def read_terms(terms: list[Term]) -> list[Term]:
     return [
         replace(
             term,
-            region=read_node(term.region),
+            region=term.region if isinstance(term.region, str) else read_node(term.region),
             plane=None if term.plane is None else _plane(term.plane),
             axis=_line(term.axis) if isinstance(term.axis, slicer.vtkMRMLNode) else term.axis,
         )

@@ -12,6 +12,7 @@ from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel
 from gpmm.models.anatomy import Anatomy
+from gpmm.models.default_prior import SLIDING
 from gpmm.models.presets import preset
 from gpmm.progress import Progress
 
@@ -26,7 +27,7 @@ KINDS: dict[str, tuple[Any, str]] = {
 """Each kind's kernel, and its parameter that a term's `size` sets."""
 BONES = "bones"
 AXES = {"left-right": (1, 0, 0), "front-back": (0, 1, 0), "head-foot": (0, 0, 1)}
-LONG = "long"
+LONG, LUNGS = "long", "lungs"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Term:
     size: float
     sd: float
     region: Any = None
+    """Segments, a label map, an ROI or a model; or "lungs" for those that are found in the reference."""
     outside: bool = False
     softness: float | None = None
     plane: Any = None
@@ -55,11 +57,12 @@ def kernel_of(terms: Sequence[Term], reference: Any) -> Kernel:
     if not terms:
         raise InputError("The prior has no terms. Start from a preset, or add one.")
     parts: list[Kernel] = []
+    lungs = Anatomy(reference).lungs if any(isinstance(term.region, str) for term in terms) else None
     for number, term in enumerate(terms, 1):
         try:
             if term.kind != BONES:
-                parts.append(_kernel(term, reference))
-            elif term.region is None or not parts:
+                parts.append(_kernel(term, reference, lungs))
+            elif isinstance(term.region, str | None) or not parts:
                 raise InputError("Rigid bones need segments as their region, and a term before them for the tissue.")
             else:
                 soft = kernels.Sum(tuple(parts))
@@ -77,14 +80,20 @@ def terms_of_preset(name: str, reference: Any, options: dict[str, Any], progress
     return [*(term for term in terms if term.kind != BONES), *bones[:1], last]
 
 
-def _kernel(term: Term, reference: Any) -> Kernel:
+def _kernel(term: Term, reference: Any, lungs: kernels.WeightMap | None) -> Kernel:
     if term.kind not in KINDS:
         raise InputError(f"Unknown kind {term.kind!r}. Choose one of {', '.join(KINDS)}, {BONES}.")
     make, size = KINDS[term.kind]
-    kernel = make(**{size: term.size}, sd=term.sd)
+    # As in the presets, knots line up with those of the lungs' weights.
+    frame = {"origin": lungs.grid.origin, "direction": lungs.grid.direction} if lungs and term.kind == "bspline" else {}
+    kernel = make(**{size: term.size}, sd=term.sd, **frame)
     if term.axis is not None:
         kernel = kernel.along(_direction(term, reference), term.factor)
-    if term.region is not None:
+    if isinstance(term.region, str):
+        if term.region != LUNGS or lungs is None:
+            raise InputError(f"No {term.region} were found in the reference. Choose segments as the region instead.")
+        kernel = kernel.outside(lungs) if term.outside else kernel.within(lungs).named(SLIDING)
+    elif term.region is not None:
         weights = kernels.region(term.region, softness=term.softness)
         kernel = kernel.outside(weights) if term.outside else kernel.within(weights)
     return kernel if term.plane is None else kernel.symmetric(*term.plane, term.share)
@@ -94,7 +103,9 @@ def _direction(term: Term, reference: Any) -> Any:
     if not isinstance(term.axis, str):
         return term.axis
     if term.axis == LONG:
-        return kernels.principal_axes(Anatomy(reference).bone() if term.region is None else term.region)[0]
+        return kernels.principal_axes(
+            Anatomy(reference).bone() if isinstance(term.region, str | None) else term.region
+        )[0]
     if term.axis not in AXES:
         raise InputError(f"Unknown axis {term.axis!r}. Choose a line, or one of {', '.join(AXES)}, {LONG}.")
     return AXES[term.axis]
@@ -115,6 +126,8 @@ def _terms(kernel: Kernel) -> Iterator[Term]:
             yield from (replace(term, sd=term.sd * kernel.factor**0.5) for term in _terms(kernel.kernel))
         case kernels.Weighted(kernel=kernels.Rigid() as bone):
             yield Term(BONES, bone.degrees, bone.sd, region=True)
+        case kernels.Named() if kernel.name == SLIDING:
+            yield from (replace(term, region=LUNGS) for term in _terms(kernel.kernel))
         case kernels.Weighted() | kernels.Named():
             yield from _terms(kernel.kernel)
         case _:
