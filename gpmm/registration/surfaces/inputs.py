@@ -43,7 +43,7 @@ def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surfa
     if isinstance(shape, sitk.Image) and not is_label_map(shape := as_image(shape)):
         return contour(bone_mask(shape, name, _threshold(segment, name, role)), name, closed)
     if isinstance(shape, Segmentation | sitk.Image):
-        shape = as_segmentation(source)
+        shape = shape if isinstance(shape, Segmentation) else as_segmentation(source)  # Its header may name them.
         if segment is None and len(shape.segments) > 1:
             names = ", ".join(segment.name for segment in shape.segments[:50])
             raise InputError(f"{name} holds several segments: {names}. Name the {role} segment.")

@@ -78,9 +78,8 @@ def cohort(
         first = read_reference(folders[0].reference)
     else:
         first = None if reference is None else _reference(reference, segment)
-    found = find_cases(
-        cases, pattern, meshes=segment is not None or (None if first is None else isinstance(first, Surface))
-    )
+    meshes = None if first is None else isinstance(first, Surface)
+    found = find_cases(cases, pattern, meshes=segment is not None or meshes)
     first = _first_readable(found, segment) if first is None else first
     landmarks = None if reference_landmarks is None else _landmarks(reference_landmarks, landmark_space, first)
     if landmarks is not None and not any(case.landmarks for case in found):
