@@ -76,3 +76,15 @@ def test_a_rank_bounds_the_points_that_are_factored():
     image = Grid((200, 200, 200), np.zeros(3), np.eye(3))
     model = gpmm.build(k.Gaussian(80, 5) + k.Gaussian(4, 0.1), image, rank=300, memory=0.01)
     assert model.rank == 300 and model.accuracy.error_elsewhere < 0.02
+
+
+@pytest.mark.parametrize("on_mesh", [False, True])
+def test_examples_on_a_fine_lattice_are_those_at_its_points(on_mesh):
+    rng, own = np.random.default_rng(0), Grid((9, 8), np.zeros(2), 5 * np.eye(2))
+    places = rng.uniform(0, 35, (60, 2)) if on_mesh else own
+    x = places if on_mesh else own.points()
+    examples = np.stack([1 + np.sin(x @ rng.normal(0, 0.15, (2, 2))) for _ in range(4)])
+    model, lattice = gpmm.build(k.SampleCovariance(places, examples), own), finer(own, 30)
+    for call in (lambda at: model.sample(0, at), model.mean, model.variance):
+        exact = call(lattice.points())
+        assert np.abs(call(lattice) - exact).max() < 1e-3 * np.abs(exact).max()

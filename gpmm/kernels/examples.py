@@ -19,6 +19,7 @@ from gpmm.kernels.node import node
 from gpmm.kernels.rules import Sum
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
+from gpmm.transforms.spline import Spline
 
 _CENTRES = 400
 """How many vertices carry the smooth extension of a mesh's examples into space."""
@@ -120,7 +121,7 @@ class SampleCovariance(FiniteKernel):
         return self._read(points, slice(1, None))
 
     def mean(self, places: Places) -> np.ndarray:
-        if isinstance(places, Grid) and (field := self._on(places, self._fields[0])) is not None:
+        if isinstance(places, Grid) and (field := self._on(places, slice(1))) is not None:
             return field.T.astype(float)
         points = as_points(places)
         pieces = chunks(len(points), 2048) or [slice(0)]
@@ -130,12 +131,14 @@ class SampleCovariance(FiniteKernel):
         return len(self._fields) - 1
 
     def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
-        return self._on(grid, self._fields[1:], coefficients)
+        return self._on(grid, slice(1, None), coefficients)
 
-    def _on(self, grid: Grid, fields: np.ndarray, coefficients: np.ndarray | None = None) -> np.ndarray | None:
-        axes = grid.axes_in(self.places) if isinstance(self.places, Grid) else None
-        if axes is None:
+    def _on(self, grid: Grid, wanted: slice, coefficients: np.ndarray | None = None) -> np.ndarray | None:
+        if not isinstance(self.places, Grid):
+            return self._extended_on(grid, wanted, coefficients)
+        if (axes := grid.axes_in(self.places)) is None:
             return None
+        fields = self._fields[wanted]
         if coefficients is not None:
             fields = np.tensordot(coefficients.astype(fields.dtype), fields, 1)
         matrices = [linear_weights(x, n) for x, n in zip(axes, self.places.shape)]
@@ -169,15 +172,38 @@ class SampleCovariance(FiniteKernel):
         distances, rows = tree.query(points, distance_upper_bound=1e-11 * np.ptp([tree.mins, tree.maxes], axis=0).max())
         if np.isfinite(distances).all():
             return table[:, rows]
-        radius, weights, rest = self._extended
-        # What the smooth extension misses at the vertices is added near them, by Shepard's weights.
-        total = self._extension.between(points[:, None], self._centres[0][None]) @ weights[..., wanted]
-        distances, rows = tree.query(points, 8, distance_upper_bound=radius)
+        _, weights, rest = self._extended
+        return self._smooth(points, weights[..., wanted]) + self._near(points, rest[..., wanted])
+
+    def _smooth(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self._extension.between(points[:, None], self._centres[0][None]) @ weights
+
+    def _near(self, points: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """What the smooth extension misses at the vertices is added near them, by Shepard's weights."""
+        radius, total = self._extended[0], np.zeros((self.dimension, len(points), rest.shape[2]))
+        distances, rows = self._tree.query(points, 8, distance_upper_bound=radius)
         near = np.flatnonzero(np.isfinite(distances[:, 0]))
         pulls = np.maximum(radius / np.maximum(distances[near], 1e-9 * radius) - 1, 0) ** 2
         pulls /= pulls.sum(1, keepdims=True) + 0.1
-        total[:, near] += np.einsum("pj,ipjk->ipk", pulls, rest[..., wanted][:, rows[near] % len(self.places)])
+        total[:, near] = np.einsum("pj,ipjk->ipk", pulls, rest[:, rows[near] % len(self.places)])
         return total
+
+    def _extended_on(self, grid: Grid, wanted: slice, coefficients: np.ndarray | None) -> np.ndarray | None:
+        """On a fine lattice, the smooth part is interpolated from a much coarser one."""
+        coarse = Grid.around(grid.corners(), self.scale / 2, grid.direction).pad(2)
+        if 2 * coarse.count > grid.count:
+            return None
+        weights, rest = (own[..., wanted] for own in self._extended[1:])
+        if coefficients is not None:
+            weights, rest = weights @ coefficients[:, None], rest @ coefficients[:, None]
+
+        def fields(read: Any, table: np.ndarray, lattice: Grid) -> np.ndarray:
+            points = lattice.points()
+            parts = parallel_map(lambda own: read(points[own], table).transpose(2, 0, 1), chunks(len(points), 1024))
+            return np.concatenate(parts, axis=2).reshape(-1, *lattice.shape)
+
+        smooth = Spline.through(fields(self._smooth, weights, coarse), coarse).on(grid)
+        return (smooth + fields(self._near, rest, grid)).reshape(-1, grid.count)
 
     @property
     def _extension(self) -> Kernel:

@@ -29,7 +29,8 @@ class TabulatedBasis(FeatureBasis):
         box = Grid.around(self.domain.pad(2).corners(), self.domain.spacing.min(), places.direction)
         steps = box.extent / np.maximum(np.ceil(DENSITY * box.extent / self.scale), 6)
         lattice = Grid.around(box.corners(), steps, places.direction)
-        if lattice.count * self.rank > MOST_NUMBERS or not lattice.contains(places.corners(), margin=0).all():
+        numbers = lattice.count * self.count * (1 if self.kernel.scalar else places.dimension)
+        if numbers > MOST_NUMBERS or not lattice.contains(places.corners(), margin=0).all():
             return super().at(places, dtype)
         with _LOCK:
             key = (places.direction.round(6) + 0).tobytes()
