@@ -48,6 +48,8 @@ def procrustes(source: Any, progress: Progress, group: str | None = None, **opti
         result.figures["Aligned landmarks"] = partial(shape_figure, scatter, [""], None)
     if group is not None:
         means = {name: space.aligned[own].mean(0) for name, own in _groups(space, group).items()}
+        if space.scaled:  # An average of shapes of size 1 is a little smaller.
+            means = {name: mean / np.linalg.norm(mean) for name, mean in means.items()}
         table = {name: [np.linalg.norm(mean - other) for other in means.values()] for name, mean in means.items()}
         result.tables["Distances between group means"] = {"group": list(means), **table}
         pairs = [f"{a} to {b} {table[a][j]:.4g}" for i, a in enumerate(means) for j, b in enumerate(means) if i < j]
