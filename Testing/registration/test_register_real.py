@@ -98,6 +98,20 @@ def test_a_lung_against_a_head_fails(data, lung):
         gpmm.register(lung[0], data / "head_neck" / "pt_1_ct.nii.gz")
 
 
+def test_a_mouse_that_finds_one_clear_pose_in_a_lung_fails(data):
+    with pytest.raises(gpmm.RegistrationError, match="do not match"):
+        gpmm.register(data / "mouse_skulls/C57BL_10J_.nii.gz", data / "lung_4dct/dirlab02/T00.nii.gz")
+
+
+def test_soft_tissue_does_not_lead_a_jaw_astray(data):
+    """On all intensities alone, one side of this jaw is matched to the neck, for a Dice of 0.77."""
+    result = gpmm.register(*(data / f"head_neck/pt_{n}_ct.nii.gz" for n in (22, 33)))
+    fixed, moving = (sitk.ReadImage(data / f"head_neck/pt_{n}_labels.nii.gz") == 1 for n in (22, 33))
+    overlap = sitk.LabelOverlapMeasuresImageFilter()
+    overlap.Execute(fixed, sitk.Resample(moving, fixed, result.transform, sitk.sitkNearestNeighbor))
+    assert overlap.GetDiceCoefficient() > 0.81
+
+
 def test_a_lung_that_finds_one_clear_pose_on_a_head_is_still_doubted(data):
     with pytest.warns(gpmm.GPMMWarning, match="same anatomy"):
         result = gpmm.register(data / "lung_4dct/dirlab02/T00.nii.gz", data / "head_neck/pt_12_ct.nii.gz")

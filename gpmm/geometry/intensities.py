@@ -62,6 +62,11 @@ class Window:
         body = body[body <= 8 * np.percentile(body, 80)]  # metal would otherwise set the range
         return cls(low, low + float(np.percentile(body, 99)), blank, floor)
 
+    @property
+    def water(self) -> float:
+        """The value of 0 Hounsfield units. It lies below all values if they cannot be in those units."""
+        return self.floor - PADDING_BELOW
+
     def like(self, other: Window) -> Window:
         """With the other window's scale if their units seem alike, and with its offset too unless both ends differ."""
         span, gaps = other.high - other.low, np.array([self.low - other.low, self.high - other.high])

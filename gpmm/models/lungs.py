@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import PADDING_BELOW, Window
+from gpmm.geometry.intensities import Window
 from gpmm.geometry.sampling import along_axes
 from gpmm.geometry.smoothing import blurs
 from gpmm.kernels import WeightMap
@@ -28,7 +28,7 @@ def lung_region(image: sitk.Image, box: Grid, spacing: float) -> WeightMap | Non
     own = [slice(start, start + count, step) for start, count, step in zip(first, box.shape, steps)]
     values, grid = sitk.GetArrayViewFromImage(image)[*own], whole.crop(*own)
     try:
-        water = Window.of(values[*[slice(None, None, 2)] * values.ndim], "The image").floor - PADDING_BELOW
+        water = Window.of(values[*[slice(None, None, 2)] * values.ndim], "The image").water
     except InputError:  # It is blank.
         return None
     if not (dark := ~(values >= np.float32(water + DARK))).any():

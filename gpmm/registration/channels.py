@@ -18,7 +18,12 @@ from gpmm.parallel import parallel_map
 from gpmm.registration.inputs import Side
 from gpmm.registration.patches import MARGIN, Channel
 from gpmm.registration.scan import Scan, Source
-from gpmm.registration.similarity import SIMILARITIES, Overlap
+from gpmm.registration.similarity import SIMILARITIES, Correlation, Overlap
+
+BONE = (75, 250)
+"""The window, in Hounsfield units, in which bones are matched alone."""
+BESIDE_BONE = 0.6
+"""The weight of all intensities, when the bones are matched too."""
 
 
 class Scans:
@@ -75,9 +80,29 @@ class Scans:
             found.append(Channel(shapes[0], shapes[1], Overlap))
         return found
 
+    @property
+    def show_bone(self) -> bool:
+        """Whether both are CT, with values from below water up to bone, and are compared by correlation."""
+        windows = [source.window for source in self.sources]
+        return self.similarity is Correlation and all(w.low + 50 < w.water < w.high - BONE[1] for w in windows)
+
+    def with_bones(self, channels: list[Channel]) -> list[Channel]:
+        """The channels and one more, in which air, fat and muscle look alike, as do bone and metal."""
+        whole, *segments = channels
+        fixed, moving = parallel_map(
+            lambda own: _bones(own[0], own[1].window), zip((whole.fixed, whole.moving), self.sources)
+        )
+        return [replace(whole, weight=BESIDE_BONE), Channel(fixed, moving, Correlation), *segments]
+
     def _masked(self, which: int, scan: Scan, keep: bool = True) -> Scan:
         side = self.sides[which]
         return scan.masked(side.mask if keep else None, side.exclude)
+
+
+def _bones(scan: Scan, window: Window) -> Scan:
+    low, high = (np.add(BONE, window.water - window.low) / (window.high - window.low)).astype(np.float32)
+    values = (scan.values - low) / (high - low)
+    return replace(scan, values=np.clip(values, 0, 1, out=values))
 
 
 def _indicators(fixed: Segmentation, moving: Segmentation) -> list[tuple[sitk.Image, sitk.Image]]:

@@ -10,14 +10,16 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.models.observations import displacements
 from gpmm.parallel import chunks
-from gpmm.registration.alignment.search import CHANCE
+from gpmm.registration.alignment.search import CHANCE, CONVINCING
 from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit
-from gpmm.registration.start import Start, confirmed
+from gpmm.registration.start import Start, confirmed, likeness
 
 LEAST_OVERLAP = 0.02
 FAILED, DOUBTFUL = 0.3, 0.36
 """Of the patches' final agreement. Noise lowers it too, so it counts only against a pose that is not confirmed."""
+UNRELATED = 0.15
+"""Below this agreement, only a convincing pose counts as confirmed."""
 _APART = "The images do not overlap in their starting pose. Use the automatic alignment."
 _CURE = "Check that both show the same anatomy, add three or more landmarks, or try the multimodal similarity."
 
@@ -73,7 +75,9 @@ def judged(fit: Fit, start: Start, scans: Scans) -> list[str]:
         if fixed.masked and moving.masked:
             raise InputError("The masks do not overlap once the images are aligned. Mask the same anatomy in both.")
         raise InputError("The mask holds too little of what both images show. Enlarge it, or check the alignment.")
-    if fit.agreement >= DOUBTFUL or confirmed(start, scans):
+    # A small object finds a clear pose in any large scan, by chance.
+    unrelated = fit.agreement < UNRELATED and likeness(start, scans) < CONVINCING
+    if fit.agreement >= DOUBTFUL or (not unrelated and confirmed(start, scans)):
         return _ambiguity(start) or _coincidence(fit, start)
     if fit.agreement < FAILED:
         raise RegistrationError(f"The images do not match after the fit (agreement {fit.agreement:.2f}). {_CURE}")

@@ -172,7 +172,7 @@ class _Slab:
         if at_corners is not None:
             self.corners += at_corners.T
         own = (slice(rows.start * PATCH, rows.stop * PATCH + 2 * HALO),)
-        self.patches = [Patches(scan.crop(own), channel.similarity) for scan, channel in zip(scans, channels)]
+        self.patches = [Patches(scan.crop(own), c.similarity, c.weight) for scan, c in zip(scans, channels)]
         self.damping = np.float32(DAMPING * (PATCH / centres.spacing.max()) ** 2)
 
     def observe(self, coefficients: np.ndarray, targets: Sequence[Target], exact: bool) -> Observations:

@@ -35,11 +35,12 @@ BATCH = 1024
 
 @dataclass(frozen=True, eq=False)
 class Channel:
-    """Two scans that should match: the intensities, or a segment's indicator."""
+    """Two scans that should match: the intensities, the bones, or a segment's indicator."""
 
     fixed: Scan
     moving: Scan
     similarity: type[Similarity]
+    weight: float = 1.0
 
 
 def cells(box: Grid, voxel: float) -> Grid:
@@ -113,9 +114,9 @@ class Target:
 class Patches:
     """The informative patches of a fixed scan, on a lattice of centres."""
 
-    def __init__(self, fixed: Scan, similarity: type[Similarity]) -> None:
+    def __init__(self, fixed: Scan, similarity: type[Similarity], weight: float = 1.0) -> None:
         """`fixed` holds the patches' samples, and `HALO` more on every side for the derivatives."""
-        d = fixed.grid.dimension
+        d, self.weight = fixed.grid.dimension, np.float32(weight)
         shape = tuple((n - 2 * HALO) // PATCH for n in fixed.grid.shape)
         first = np.indices(shape).reshape(d, -1)
         strides = [prod(fixed.grid.shape[k + 1 :]) for k in range(d)]
@@ -157,7 +158,7 @@ class Patches:
         known = target.known(boxes @ np.full(2**d, 0.5**d, np.float32))
         for own, batch in self.batches:
             pull[:, own], weight[own], agreement[own] = batch.compare(target.read(boxes[:, own], exact))
-        weight *= known
+        weight *= self.weight * known
         return Comparison(self.used, self.to_world @ (pull * weight), self.structure * weight, agreement, known)
 
 

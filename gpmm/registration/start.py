@@ -21,6 +21,7 @@ from gpmm.models.observations import chosen_pose
 from gpmm.registration.alignment import Alignment, align, landmarks_mirrored, pose_from_landmarks
 from gpmm.registration.alignment.refine import Kind
 from gpmm.registration.alignment.search import CHANCE, CONVINCING, DOUBTFUL_RIVAL
+from gpmm.registration.alignment.sketch import moments
 from gpmm.registration.channels import Scans
 from gpmm.registration.fitting import Fit, fit, pyramid
 from gpmm.transforms import from_itk
@@ -31,6 +32,8 @@ NEAR = 0.1
 """Two poses are alike within this share of the fixed anatomy's diagonal."""
 LEEWAY = 0.05
 """How far landmarks may miss under a pose that the images prefer, as a share of the anatomy's size."""
+LONG = 3
+"""A long bone spreads this many times further along its axis than across it."""
 _MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
 
 
@@ -75,7 +78,7 @@ def find_start(scans: Scans, kind: Kind, pairs: LandmarkPairs | None, mirror: bo
     if pairs is not None and rigid is not None:
         return Start(_near_landmarks(search, pairs, rigid, typical_size(scans.overviews[0].grid)), "landmarks")
     found = search()
-    if found.mirrored and not mirror:
+    if not mirror and (found.mirrored or _bends_better_mirrored(scans, kind, found)):
         raise RegistrationError(f"The two images are mirror images, {_MIRRORED}.")
     start = Start(found.pose, "images", found.score, found.clear)
     return replace(start, pose=_best_after_fit(scans, found)) if start.ambiguous and not precise else start
@@ -99,6 +102,21 @@ def _near_landmarks(
     return max(allowed, key=lambda own: own.score).pose if allowed else rigid
 
 
+def _bends_better_mirrored(scans: Scans, kind: Kind, found: Alignment) -> bool:
+    """A long bone's twist differs so much between people that a linear fit may not tell its side. A coarse fit does."""
+    if not CHANCE < found.score < CONVINCING:
+        return False
+    thinned = scans.overviews[0].crop((slice(None, None, 2),) * (len(found.pose) - 1))
+    *_, second, first = np.linalg.eigvalsh(moments(replace(thinned, values=(thinned.values > 0.5).astype("f4")))[1])
+    if first < LONG**2 * second:
+        return False
+    other = align(*scans.overviews, kind, multimodal=scans.multimodal, mirror=True)
+    if other.score < DOUBTFUL_RIVAL * found.score:
+        return False
+    plain, mirrored = (1 - coarse_fit(scans, own.pose).agreement for own in (found, other))
+    return mirrored < DOUBTFUL_RIVAL * plain
+
+
 def _best_after_fit(scans: Scans, found: Alignment) -> np.ndarray:
     """Of the closest rivals, the pose that also deforms best. A bent neck can hide the right one from a linear fit."""
     rivals = [own for own in (found, *found.runners_up[:2]) if own.score >= DOUBTFUL_RIVAL * found.score]
@@ -120,6 +138,11 @@ def confirmed(start: Start, scans: Scans) -> bool:
     corners = scans.overviews[0].grid.corners()
     apart = np.linalg.norm(apply_pose(found.pose, corners) - apply_pose(start.pose, corners), axis=1).mean()
     return found.clear and bool(apart < NEAR * np.linalg.norm(np.ptp(corners, axis=0)))
+
+
+def likeness(start: Start, scans: Scans) -> float:
+    """How well the images agree near the pose, from 0 to 1, wherever it came from."""
+    return start.score or align(*scans.overviews, start=start.pose, multimodal=scans.multimodal).score
 
 
 def local_pose(scans: Scans, pose: np.ndarray, points: np.ndarray) -> np.ndarray:

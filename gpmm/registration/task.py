@@ -22,11 +22,13 @@ from gpmm.registration.channels import Scans
 from gpmm.registration.export import to_spline
 from gpmm.registration.fitting import Fit, fit, pyramid
 from gpmm.registration.prior import built, fitted_box
-from gpmm.registration.start import Start, find_start, given_pose, local_pose
+from gpmm.registration.start import Start, find_start, given_pose, likeness, local_pose
 from gpmm.transforms import map_points, to_itk
 
 SMALL = 0.5
 """A region under this share of the anatomy's size is fitted at a finer scale than the whole."""
+ALIKE = 0.7
+"""Below this score of the pose, soft tissue differs enough to mislead the bones, so they are also matched alone."""
 LEAST_VOXELS = 16
 """A region of fewer voxels across is fitted together with its surroundings, since it fills too few patches."""
 
@@ -111,6 +113,8 @@ class Task:
             raise InputError('Only a Newton basis can grow, by a positive count. Build it with method="newton".')
         checks.check_overlap(self.scans, start.pose)
         channels = self.scans.channels(self.box, start.pose, detail / PATCH)
+        if self.scans.show_bone and likeness(start, self.scans) < ALIKE:
+            channels = self.scans.with_bones(channels)
         found = fit(model, channels, self.box, pyramid(self.box, detail), grow, progress)
         doubts = checks.judged(found, start, self.scans)
         transform = to_itk(start.pose, to_spline(found.model, found.coefficients, domain, detail))

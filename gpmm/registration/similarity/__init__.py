@@ -10,4 +10,4 @@ SIMILARITIES: dict[str, type[Similarity]] = {
     "multimodal": UnsignedCorrelation,
 }
 
-__all__ = ["SIMILARITIES", "Overlap", "Similarity"]
+__all__ = ["SIMILARITIES", "Correlation", "Overlap", "Similarity"]
