@@ -43,6 +43,13 @@ def test_long_and_wide_tables_give_the_same_specimens(saved, text):
     assert found.covariates["age"].tolist() == [7, 9]
 
 
+def test_a_typo_in_a_long_table_names_its_covariate_and_lines(saved):
+    text = "specimen,x,y,sex,error,age\na,1,2,f,1,7\na,3,4,f,2,7\nb,5,6,m,3,9\nb,7,8,n,4,9\n"
+    with pytest.warns(GPMMWarning, match="sex is left out.* lines 4 and 5") as caught:
+        assert list(read_specimens(saved(text)).covariates) == ["specimen", "age"]
+    assert len(caught) == 1
+
+
 def test_a_long_table_has_replicates_and_missing_landmarks(saved):
     found = read_specimens(saved("specimen,rater,label,x,y\na,1,n,1,2\na,1,e,3,4\na,2,e,5,6\n"))
     assert found.names == ("a_1", "a_2") and found.covariates["specimen"].tolist() == ["a", "a"]
@@ -124,6 +131,7 @@ def test_lists_of_cases_as_people_save_them(saved):
     [
         ("a.nii a.seg.nrrd a.png b/DICOM/IM1 a/IM1 masks/a.nii __MACOSX/IM1", None, False, "a.nii b"),
         ("a.nii a.seg.nrrd b.seg.nrrd c/IM1", None, True, "a.seg.nrrd b.seg.nrrd"),
+        ("a.nii b/IM1 masks/a.nii", None, True, "a.nii b"),
         ("p10/ct.nii p2/ct.nii p2/ct.png", None, False, "p2/ct.nii p10/ct.nii"),
         ("a/ct.nii a/mr.nii b/CT.nii", "*/ct.nii", False, "a/ct.nii b/CT.nii"),
     ],

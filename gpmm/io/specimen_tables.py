@@ -132,7 +132,7 @@ def _long(table: Table, outlines: bool) -> tuple[Specimens, str | None]:
     points = np.full((len(first), len(labels), len(columns)), np.nan)
     points[specimen, point] = found.points[:, 0]
     others = [column for column in range(len(table.header)) if column not in (*columns, label)]
-    constant = [column for column in others if _is_constant(table.texts(column), specimen, first)]
+    constant = [column for column in others if _is_covariate(table, column, specimen, first)]
     covariates = covariates_of(table.take(first), constant)
     return Specimens(points, tuple(names[row] for row in first), labels, covariates), found.space
 
@@ -148,9 +148,18 @@ def _landmarks(table: Table, column: int) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.argsort(order)[point], tuple(labels[k] for k in order)
 
 
-def _is_constant(texts: Sequence[str], specimen: np.ndarray, first: np.ndarray) -> bool:
-    numbers = _numbered(texts)[0]
-    return np.array_equal(numbers, numbers[first][specimen])
+def _is_covariate(table: Table, column: int, specimen: np.ndarray, first: np.ndarray) -> bool:
+    """Whether a column has one value for each specimen. One that has for half of them or more may hold a typo."""
+    numbers = _numbered(table.texts(column))[0]
+    odd = np.flatnonzero(numbers != numbers[first][specimen])
+    if table.header[column] and 0 < len(np.unique(specimen[odd])) <= len(first) / 2:
+        warnings.warn(
+            f"{table.path.name}: {table.header[column]} is left out of the covariates, since it differs between lines "
+            f"{table.lines[first[specimen[odd[0]]]]} and {table.lines[odd[0]]}, which are of one specimen.",
+            GPMMWarning,
+            stacklevel=2,
+        )
+    return not len(odd)
 
 
 def _numbered(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -75,7 +75,7 @@ def _files(folder: Path, pattern: str | None, meshes: bool | None) -> list[Path]
     files = _of_one_kind(found, meshes)
     taken = {stem(file) for file in files}
     folders = [path for path in found if path.is_dir() and path.name not in taken and not (path / MANIFEST).exists()]
-    if files and (meshes or suffix_of(files[0], SURFACE_SUFFIXES)):
+    if files and suffix_of(files[0], (*SURFACE_SUFFIXES, ".seg.nrrd")):
         return files
     cases = list(files)
     for own in folders:
