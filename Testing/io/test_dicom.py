@@ -4,13 +4,16 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
+from file_samples import posix
 from PIL import Image
 from pydicom import uid
 from pydicom.fileset import FileSet
 
+import gpmm
 from gpmm import io
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
+from gpmm.workflows.cohort import runners, work
 
 SLOPE = np.array([3, 5, 7])
 
@@ -206,3 +209,30 @@ def test_a_real_tilted_scan_has_its_pixels_where_the_files_put_them(data):
         own = sitk.ReadImage(data / "dicom_tilt" / name)
         values = [sitk.GetArrayFromImage(found).ravel() for found in (own, sitk.Resample(image, own))]
         assert np.corrcoef(values)[0, 1] > 0.99
+
+
+def test_a_cohort_tells_what_is_wrong_with_a_scan_and_not_where_it_lies(tmp_path, monkeypatch):
+    for name in ("Doe uneven", "Doe cut/Doe 1"):
+        (folder := tmp_path / "Doe study" / name).mkdir(parents=True)
+        write_series(folder, [0, 4, 8, 13, 20])
+    (folder / "a0").write_bytes((folder / "a0").read_bytes()[:-50])
+    (home := tmp_path / "Doe study").joinpath("list.csv").write_text(
+        "path,name\nDoe uneven,a\nDoe cut,b\nDoe cut/Doe 1/a1,c\nDoe.mhd,d\n```\n"
+    )
+    io.write_image(reference := sitk.Image([8] * 3, sitk.sitkInt16), home / "Doe.mhd")
+    next(home.glob("Doe.*raw")).unlink()
+    monkeypatch.setattr(runners, "run_locally", lambda tasks, report, workers: [*map(work.run_case, tasks)])
+    monkeypatch.setattr(work, "_registered", lambda task, folder: {"doubts": not io.read_image(task["path"])})
+    notes = [row["notes"] for row in gpmm.cohort(home / "list.csv", tmp_path / "out", reference=reference).rows]
+    causes = ["Its file has slices", *["One of its files is a damaged"] * 2, "data file is missing", "does not exist"]
+    assert all(cause in note for cause, note in zip(causes, notes, strict=True))
+    assert "Doe" not in (tmp_path / "out/cohort.csv").read_text()
+
+
+@posix
+def test_the_warning_that_reports_quote_names_no_folder_above_or_behind_a_link(tmp_path):
+    (folder := tmp_path / "Doe").mkdir()
+    write_series(folder, [0, 4, 8, 13, 20])
+    (tmp_path / "case 1").symlink_to(folder)
+    with pytest.warns(GPMMWarning, match="^case 1 has slices"):
+        io.read_image(tmp_path / "case 1")

@@ -171,7 +171,7 @@ def _stack(slices: list[np.ndarray], positions: np.ndarray, steps: np.ndarray, p
         levels = np.linspace(0, heights[-1], round(heights[-1] / np.quantile(gaps, 0.25, method="nearest")) + 1)
         check_voxels(path, (len(levels), *slices[0].shape))
         warnings.warn(
-            f"{path.resolve().name} has slices from {gaps.min():.3g} to {gaps.max():.3g} mm apart, and was "
+            f"{path.absolute().name} has slices from {gaps.min():.3g} to {gaps.max():.3g} mm apart, and was "
             f"resampled to {levels[1]:.3g} mm. If the scan had even steps, files are missing.",
             GPMMWarning,
             stacklevel=2,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -107,9 +108,17 @@ def _registered(task: Task, folder: Folder) -> Record:
 
 def _without_paths(message: str, task: Task) -> str:
     """Folders and files are often named after patients, and a case's name need not be."""
-    for key, label in (("landmarks", "Its landmark file"), ("path", "Its file"), ("folder", ".")):
-        message = message.replace(task[key], label) if task[key] else message
-    return message
+    case = Path(task["path"])
+    labels = {task["prior"]: "The prior", task["landmarks"]: "Its landmark file", task["folder"]: "."}
+    labels = {path: label for path, label in labels.items() if path and Path(path).is_absolute()}
+    with suppress(OSError):
+        if f"{case.parent}{os.sep}" in message.replace(f"{case} ", ""):  # A slice of a DICOM series
+            slices = case.rglob("*") if case.is_dir() else case.parent.glob("*")
+            labels = dict.fromkeys(map(str, slices), "One of its files") | labels
+    for path, label in sorted((labels | {str(case): "Its file"}).items(), key=lambda item: -len(item[0])):
+        message = message.replace(path, label)
+    message = re.sub(rf"^{re.escape(case.name)} ", "Its file ", message)  # Warnings give the name alone.
+    return re.sub(r"data file .+ is missing", "data file is missing", message)
 
 
 def serve() -> None:
