@@ -136,3 +136,25 @@ def test_the_unpacked_size_is_checked_before_reading_and_before_writing(saved, m
         with pytest.raises(gpmm.InputError, match="when unpacked"):
             action()
     assert saved.read_bytes() == before
+
+
+KERNEL, REGION = {"type": "Gaussian", "sigma": 20}, {"type": "Sphere", "centre": [0, 0, 0], "radius": 20}
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"type": "Weighted", "kernel": KERNEL, "region": KERNEL},
+        {"type": "Weighted", "kernel": KERNEL, "region": "mask.nrrd"},
+        {"type": "Weighted", "kernel": KERNEL, "region": {"type": "WeightFunction", "function": KERNEL}},
+        {"type": "MultiScaleBSpline", "coarsest": 40, "levels": 2, "sd": 1, "regions": [None, KERNEL]},
+        {"type": "Warped", "kernel": KERNEL, "mapping": REGION},
+        {"type": "Custom", "function": REGION},
+        {"type": "Sum", "parts": [KERNEL, REGION]},
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_refused_on_loading(tmp_path, wrong):
+    gpmm.write_model(gpmm.build(k.Constant(1), box(3)), path := tmp_path / "m.gpmm")
+    rewrite(path, lambda description: description.update(kernel=wrong))
+    with pytest.raises(gpmm.InputError, match=r"m\.gpmm cannot be read as a GPMM model \(a \w+ holds a"):
+        gpmm.read_model(path)

@@ -197,7 +197,7 @@ class _Reader:
                 check_limit(self.path, depth + 1, MAX_NESTING, "levels of nested kernels", _CURE)
                 if name not in _NODES:
                     raise InputError(f"{self.path} uses a {name[:50]}, which this gpmm does not know. Update gpmm.")
-                return _NODES[name](**{str(key): self.decode(item, depth + 1) for key, item in values.items()})
+                return _node(_NODES[name], {str(key): self.decode(item, depth + 1) for key, item in values.items()})
             case {"array": str(name), "dtype": dtype, "shape": shape} if dtype in _DTYPES:
                 if name not in self.arrays:
                     array = self.arrays[name] = np.frombuffer(self.read(name), dtype).reshape(shape)
@@ -229,6 +229,22 @@ class _Reader:
     def read(self, name: str) -> bytes:
         with self.archive.open(name) as stream:
             return stream.read(self.archive.getinfo(name).file_size)  # Never more than the entry declares.
+
+
+def _node(kind: type, values: dict[str, Any]) -> Node:
+    """Kernels and regions can be called, so a constructor would take either for a user's function."""
+    for field in fields(kind):
+        value, takes_region = values.get(field.name), field.name.startswith("region")
+        for item in value if isinstance(value, tuple) else (value,):
+            if takes_region or "Kernel" in str(field.type):
+                fits = item is None or isinstance(item, kernels.Region if takes_region else kernels.Kernel)
+            elif field.name == "function" and isinstance(item, Node):
+                fits = isinstance(item, kernels.Region) == issubclass(kind, kernels.Region)
+            else:
+                fits = not isinstance(item, Node)
+            if not fits:
+                raise _Foreign(f"a {kind.__name__} holds a {type(item).__name__} as its {field.name}")
+    return kind(**values)
 
 
 def _check_sizes(path: PathLike, description: int, unpacked: int) -> None:
