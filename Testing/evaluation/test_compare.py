@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -85,18 +86,23 @@ def test_a_missing_elastix_is_named_before_any_work(folder, monkeypatch, capsys)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
-def test_termination_leaves_no_scans_and_no_process(folder, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_termination_leaves_no_scans_and_no_process(folder, tmp_path, number):
     temporary, record, program = tmp_path / "temporary", tmp_path / "pid", tmp_path / "elastix"
     temporary.mkdir()
     program.write_text(f"#!/bin/sh\necho $$ > '{record}'\nexec sleep 60\n")
     program.chmod(0o755)
     command = [sys.executable, "-m", "gpmm", "compare", "f.nrrd", "m.nrrd", "--elastix", program, "--table", "t.csv"]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}) as process:
+    (folder / "t.csv").write_text("old")
+    before = {*folder.iterdir(), record}
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # A shell's background jobs ignore Ctrl-C.
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}, preexec_fn=heed) as process:
         while process.poll() is None and not (record.exists() and record.read_text()):
             time.sleep(0.05)
         assert list(temporary.glob("*/*.mha"))
-        process.send_signal(signal.SIGTERM)
-    assert not list(temporary.iterdir()) and not (folder / "t.csv").exists()
+        process.send_signal(number)
+    assert process.returncode == 128 + number and not list(temporary.iterdir())
+    assert {*folder.iterdir(), record} == before and (folder / "t.csv").read_text() == "old"
     with pytest.raises(ProcessLookupError):
         os.kill(int(record.read_text()), 0)
 

@@ -91,6 +91,22 @@ def test_sheared_nifti_is_resampled(tmp_path, qform):
     assert np.allclose(sitk.GetArrayFromImage(found).ravel()[inside], points[inside] @ [1, 2, 3], atol=1e-3)
 
 
+def test_a_sheared_segmentation_keeps_its_layers_and_labels(tmp_path):
+    sheared = Grid((12, 14, 16), np.array([-5.0, -6, 7]), np.array([[0, 0, 1], [0.61, 1, 0], [2, 0, 0]]))
+    arrays = np.random.default_rng(0).choice(np.uint8([0, 9]), (2, *sheared.shape))
+    segments = (Segment("bone", 9, (1, 0, 0), 0), Segment("marrow", 9, (0, 1, 0), 1))
+    io.write_segmentation(Segmentation(tuple(map(sheared.image, arrays)), segments), tmp_path / "a.seg.nrrd")
+    found = io.read_segmentation(tmp_path / "a.seg.nrrd")
+    assert [(own.name, own.layer) for own in found.segments] == [("bone", 0), ("marrow", 1)]
+    for layer, array in zip(found.layers, arrays, strict=True):
+        assert np.allclose(layer.GetDirection(), np.eye(3).ravel())
+        nearest = np.rint(np.linalg.solve(sheared.steps, (Grid.of(layer).points() - sheared.origin).T)).astype(int)
+        inside = ((nearest.T >= 0) & (sheared.shape > nearest.T)).all(axis=1)
+        values = sitk.GetArrayFromImage(layer).ravel()
+        assert inside.mean() > 0.5 and not values[~inside].any()
+        assert np.array_equal(values[inside], array[tuple(nearest[:, inside])])
+
+
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize("suffix", [".nrrd", ".nii", ".nii.gz", ".mha", ".png", ".jpg", ".bmp"])
 def test_cut_off_files_are_refused(tmp_path, suffix, compress):
