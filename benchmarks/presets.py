@@ -24,6 +24,8 @@ from gpmm import kernels
 from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_landmarks
 from gpmm.kernels.shapes import Shape
+from gpmm.models.anatomy import Anatomy
+from gpmm.models.default_prior import default_prior
 from gpmm.workflows.forearms import forearm, forearms
 
 
@@ -53,18 +55,13 @@ def free_jaw(image, jaw):
     return gpmm.preset("general", image) + own
 
 
-def detail_in_lungs(image):
-    """The lung preset, with half of the variance of its two finest levels confined to the air inside the body."""
-    every = (slice(None, None, 2),) * 3
-    air = sitk.GetArrayViewFromImage(image)[every] <= -500
-    lungs = air & np.stack([ndimage.binary_fill_holes(~section) for section in air])
-    region = kernels.region(Grid.of(image).crop(*every).image(lungs.view(np.uint8)), softness=20)
-    *coarse, fine, finest, broad = gpmm.preset("lung", image).terms()
-    return sum(coarse) + 0.5 * (fine + finest) + (0.5 * (fine + finest)).within(region) + broad
+def without_sliding(image):
+    """The default, as it would be if no lungs were found."""
+    return default_prior(Anatomy(image).box)
 
 
 def lung_priors(image):
-    return {"lung": lambda: "lung", "detail in the lungs": partial(detail_in_lungs, image)}
+    return {"lung": lambda: "lung", "without sliding": partial(without_sliding, image)}
 
 
 def lung_4dct(data):

@@ -4,9 +4,11 @@ import SimpleITK as sitk
 from scipy.spatial import ConvexHull
 from scipy.special import ndtr
 
+import gpmm
 from benchmarks.simulated_ct import simulated_ct
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.surface import Surface
+from gpmm.io import read_surface
 
 RADIUS, CENTRE = 20, np.array([100.3, -40.6, 7.1])
 
@@ -39,3 +41,10 @@ def test_the_seed_decides_the_noise(ball):
     first, again, other = (sitk.GetArrayFromImage(simulated_ct(ball, seed)) for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert (first - other).std() == pytest.approx(25 * 2**0.5, rel=0.02)
+
+
+def test_a_left_femur_is_told_from_a_twisted_right_one(data):
+    """A linear fit scores these two alike with and without a reflection."""
+    right, left = (simulated_ct(read_surface(data / "femur" / f"{name}.ply"), 0) for name in ("z062_R", "z001_L"))
+    with pytest.raises(gpmm.RegistrationError, match="mirror"):
+        gpmm.register(right, left)

@@ -46,12 +46,12 @@ def long_bone(anatomy: Anatomy) -> Kernel:
     unit = max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides)))
     image: list[Kernel] = []
     if anatomy.reference.surface is None:
-        # An image also has a pose that is a little off, and detail down to the size of its patches, but none below.
+        # An image also has soft tissue and a pose that is a little off, but no detail below the size of its patches.
         *levels, broad = _smooth(anatomy).terms()
         unit = max(unit, 2 * levels[-1].scale / _GAUSSIANS[-1][0])
-        image = [*(level for level in levels if level.scale < 0.75 * unit * _GAUSSIANS[-1][0]), broad]
+        image = [*(0.6 * level for level in levels), broad]
     wide, middle, fine = (Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
-    return Sum((wide.along(axes[0], 10**0.5), middle, fine, *image))
+    return Sum((wide.along(axes[0], 10**0.5), middle, 0.1 * fine if image else fine, *image))
 
 
 def lung(anatomy: Anatomy) -> Kernel:

@@ -33,6 +33,8 @@ DRIFT = 0.2
 """The standard deviation gained per millimetre outside the fitted box."""
 REACH = 1.5
 """In patches: how far the help of a landmark reaches."""
+OWN = 0.1
+"""How much a landmark's own place counts, beside the help that it gives others."""
 DRAWS = 24
 ITERATIONS = 12
 POOLED_CELLS = 4000
@@ -123,7 +125,7 @@ class Posterior:
         noise, chosen = self.centres.spacing.mean() ** 2 / 64, list[int]()
         for _ in range(count):
             share = variance / (variance + noise)
-            gain = share * (shared @ variance)
+            gain = share * (shared @ variance - (1 - OWN) * variance)
             gain[chosen] = -1
             chosen.append(int(gain.argmax()))
             variance = variance * (1 - share[chosen[-1]] * shared[chosen[-1]])
