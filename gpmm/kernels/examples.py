@@ -190,7 +190,8 @@ class SampleCovariance(FiniteKernel):
 
     def _extended_on(self, grid: Grid, wanted: slice, coefficients: np.ndarray | None) -> np.ndarray | None:
         """On a fine lattice, the smooth part is interpolated from a much coarser one."""
-        coarse = Grid.around(grid.corners(), self.scale / 2, grid.direction).pad(2)
+        spacing = min(self._extension.scale / 2, self._centres[1])
+        coarse = Grid.around(grid.corners(), spacing, grid.direction).pad(2)
         if 2 * coarse.count > grid.count:
             return None
         weights, rest = (own[..., wanted] for own in self._extended[1:])
@@ -214,8 +215,14 @@ class SampleCovariance(FiniteKernel):
     def _centres(self) -> tuple[np.ndarray, float]:
         """Vertices that are each furthest from the earlier ones, and how far apart the last of them are."""
         rows, gaps, gap = [0], np.full(len(self.places), np.inf), np.inf
+        axis = np.ptp(self.places, axis=0).argmax()
+        order = self.places[:, axis].argsort()
+        ordered, along = self.places[order], self.places[order, axis]
         while len(rows) < _CENTRES:
-            gaps = np.minimum(gaps, squared_distances(self.places, self.places[rows[-1], None]))
+            # The newest centre can be the nearest one only within `gap` of it.
+            slab = slice(*along.searchsorted(self.places[rows[-1], axis] + 1.001 * np.array([-gap, gap])))
+            own = order[slab]
+            gaps[own] = np.minimum(gaps[own], squared_distances(ordered[slab], self.places[rows[-1], None]))
             if not gaps.any():
                 break
             rows.append(int(gaps.argmax()))
