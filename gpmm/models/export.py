@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine, Constant, Region, Rigid, WeightMap
-from gpmm.models.basis import Basis, SumBasis
+from gpmm.geometry.sampling import cubic_bspline
+from gpmm.kernels import Affine, Constant, Region, Rigid, SampleCovariance, WeightMap
+from gpmm.models.basis import Basis, Places, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.newton import NewtonBasis
 from gpmm.models.separable import SplineBasis
@@ -19,6 +20,9 @@ from gpmm.transforms.spline import MAX_KNOTS, Spline
 _MARGIN = 5
 """Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""
 
+_CORRECTIONS = 12
+"""Passes over a mesh's vertices."""
+
 Part = tuple[Basis, np.ndarray]
 """A term and its coefficients."""
 
@@ -26,16 +30,18 @@ Part = tuple[Basis, np.ndarray]
 def as_spline(
     basis: SumBasis,
     coefficients: np.ndarray,
-    mean: Callable[[Grid], np.ndarray | None],
+    mean: Callable[[Places], np.ndarray | None],
     box: Grid,
     detail: float,
     tolerance: float,
 ) -> Spline:
-    """The spline that follows `mean + B a` over a box, where `mean` gives (n, d) on a grid, or None.
+    """The spline that follows `mean + B a` over a box, where `mean` gives (n, d) at any places, or None.
 
     Nested B-spline levels and affine terms collapse exactly. For other terms the knots start `detail` or more apart,
     and are halved until the error is under the tolerance or there would be too many. They stop at half of `detail` and
-    of the basis's scale, since what is left then are kinks. Outside the box the field fades to zero.
+    of the basis's scale, since what is left then are kinks. A mesh's examples have steep slopes off the surface
+    that are not worth following, so with them the knots stop sooner and the spline is corrected at the vertices.
+    Outside the box the field fades to zero.
     """
     groups: dict[Region | None, list[Part]] = {}
     terms = [part for term, own in zip(basis.terms, basis.slices) for part in _opened(term, coefficients[own])]
@@ -76,8 +82,10 @@ def as_spline(
     # Only knots that include the finest level's own can follow it closely.
     frame, spacing = _finest_frame([term for term, _ in terms]), max(basis.scale, detail)
     cells = Grid.around(box.corners(), spacing, box.direction) if frame is None else _cells(frame, box)
+    meshes = [mesh for term, _ in terms if (mesh := _vertices(term)) is not None]
+    finest = (0.99 if meshes else 0.7) * min(basis.scale, detail)
     while True:
-        last = _halved(cells).pad(2).count > MAX_KNOTS or cells.spacing.max() < 0.7 * min(basis.scale, detail)
+        last = _halved(cells).pad(2).count > MAX_KNOTS or cells.spacing.max() < finest
         if last or cells.spacing.min() < 2 * spacing:
             spline = Spline.through(field(cells.pad(_MARGIN)), cells.pad(_MARGIN))
             # The middle of every other cell along each axis.
@@ -85,8 +93,46 @@ def as_spline(
                 tuple(max(n // 2, 1) for n in cells.shape), cells.origin + cells.steps.sum(1) / 2, 2 * cells.steps
             )
             if last or np.linalg.norm(spline.on(probes) - field(probes), axis=0).max() <= tolerance:
-                return _cropped(spline).faded()
+                break
         cells = _halved(cells)
+    if meshes and len(points := _thinned(np.vstack(meshes), _halved(cells))):
+        wanted, average = basis.at(points).apply(coefficients).T, mean(points)
+        spline = _corrected(spline, points, wanted if average is None else wanted + average)
+    return _cropped(spline).faded()
+
+
+def _vertices(term: Basis) -> np.ndarray | None:
+    """Those of the mesh, if the term is a mesh's examples."""
+    basis = _under(term)
+    kernel = basis.kernel if isinstance(basis, FeatureBasis) else None
+    return kernel.places if isinstance(kernel, SampleCovariance) and not isinstance(kernel.places, Grid) else None
+
+
+def _thinned(points: np.ndarray, grid: Grid) -> np.ndarray:
+    """Those inside the grid, and at most one for each of its points."""
+    points = points[grid.contains(points)]
+    nearest = np.ravel_multi_index(np.round(grid.to_index(points)).astype(np.intp).T, grid.shape, "clip")
+    return points[np.unique(nearest, return_index=True)[1]]
+
+
+def _corrected(spline: Spline, points: np.ndarray, wanted: np.ndarray) -> Spline:
+    """In each pass, every knot gains the weighted mean of the misses at the points that it moves."""
+    from scipy.sparse import csr_array
+
+    knots, index = spline.knots, spline.knots.to_index(points)
+    columns, values = np.zeros((len(points), 1), np.intp), np.ones((len(points), 1))
+    for own, length in zip(index.T[..., None], knots.shape):
+        near = np.floor(own).astype(np.intp) + np.arange(-1, 3)
+        columns = (length * columns[..., None] + near[:, None]).reshape(len(points), -1)
+        values = (values[..., None] * cubic_bspline(own - near)[:, None]).reshape(len(points), -1)
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    matrix = csr_array((values.ravel(), columns.ravel(), starts), (len(points), knots.count))
+    # The constant lets a correction fade away from the points.
+    weights = matrix.sum(0)[:, None] + 0.05
+    coefficients = spline.coefficients.reshape(knots.dimension, -1).T.copy()
+    for _ in range(_CORRECTIONS):
+        coefficients += matrix.T @ (wanted - matrix @ coefficients) / weights
+    return Spline(knots, np.ascontiguousarray(coefficients.T).reshape(spline.coefficients.shape))
 
 
 def _opened(term: Basis, coefficients: np.ndarray) -> list[Part]:

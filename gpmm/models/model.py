@@ -112,7 +112,7 @@ class Model:
         return moved if self.pose is None else apply_pose(self.pose, moved)
 
     def transform(self, coefficients: ArrayLike) -> sitk.Transform:
-        """`T` for these coefficients as a SimpleITK transform, good to about a twentieth of the domain's spacing."""
+        """`T` for these coefficients as a SimpleITK transform, good to a twentieth of a voxel where it is smooth."""
         voxel = self.domain.spacing.min()
         spline = as_spline(self.basis, self._checked(coefficients), self.prior_mean, self.domain, voxel, voxel / 20)
         return to_itk(np.eye(self.domain.dimension + 1) if self.pose is None else self.pose, spline)
