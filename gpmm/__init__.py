@@ -38,7 +38,7 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.workflows.evaluate import evaluate as evaluate
     from gpmm.workflows.learn import learn as learn
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Public names load on first use, so that each command pays only for what it needs.
 _HOMES = {

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import cubic_bspline
 from gpmm.kernels import Affine, Constant, Region, Rigid, SampleCovariance, WeightMap
+from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.models.basis import Basis, Places, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.newton import NewtonBasis
-from gpmm.models.separable import SplineBasis
+from gpmm.models.separable import SplineBasis, spline_basis
 from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
@@ -117,16 +117,8 @@ def _thinned(points: np.ndarray, grid: Grid) -> np.ndarray:
 
 def _corrected(spline: Spline, points: np.ndarray, wanted: np.ndarray) -> Spline:
     """In each pass, every knot gains the weighted mean of the misses at the points that it moves."""
-    from scipy.sparse import csr_array
-
-    knots, index = spline.knots, spline.knots.to_index(points)
-    columns, values = np.zeros((len(points), 1), np.intp), np.ones((len(points), 1))
-    for own, length in zip(index.T[..., None], knots.shape):
-        near = np.floor(own).astype(np.intp) + np.arange(-1, 3)
-        columns = (length * columns[..., None] + near[:, None]).reshape(len(points), -1)
-        values = (values[..., None] * cubic_bspline(own - near)[:, None]).reshape(len(points), -1)
-    starts = np.arange(0, values.size + 1, values.shape[1])
-    matrix = csr_array((values.ravel(), columns.ravel(), starts), (len(points), knots.count))
+    knots = spline.knots
+    matrix = spline_basis(knots, SPLINE_VARIANCE ** (knots.dimension / 2)).rows(points)
     # The constant lets a correction fade away from the points.
     weights = matrix.sum(0)[:, None] + 0.05
     coefficients = spline.coefficients.reshape(knots.dimension, -1).T.copy()

@@ -38,7 +38,7 @@ def procrustes(source: Any, progress: Progress, group: str | None = None, **opti
         f"specimen {names[furthest]} is furthest, at {distances[furthest]:.4g}."
     )
     result.results |= {"centroid_sizes": space.sizes, "distances": distances}
-    result.tables["Specimens"] = _specimen_columns(space, group) | {"distance": distances}
+    result.tables["Specimens"] = _by_specimen(space, {"distance": distances}, group)
     ranked = Series("", np.arange(1, len(names) + 1), np.sort(distances), line=False)
     result.figures["Distances"] = Chart([ranked], "Specimen, by rank", "Distance to the mean")
     if space.specimens.mesh is None:
@@ -109,7 +109,7 @@ def with_modes(result: Analysis, space: ShapeSpace, modes: int = 50, group: str 
     )
     result.tables["Variance"] = {"mode": numbers, "variance": found.spectrum, "ratio": ratios, "cumulative": summed}
     columns = {f"PC{k}": own for k, own in enumerate(scores.T, 1)}
-    result.tables["Scores"] = _specimen_columns(space, group) | columns
+    result.tables["Scores"] = _by_specimen(space, columns, group)
     curves = [Series(name, numbers[:50], 100 * own[:50]) for name, own in (("Each", ratios), ("Cumulative", summed))]
     result.figures["Variance"] = Chart(curves, "Mode", "Share of the variance (%)")
     if len(found.modes) > 1:
@@ -145,9 +145,9 @@ def slider_figure(sliders: Sliders, values: Sequence[Sequence[float]], columns: 
     return shape_figure(rows, columns, sliders.mean, sliders.like if isinstance(sliders.like, Surface) else None)
 
 
-def _specimen_columns(space: ShapeSpace, group: str | None) -> dict[str, Any]:
+def _by_specimen(space: ShapeSpace, columns: dict[str, Any], group: str | None) -> dict[str, Any]:
     groups = {} if group is None else {"group": covariate(space.specimens, group)}
-    return {"specimen": space.specimens.names, **groups, "centroid_size": space.sizes}
+    return {"specimen": space.specimens.names, "centroid_size": space.sizes, **columns, **groups}
 
 
 def _groups(space: ShapeSpace, name: str) -> dict[str, np.ndarray]:
