@@ -40,7 +40,7 @@ class Window:
     def _of_sample(cls, sample: np.ndarray) -> Window | None:
         values = sample.astype(np.float32).ravel()
         finite = values[np.isfinite(values)]
-        if not len(finite):
+        if len(finite) < 2:
             return None
         water = _water(finite)
         floor = float(np.finfo(np.float32).min) if water is None else water + PADDING_BELOW

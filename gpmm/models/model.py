@@ -22,7 +22,7 @@ from gpmm.models.conditioning import Conditioning, log_normal, positive_part
 from gpmm.models.export import as_spline
 from gpmm.models.memory import MEMORY
 from gpmm.models.nested import nested_design
-from gpmm.models.reference import Reference, checked_field
+from gpmm.models.reference import Reference, checked_field, shape_of
 from gpmm.models.spectrum import Modes, principal_modes, projection
 from gpmm.models.terms import Accuracy, Term, accuracy, error_curve
 from gpmm.models.tuning import tune
@@ -165,7 +165,7 @@ class Model:
             raise InputError(f"Ask for at least one mode, not {count}.")
         places = self.reference.checked_places(places)
         shrink = np.asarray if self._given is None else self._given.shrink
-        return principal_modes(self._design(places), shrink, as_points(places).shape[::-1], self.rank, count)
+        return principal_modes(self._design(places), shrink, shape_of(places)[::-1], self.rank, count)
 
     def project(self, displacements: ArrayLike, places: Any = None, sd: float = 0.01) -> np.ndarray:
         """The prior's most probable coefficients for displacements (n, d) that are known to `sd` millimetres."""

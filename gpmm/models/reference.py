@@ -111,8 +111,13 @@ def thinned(rows: np.ndarray, count: int) -> np.ndarray:
     return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).choice(len(rows), count, False))]
 
 
+def shape_of(places: Places) -> tuple[int, int]:
+    """Their number and dimension."""
+    return (places.count, places.dimension) if isinstance(places, Grid) else places.shape
+
+
 def checked_field(displacements: Any, places: Places) -> np.ndarray:
-    count, dimension = (places.count, places.dimension) if isinstance(places, Grid) else places.shape
+    count, dimension = shape_of(places)
     field = checked_points(displacements, "The displacements", dimension)
     if len(field) != count:
         raise InputError(f"There are {len(field):,} displacements for {count:,} places. Give one for each.")
