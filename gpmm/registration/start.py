@@ -34,6 +34,8 @@ LEEWAY = 0.05
 """How far landmarks may miss under a pose that the images prefer, as a share of the anatomy's size."""
 LONG = 3
 """A long bone spreads this many times further along its axis than across it."""
+LEVEL = 0.9
+"""The reflection of a bone from the other side has at least this share of the score."""
 _MIRRORED = "as a left and a right bone are. To register them so, ask for mirroring (--mirror)"
 
 
@@ -111,7 +113,7 @@ def _bends_better_mirrored(scans: Scans, kind: Kind, found: Alignment) -> bool:
     if first < LONG**2 * second:
         return False
     other = align(*scans.overviews, kind, multimodal=scans.multimodal, mirror=True)
-    if other.score < DOUBTFUL_RIVAL * found.score:
+    if other.score < LEVEL * found.score:
         return False
     plain, mirrored = (1 - coarse_fit(scans, own.pose).agreement for own in (found, other))
     return mirrored < DOUBTFUL_RIVAL * plain
