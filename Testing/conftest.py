@@ -16,3 +16,14 @@ def data():
     if not folder.is_dir():
         pytest.skip("the real data sets are absent; set GPMM_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """A function that saves text as it is, and gives the file."""
+
+    def save(text, name="points.csv"):
+        (tmp_path / name).write_bytes(text.encode())
+        return tmp_path / name
+
+    return save

@@ -12,15 +12,6 @@ from gpmm.io.tables import read_table, write_table
 POINTS = np.array([[1.5, -2.25, 1003.125], [4, 5, -6.5]])
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="points.csv"):
-        (tmp_path / name).write_bytes(text.encode())
-        return tmp_path / name
-
-    return save
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -15,15 +15,6 @@ from gpmm.workflows.cohort.table import keep_edits, tabulated
 SHAPES = [[[1.5, 2], [3, 4]], [[5, 6], [7, 8.5]]]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="table.csv"):
-        (tmp_path / name).write_bytes(text.encode())
-        return tmp_path / name
-
-    return save
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -84,7 +84,8 @@ def test_both_sides_may_lie_under_parents(bare, bent_side):
     arms = scene.load_demo(bare, 3)
     for side, arm in enumerate(arms):
         centre = cases.points_of(arm.landmarks).mean(0)
-        cases.put_under(cases.bent(bare, centre) if side == bent_side else cases.linear(bare), *vars(arm).values())
+        parent = cases.bent(bare, centre) if side == bent_side else cases.linear(bare, shift=(300, -400, 15))
+        cases.put_under(parent, *vars(arm).values())
     assert error(scene.register(*(arm.volume for arm in arms), **QUICK), *arms) < 3
 
 

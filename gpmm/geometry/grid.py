@@ -16,7 +16,7 @@ from gpmm.errors import InputError
 class Grid:
     """The points `origin + steps @ index`, in 2D or 3D.
 
-    Everything per axis is in numpy's array order; only `of` and `image` know that ITK counts the other way round.
+    Everything per axis is in numpy's array order; only `of` and `place` know that ITK counts the other way round.
     """
 
     shape: tuple[int, ...]
@@ -46,7 +46,10 @@ class Grid:
 
     def image(self, array: np.ndarray) -> sitk.Image:
         """A copy of the array as an image on this grid. One further axis makes a vector image."""
-        image = sitk.GetImageFromArray(array, isVector=array.ndim > self.dimension)
+        return self.place(sitk.GetImageFromArray(array, isVector=array.ndim > self.dimension))
+
+    def place(self, image: sitk.Image) -> sitk.Image:
+        """Give this grid's geometry to an image of its shape."""
         image.SetOrigin(self.origin.tolist())
         image.SetSpacing(self.spacing[::-1].tolist())
         image.SetDirection(self.direction[:, ::-1].ravel().tolist())

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.geometry.grid import Grid
-
 
 def new_image(size: Sequence[int], dtype: np.dtype, components: int = 1) -> tuple[sitk.Image, np.ndarray]:
     """An image, and a writable view of its voxels."""
@@ -21,11 +19,3 @@ def writable(image: sitk.Image) -> np.ndarray:
     view = sitk.GetArrayViewFromImage(image)
     memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
     return np.frombuffer(memory, view.dtype).reshape(view.shape)
-
-
-def place(image: sitk.Image, grid: Grid) -> sitk.Image:
-    """Give an image the geometry of a grid of its shape."""
-    image.SetOrigin(grid.origin.tolist())
-    image.SetSpacing(grid.spacing[::-1].tolist())
-    image.SetDirection(grid.direction[:, ::-1].ravel().tolist())
-    return image

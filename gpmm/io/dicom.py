@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.io.dicom_frames import PHASES, Frame, frames_in
 from gpmm.io.paths import check_limit
 from gpmm.io.voxels import check_voxels
@@ -183,4 +183,4 @@ def _stack(slices: list[np.ndarray], positions: np.ndarray, steps: np.ndarray, p
         blend = slices[below] * (1 - share) + slices[below + 1] * share if share else slices[below]
         out[:] = np.rint(blend) if share and dtype.kind != "f" else blend
     steps = np.column_stack([line * heights[-1] / (len(levels) - 1), steps])
-    return place(image, Grid(voxels.shape[:3], positions[0], steps))
+    return Grid(voxels.shape[:3], positions[0], steps).place(image)

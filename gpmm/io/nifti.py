@@ -14,7 +14,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place, writable
+from gpmm.geometry.volumes import new_image, writable
 from gpmm.io.native import plainly_named
 from gpmm.io.space import lps_signs
 from gpmm.io.voxels import BLOCK, check_gzip, check_length, check_voxels, rectangular
@@ -62,7 +62,7 @@ def read_nifti(path: Path) -> sitk.Image:
         np.multiply(voxels, slope, out=values, dtype=np.float32)
         values += intercept
         image = scaled
-    return place(image, _grid(path, header, image))
+    return _grid(path, header, image).place(image)
 
 
 def gzip_file(source: Path, target: Path) -> None:

@@ -13,7 +13,6 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import is_label_map
-from gpmm.geometry.volumes import place
 from gpmm.io.paths import check_limit
 
 MAX_VOXELS = 2_000_000_000
@@ -83,7 +82,7 @@ def unsheared(image: sitk.Image, path: Path, labels: bool) -> sitk.Image:
         return image
     target = rectangular(grid)
     if target.matches(grid, 0.1):
-        return place(image, target)
+        return target.place(image)
     check_voxels(path, target.shape)
     resample = sitk.ResampleImageFilter()
     resample.SetReferenceImage(target.image(np.zeros((1,) * grid.dimension, np.uint8)))

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, interpolate, linear_weights
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.models.basis import Basis, SumBasis
 from gpmm.models.reference import thinned
 from gpmm.models.solver import Observations, posterior_step
@@ -104,7 +104,7 @@ class Posterior:
                 array[box] = np.sqrt(inside + self._beyond(np.ix_(*axes)))
 
         parallel_map(fill, blocks(grid.shape))
-        return place(image, grid)
+        return grid.place(image)
 
     def suggest(self, count: int, candidates: np.ndarray | None = None) -> np.ndarray:
         """The fixed points (count, d) at which landmarks, one after another, would remove the most variance.

@@ -16,7 +16,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.io.paths import cause_of
 from gpmm.parallel import parallel_map
 from gpmm.transforms.itk import compose, decompose
@@ -91,7 +91,7 @@ def _read_image(file: Path) -> sitk.Image:
         image, array = new_image(grid.shape[::-1], dtype, components)
         stream.readinto(array.data)
     file.unlink()
-    return place(image, grid)
+    return grid.place(image)
 
 
 class _Pickler(pickle.Pickler):

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.transforms.spline import MARGIN, Spline
 
 Step: TypeAlias = np.ndarray | Spline | sitk.Transform
@@ -70,7 +70,7 @@ def _transform(step: Step) -> sitk.Transform:
         images = [new_image(knots.shape[::-1], np.dtype(float)) for _ in spline.coefficients]
         for (_, array), component in zip(images, spline.coefficients):
             array[tuple(slice(margin, margin + n) for n in component.shape)] = component
-        return sitk.BSplineTransform([place(image, knots) for image, _ in images], 3)
+        return sitk.BSplineTransform([knots.place(image) for image, _ in images], 3)
     return step
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.parallel import parallel_map
 from gpmm.transforms.chain import Chain, blocks
 from gpmm.transforms.matrices import determinant
@@ -37,7 +37,7 @@ def jacobian(transform: sitk.Transform, grid: Grid | sitk.Image) -> sitk.Image:
         array[box] = determinants(box)
 
     parallel_map(fill, blocks(grid.shape))
-    return place(image, grid)
+    return grid.place(image)
 
 
 def jacobian_range(transform: sitk.Transform, grid: Grid | sitk.Image) -> JacobianRange:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.parallel import chunks, parallel_map
 from gpmm.transforms.chain import Chain, blocks
 from gpmm.transforms.inverse import preimages
@@ -139,4 +139,4 @@ def _resample(
         array[box] = values.reshape(array[box].shape)
 
     parallel_map(fill, blocks(grid.shape))
-    return place(result, grid)
+    return grid.place(result)

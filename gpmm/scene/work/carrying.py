@@ -14,7 +14,7 @@ from gpmm.evaluation.segments import Box, Regions
 from gpmm.evaluation.tables import Table
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.geometry.volumes import new_image, place
+from gpmm.geometry.volumes import new_image
 from gpmm.registration.result import Registration
 from gpmm.transforms.chain import thinning
 
@@ -67,7 +67,7 @@ def _within(part: sitk.Image, box: Box, grid: Grid) -> sitk.Image:
     voxels = sitk.GetArrayViewFromImage(part)
     image, array = new_image(grid.shape[::-1], voxels.dtype)
     array[box] = voxels
-    return place(image, grid)
+    return grid.place(image)
 
 
 def _volumes(drawn: Regions, copy: Regions, transform: sitk.Transform, back: bool) -> Iterator[Row]:
