@@ -59,7 +59,7 @@ def test_a_long_table_has_replicates_and_missing_landmarks(saved):
 )
 def test_what_is_unclear_is_named(saved, text, cause):
     with pytest.raises(InputError, match=rf"table\.csv.*{cause}"):
-        read_specimens(saved(text))
+        read_specimens(saved(text, "table.csv"))
 
 
 def test_several_wide_tables_are_stacked(saved, tmp_path):
