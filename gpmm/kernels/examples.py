@@ -270,3 +270,8 @@ class SampleCovariance(FiniteKernel):
         fields = self.displacements.swapaxes(1, 2).reshape(-1, self.dimension, *self.places.shape)
         smooth = along_axes(fields, [averages(x, x).astype(fields.dtype) for x in axes])
         return smooth.reshape(len(fields), self.dimension, -1).swapaxes(1, 2)
+
+
+def mesh_vertices(kernel: Kernel) -> np.ndarray | None:
+    """Those of the mesh, if the kernel is a mesh's examples."""
+    return kernel.places if isinstance(kernel, SampleCovariance) and not isinstance(kernel.places, Grid) else None

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import Affine, Constant, Region, Rigid, SampleCovariance, WeightMap
+from gpmm.kernels import Affine, Constant, Region, Rigid, WeightMap
 from gpmm.kernels.bspline import SPLINE_VARIANCE
+from gpmm.kernels.examples import mesh_vertices
 from gpmm.models.basis import Basis, Places, SumBasis
 from gpmm.models.features import FeatureBasis
 from gpmm.models.newton import NewtonBasis
@@ -104,8 +105,7 @@ def as_spline(
 def _vertices(term: Basis) -> np.ndarray | None:
     """Those of the mesh, if the term is a mesh's examples."""
     basis = _under(term)
-    kernel = basis.kernel if isinstance(basis, FeatureBasis) else None
-    return kernel.places if isinstance(kernel, SampleCovariance) and not isinstance(kernel.places, Grid) else None
+    return mesh_vertices(basis.kernel) if isinstance(basis, FeatureBasis) else None
 
 
 def _thinned(points: np.ndarray, grid: Grid) -> np.ndarray:

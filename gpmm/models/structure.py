@@ -10,7 +10,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import BSpline, Gaussian, Kernel, Named, Scaled, Symmetric, Transformed, Warped, Weighted
 from gpmm.kernels.base import FiniteKernel, dot
-from gpmm.kernels.examples import SampleCovariance
+from gpmm.kernels.examples import mesh_vertices
 from gpmm.kernels.node import node
 from gpmm.models.basis import Basis
 from gpmm.models.features import FeatureBasis
@@ -52,8 +52,7 @@ def structured(
             basis = gaussian_basis(kernel, domain, tolerance, gain)
             return basis, Separable(basis)
         case FiniteKernel():
-            on_mesh = isinstance(kernel, SampleCovariance) and not isinstance(kernel.places, Grid)
-            basis = (TabulatedBasis if on_mesh else FeatureBasis)(kernel, domain, gain)
+            basis = (FeatureBasis if mesh_vertices(kernel) is None else TabulatedBasis)(kernel, domain, gain)
             return basis, kernel if gain == 1 else gain**2 * kernel
         case Named():
             return inner(kernel.kernel)
