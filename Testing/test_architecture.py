@@ -23,7 +23,7 @@ BUNDLED = {"numpy", "scipy", "SimpleITK", "vtk", "vtkmodules", "PIL", "pydicom",
 ONLY_IN = {
     "scene/": {"slicer", "qt", "ctk", "Elastix", "SampleData"},
     "analysis/": {"sklearn", "pywt"},
-    "io/hdf.py": {"h5py"},
+    "io/files/hdf.py": {"h5py"},
     "workflows/cohort/": {"dask", "distributed"},
 }
 

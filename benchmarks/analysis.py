@@ -23,8 +23,8 @@ from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.specimens import Specimens
 from gpmm.geometry.surface import Surface
-from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import read_specimens
+from gpmm.io.specimens.outlines import read_outlines
 
 sys.path.append(str(Path(__file__).parents[1] / "Testing"))
 from cohorts import contrast_passage, posed

@@ -72,7 +72,7 @@ def faces(folder):
     def row(name, **settings):
         start = time.perf_counter()
         model = gpmm.build(kernel, mesh, **settings)
-        table = model.terms[0].design.table
+        table = model.terms[0].operator.table
         seconds = time.perf_counter() - start
         # As Model.project, for all faces in one solve.
         seen = targets.transpose(1, 0, 2).reshape(len(mean), -1)

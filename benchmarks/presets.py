@@ -24,8 +24,8 @@ from gpmm import kernels
 from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_landmarks
 from gpmm.kernels.shapes import Shape
-from gpmm.models.anatomy import Anatomy
-from gpmm.models.default_prior import default_prior
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.default import default_prior
 from gpmm.workflows.forearms import forearm, forearms
 
 

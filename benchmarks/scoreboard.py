@@ -16,7 +16,7 @@ from cases import SETS, Case, is_held_out, lungs
 
 import gpmm
 from gpmm.geometry.grid import Grid
-from gpmm.io.atomic import writing
+from gpmm.io.files.atomic import writing
 from gpmm.transforms import jacobian_range, to_itk
 
 

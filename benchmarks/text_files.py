@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from gpmm.io import read_landmarks
-from gpmm.io.specimen_tables import wide_columns
 from gpmm.io.specimens import read_specimens
+from gpmm.io.specimens.tables import wide_columns
 from gpmm.io.tables import write_table
 
 

@@ -26,9 +26,9 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.io.models import write_model as write_model
     from gpmm.io.priors import read_prior as read_prior
     from gpmm.models.build import build as build
+    from gpmm.models.learning.tuning import tune as tune
     from gpmm.models.model import Model as Model
-    from gpmm.models.presets import preset as preset
-    from gpmm.models.tuning import tune as tune
+    from gpmm.models.priors.presets import preset as preset
     from gpmm.registration.diagnostics import Diagnostic as Diagnostic
     from gpmm.registration.register import register as register
     from gpmm.registration.result import Registration as Registration
@@ -80,11 +80,11 @@ _HOMES = {
     "learn": "gpmm.workflows.learn",
     "Model": "gpmm.models.model",
     "build": "gpmm.models.build",
-    "preset": "gpmm.models.presets",
+    "preset": "gpmm.models.priors.presets",
     "read_model": "gpmm.io.models",
     "read_prior": "gpmm.io.priors",
     "write_model": "gpmm.io.models",
-    "tune": "gpmm.models.tuning",
+    "tune": "gpmm.models.learning.tuning",
 }
 _SUBPACKAGES = ("io", "kernels", "scene", "transforms")
 

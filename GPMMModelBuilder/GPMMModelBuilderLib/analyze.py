@@ -13,7 +13,7 @@ from gpmm.errors import InputError
 from gpmm.scene import views
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
-from gpmm.scene.jobs import Task
+from gpmm.scene.jobs import SceneTask
 from gpmm.scene.work.files import save_analysis
 from gpmm.workflows.analyze import TAKES
 
@@ -156,4 +156,4 @@ class Analyze(Section):
             qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
             return _("Saved {path}.").format(path=folder)
 
-        self.start(Task(save_analysis, {"analysis": self.result.analysis, "folder": folder}), done)
+        self.start(SceneTask(save_analysis, {"analysis": self.result.analysis, "folder": folder}), done)

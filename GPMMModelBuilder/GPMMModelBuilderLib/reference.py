@@ -8,7 +8,7 @@ from slicer.i18n import tr as _
 from gpmm import scene
 from gpmm.scene.building import can_rebuild
 from gpmm.scene.gui.section import Section
-from gpmm.scene.jobs import Task
+from gpmm.scene.jobs import SceneTask
 from gpmm.scene.models import MODEL
 from GPMMModelBuilderLib.accuracy import Accuracy
 from GPMMModelBuilderLib.explore import Explore
@@ -52,7 +52,7 @@ class Reference(Section):
     def build(self) -> None:
         self.start(self.build_task(), self.panel.section(Accuracy).built)
 
-    def build_task(self) -> Task:
+    def build_task(self) -> SceneTask:
         form, terms = self.form, self.panel.section(Terms)
         prior = {"prior": terms.terms()} if form["preset"] == OWN else {"prior": form["preset"], **terms.preset_nodes()}
         into = form["model"] if can_rebuild(form["model"], form["reference"]) else None

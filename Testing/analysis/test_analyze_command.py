@@ -16,8 +16,8 @@ from gpmm.cli.main import main
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.specimens import Specimens
-from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import read_specimens
+from gpmm.io.specimens.outlines import read_outlines
 
 TRIANGLE = [[1.5, 2], [3, 4], [5, 7]]
 

@@ -7,8 +7,8 @@ from cohorts import PHASES, contrast_passage
 
 import gpmm
 from gpmm.analysis.appearance import AppearanceModel
-from gpmm.analysis.search import Search
-from gpmm.analysis.textures import Frame, Picture
+from gpmm.analysis.search import AppearanceSearch
+from gpmm.analysis.textures import Picture, TextureFrame
 from gpmm.analysis.wavelets import Wavelets
 from gpmm.analysis.wedgelets import WedgeletTree
 from gpmm.geometry.grid import Grid
@@ -22,7 +22,7 @@ def test_a_texture_reads_the_image_at_the_warped_pixels(d):
     grid = Grid((40,) * d, np.full(d, -20.0), np.eye(d)[::-1] * np.linspace(1, 1.5, d))
     slope, shape = rng.normal(0, 50, d), rng.uniform(-9, 9, (12, d))
     picture = Picture(grid.image((grid.points() @ slope).reshape(grid.shape)))
-    frame = Frame.of(shape, 1.0)
+    frame = TextureFrame.of(shape, 1.0)
     expected = (0.8 * frame.grid.points()[frame.inside.ravel()] + 2) @ slope
     assert frame.texture(picture, 0.8 * shape + 2) == pytest.approx(expected, abs=0.01)
 
@@ -30,7 +30,7 @@ def test_a_texture_reads_the_image_at_the_warped_pixels(d):
 def test_the_model_finds_rebuilds_and_draws_new_hearts():
     specimens, images = contrast_passage(20, 1, phases=PHASES[2:3])
     pictures, shapes = [*map(Picture, images)], specimens.points
-    search, model = Search.of(pictures[3:], shapes[3:]), AppearanceModel.of(pictures[3:], shapes[3:])
+    search, model = AppearanceSearch.of(pictures[3:], shapes[3:]), AppearanceModel.of(pictures[3:], shapes[3:])
     for picture, truth in zip(pictures[:3], shapes):
         assert np.linalg.norm(search.find(picture).shape - truth, axis=1).mean() < 0.5
         assert np.less(model.errors(picture, truth), [0.3, 12]).all()
@@ -41,7 +41,7 @@ def test_the_model_finds_rebuilds_and_draws_new_hearts():
 
 def test_wavelets_keep_what_has_most_energy():
     pytest.importorskip("pywt")
-    frame = Frame.of(SQUARE, 0.5)
+    frame = TextureFrame.of(SQUARE, 0.5)
     x, y = frame.places(SQUARE).T
     textures = np.array([100.0 * (x > at) + y for at in (20, 30, 41)], np.float32)
     for weighted in (False, True):
@@ -54,7 +54,7 @@ def test_wavelets_keep_what_has_most_energy():
 
 
 def test_wedgelets_follow_an_edge_better_than_constant_triangles():
-    frame = Frame.of(SQUARE, 1.0)
+    frame = TextureFrame.of(SQUARE, 1.0)
     texture = 100.0 * (frame.places(SQUARE) @ [1, 0.3] > 37)[None]
     tree, errors = WedgeletTree(frame, texture), []
     for wedges in (True, False):

@@ -12,10 +12,10 @@ from phantoms import SLICE, VOLUME, array, ball, bend, changed, inner, scan
 
 import gpmm
 from gpmm.cli.main import main
-from gpmm.evaluation.figures import Figures
 from gpmm.evaluation.motion import RigidPart
-from gpmm.evaluation.page import page
 from gpmm.evaluation.places import least_sure_places
+from gpmm.evaluation.report.figures import Figures
+from gpmm.evaluation.report.page import page
 from gpmm.geometry.grid import Grid
 from gpmm.io import dicom_rt
 from gpmm.transforms import from_itk, to_itk

@@ -15,9 +15,9 @@ from PIL import Image
 
 import gpmm
 from gpmm.cli.main import main
-from gpmm.evaluation import slices
-from gpmm.evaluation.figures import Figures
-from gpmm.evaluation.plots import Series, plot, ticks
+from gpmm.evaluation.report import slices
+from gpmm.evaluation.report.figures import Figures
+from gpmm.evaluation.report.plots import Series, plot, ticks
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segment, Segmentation

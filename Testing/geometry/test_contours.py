@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from gpmm.evaluation.anatomy import outline_levels
+from gpmm.evaluation.report.anatomy import outline_levels
 from gpmm.geometry.contours import bone_mask
 from gpmm.geometry.intensities import Window
 

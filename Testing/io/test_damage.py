@@ -15,7 +15,7 @@ from file_samples import SUFFIXES, sample
 
 import gpmm
 from gpmm.errors import InputError
-from gpmm.io import limits
+from gpmm.io.files import limits
 
 ROUNDS = int(os.environ.get("GPMM_FUZZ_ROUNDS", 30))
 NUMBERS = [b"0", b"-1", b"7", b"99999", b"4294967296", b"1e308", b"nan", b""]

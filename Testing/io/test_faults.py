@@ -87,7 +87,7 @@ def test_a_failed_rename_puts_the_earlier_files_back(tmp_path):
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
 def test_a_kill_during_a_commands_write_keeps_the_old_file(tmp_path, name):
     script = (
-        "import signal; from gpmm.io.atomic import writing; from gpmm.cli import main\n"
+        "import signal; from gpmm.io.files.atomic import writing; from gpmm.cli import main\n"
         "def run(words):\n"
         f"    with writing('a') as file: file.write_text('half'); signal.raise_signal(signal.{name})\n"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL); main._run = run; main.main([])"

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import as_specimens, read_specimens
+from gpmm.io.specimens.outlines import read_outlines
 from gpmm.workflows.cohort.cases import find_cases
 from gpmm.workflows.cohort.folder import Folder
 from gpmm.workflows.cohort.table import begin, tabulated

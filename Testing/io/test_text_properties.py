@@ -16,8 +16,8 @@ from gpmm.evaluation.elastix.parameters import as_text
 from gpmm.evaluation.elastix.transforms import affine_parameters
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.outlines import read_outlines
 from gpmm.io.specimens import as_specimens, read_specimens
+from gpmm.io.specimens.outlines import read_outlines
 from gpmm.io.tables import read_table, write_table
 from gpmm.workflows.cohort.cases import find_cases
 

@@ -6,7 +6,7 @@ from shapes_and_kernels import box, inside, ramp, sphere, structured, unstructur
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
-from gpmm.models.columns import columns
+from gpmm.models.low_rank.columns import columns
 
 POINTS = np.random.default_rng(0).uniform(-20, 20, (1200, 3))
 MESH = sphere(500)

@@ -11,7 +11,7 @@ import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
-from gpmm.models.features import dense
+from gpmm.models.bases.features import dense
 
 GRID, RNG = box(3), np.random.default_rng(0)
 FIXED, X = inside(GRID, 6, 1), inside(GRID, 8, 2)
@@ -50,8 +50,8 @@ def test_the_posterior_is_gaussian_process_regression(posterior):
 
 def test_samples_have_the_posteriors_moments(posterior):
     x, rng = np.vstack([X[:1], FIXED[:1]]), np.random.default_rng(1)
-    design, (mean, covariance) = posterior.basis.at(x), regression(posterior.kernel, x)
-    samples = [(design.apply(posterior.draw(rng)).T + posterior.prior_mean(x) - mean).ravel() for _ in range(1500)]
+    operator, (mean, covariance) = posterior.basis.at(x), regression(posterior.kernel, x)
+    samples = [(operator.apply(posterior.draw(rng)).T + posterior.prior_mean(x) - mean).ravel() for _ in range(1500)]
     white = np.linalg.solve(np.linalg.cholesky(covariance), np.transpose(samples))
     assert np.allclose(white @ white.T / 1500, np.eye(6), atol=0.12)
     assert np.array_equal(posterior.sample(4, X), posterior.sample(4, X))
@@ -142,8 +142,8 @@ def test_the_mean_for_2000_observations_needs_no_dense_covariance():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.25 * 8 * 6000**2
-    design = model.basis.at(x)
-    assert np.allclose(a, design.adjoint(seen.T - design.apply(a)) / 0.09, atol=1e-3)  # The gradient is zero.
+    operator = model.basis.at(x)
+    assert np.allclose(a, operator.adjoint(seen.T - operator.apply(a)) / 0.09, atol=1e-3)  # The gradient is zero.
 
 
 @pytest.mark.parametrize("name", ["spline", "linear", "gaussian", "levels by region", "symmetric"])

@@ -8,7 +8,7 @@ from shapes_and_kernels import FUNCTIONS, box, inside, sphere, structured, unstr
 
 import gpmm
 from gpmm import kernels as k
-from gpmm.io import limits
+from gpmm.io.files import limits
 
 X = inside(box(3), 9)
 

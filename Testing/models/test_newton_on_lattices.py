@@ -7,7 +7,7 @@ from shapes_and_kernels import box, structured, unstructured
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
-from gpmm.models.cholesky import Newton
+from gpmm.models.low_rank.cholesky import Newton
 from gpmm.transforms import map_points
 
 CASES = [(2, name) for name in structured(2)] + [(3, "symmetric")]
@@ -22,8 +22,8 @@ def agrees(model, lattice):
     a, u = rng.standard_normal(model.rank), rng.standard_normal((lattice.dimension, lattice.count))
     exact = model.basis.at(lattice.points())
     for dtype, bound in ((np.float64, 1e-7), (np.float32, 0.02)):
-        design = model.basis.at(lattice, dtype)
-        field, back = design.apply(a.astype(dtype)), design.adjoint(u.astype(dtype))
+        operator = model.basis.at(lattice, dtype)
+        field, back = operator.apply(a.astype(dtype)), operator.adjoint(u.astype(dtype))
         assert field.dtype == back.dtype == dtype
         assert np.linalg.norm(field - exact.apply(a)) < bound * np.linalg.norm(exact.apply(a))
         assert np.vdot(field, u) == pytest.approx(a @ back, abs=1e-3 * float(np.linalg.norm(field)))
@@ -67,8 +67,8 @@ def test_the_estimated_information_is_near_the_true_one():
     grid = Grid((90, 80), np.zeros(2), np.eye(2))
     model = gpmm.build(k.Gaussian(50, 3).along([1, 0], 2) + k.Gaussian(15), grid, method="newton")
     precision = np.diag([1.0, 4])[..., None] * (1 + grid.points()[:, 0])
-    estimate = model.basis.at(grid, np.float32).information(precision.astype(np.float32))
-    ratios = estimate / model.basis.at(grid.points()).information(precision)
+    estimate = model.basis.at(grid, np.float32).hessian_diagonal(precision.astype(np.float32))
+    ratios = estimate / model.basis.at(grid.points()).hessian_diagonal(precision)
     assert ratios.min() > 0.5 and np.median(ratios) < 2
 
 

@@ -6,7 +6,7 @@ from shapes_and_kernels import ball, box, inside, sphere
 import gpmm
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.models.presets import PRESETS
+from gpmm.models.priors.presets import PRESETS
 
 GRID = Grid((60, 60, 60), np.full(3, -59.0), 2 * np.eye(3)[:, ::-1])
 AXIS = np.array([1, 2, 2]) / 3

@@ -4,8 +4,8 @@ from scipy.interpolate import BSpline
 from scipy.stats import special_ortho_group
 
 from gpmm.geometry.grid import Grid
-from gpmm.models.basis import SumBasis
-from gpmm.models.separable import spline_basis
+from gpmm.models.bases.base import SumBasis
+from gpmm.models.bases.separable import spline_basis
 
 
 def dense_splines(basis, points):
@@ -16,24 +16,24 @@ def dense_splines(basis, points):
 
 @pytest.mark.parametrize("d", [2, 3])
 @pytest.mark.parametrize("where", ["parallel", "slab", "oblique", "points"])
-def test_designs_agree_with_dense_algebra(d, where):
+def test_operators_agree_with_dense_algebra(d, where):
     rng = np.random.default_rng(d)
     axes = special_ortho_group.rvs(d, random_state=rng)
     origin = rng.normal(size=d)
     levels = [spline_basis(Grid((n, n + 1, n)[:d], origin, axes * h), sd) for n, h, sd in [(4, 8, 3), (7, 4, 1)]]
     lattice = Grid((6, 5, 7)[:d], origin - 3, (np.eye(d) if where == "oblique" else axes) * 5.1)
     lattice = lattice.crop(slice(4, 6)) if where == "slab" else lattice
-    design = SumBasis(tuple(levels)).at(lattice.points() if where == "points" else lattice)
+    operator = SumBasis(tuple(levels)).at(lattice.points() if where == "points" else lattice)
     dense = np.hstack([dense_splines(level, lattice.points()) for level in levels])
     blocks = dense.reshape(d, lattice.count, -1)
     a, u = rng.normal(size=dense.shape[1]), rng.normal(size=(d, lattice.count))
     precision = rng.random((d, d, lattice.count))
 
-    assert np.allclose(design.matrix().toarray(), dense)
-    assert np.allclose(design.apply(a).ravel(), dense @ a)
-    assert np.allclose(design.adjoint(u), dense.T @ u.ravel())
-    assert np.allclose(design.covariance(), np.einsum("ipr,jpr->ijp", blocks, blocks))
-    assert np.allclose(design.information(precision), np.einsum("ipr,ijp,jpr->r", blocks, precision, blocks))
+    assert np.allclose(operator.matrix().toarray(), dense)
+    assert np.allclose(operator.apply(a).ravel(), dense @ a)
+    assert np.allclose(operator.adjoint(u), dense.T @ u.ravel())
+    assert np.allclose(operator.covariance(), np.einsum("ipr,jpr->ijp", blocks, blocks))
+    assert np.allclose(operator.hessian_diagonal(precision), np.einsum("ipr,ijp,jpr->r", blocks, precision, blocks))
 
 
 def test_a_spline_level_has_the_requested_standard_deviation():

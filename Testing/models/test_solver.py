@@ -3,9 +3,9 @@ import pytest
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import BandedAxes, along_axes, interpolate
-from gpmm.models.basis import SumBasis
-from gpmm.models.separable import spline_basis
-from gpmm.models.solver import Anchors, Constraints, Observations, posterior_step
+from gpmm.models.bases.base import SumBasis
+from gpmm.models.bases.separable import spline_basis
+from gpmm.models.posterior.solver import Constraints, LandmarkTerm, Observations, posterior_step
 
 
 def problem(d, seed=0):
@@ -37,17 +37,17 @@ def test_a_converged_step_is_the_dense_posterior_mean(d):
     target += at_points.T @ held @ (seen.ravel() - at_points @ start)
 
     observed = Observations(basis.at(lattice), precision, pull, constraints)
-    step = posterior_step([observed], start, 500, Anchors(basis, points, seen, np.array([noise] * 4)))
+    step = posterior_step([observed], start, 500, LandmarkTerm(basis, points, seen, np.array([noise] * 4)))
     assert np.allclose(step, np.linalg.solve(system, target), atol=1e-6)
 
 
 def test_a_few_iterations_honour_tight_landmarks():
     rng, basis, lattice, precision = problem(3)
     points, seen = rng.random((5, 3)) * 7, rng.normal(size=(3, 5))
-    anchors = Anchors(basis, points, seen, np.array([np.eye(3) * 1e-8] * 5))
+    landmark_term = LandmarkTerm(basis, points, seen, np.array([np.eye(3) * 1e-8] * 5))
     observed = Observations(basis.at(lattice), precision, 10 * rng.normal(size=(3, lattice.count)))
-    step = posterior_step([observed], np.zeros(basis.rank), 3, anchors)
-    assert np.abs(anchors.design.apply(step) - seen).max() < 1e-3
+    step = posterior_step([observed], np.zeros(basis.rank), 3, landmark_term)
+    assert np.abs(landmark_term.operator.apply(step) - seen).max() < 1e-3
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -5,34 +5,34 @@ from shapes_and_kernels import box, inside, sphere, structured, unstructured
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
-from gpmm.models.basis import as_points
-from gpmm.models.features import dense
-from gpmm.models.separable import SplineBasis
+from gpmm.models.bases.base import as_points
+from gpmm.models.bases.features import dense
+from gpmm.models.bases.separable import SplineBasis
 
 CASES = [(d, name) for d in (2, 3) for name in structured(2)] + [(2, name) for name in unstructured(2)]
 
 
 @pytest.mark.parametrize(("d", "name"), CASES)
-def test_a_basis_is_its_kernel_and_its_designs_are_its_matrix(d, name):
+def test_a_basis_is_its_kernel_and_its_operators_are_its_matrix(d, name):
     grid, rng = box(d), np.random.default_rng(0)
     model = gpmm.build((structured(d) | unstructured(d))[name], grid, tolerance=1e-3)
     assert model.can_grow == (name in unstructured(d))
     for places in (inside(grid, 30), grid.crop(*[slice(1, None, 3)] * d)):
-        x, design = as_points(places), model.basis.at(places)
-        matrix, wanted = dense(design.matrix()), model.kernel.matrix(x, x)
+        x, operator = as_points(places), model.basis.at(places)
+        matrix, wanted = dense(operator.matrix()), model.kernel.matrix(x, x)
         held = matrix @ matrix.T
         assert np.abs(held - wanted).max() < (1e-10 if model.accuracy.error == 0 else 5e-3) * wanted.max()
         a, u, roots = rng.normal(size=model.rank), rng.normal(size=x.T.shape), rng.normal(size=(d, d, len(x)))
         assert np.allclose(model.basis.at(places).apply(a).ravel(), matrix @ a)
-        assert np.allclose(design.apply(a).ravel(), matrix @ a)
-        assert np.allclose(design.adjoint(u), u.ravel() @ matrix)
-        assert np.allclose(design.covariance(), np.einsum("ipjp->ijp", held.reshape(d, len(x), d, -1)))
+        assert np.allclose(operator.apply(a).ravel(), matrix @ a)
+        assert np.allclose(operator.adjoint(u), u.ravel() @ matrix)
+        assert np.allclose(operator.covariance(), np.einsum("ipjp->ijp", held.reshape(d, len(x), d, -1)))
         precision, parts = np.einsum("ikp,jkp->ijp", roots, roots), matrix.reshape(d, len(x), -1)
         information = np.einsum("ipk,ijp,jpk->k", parts, precision, parts)
         if name == "symmetric":
-            assert (design.information(precision) >= information / 2 - 1e-12).all()
+            assert (operator.hessian_diagonal(precision) >= information / 2 - 1e-12).all()
         else:
-            assert np.allclose(design.information(precision), information)
+            assert np.allclose(operator.hessian_diagonal(precision), information)
     assert model.accuracy.error <= 1e-3
 
 
@@ -42,24 +42,24 @@ def test_float32_on_a_fine_lattice_stays_close_and_keeps_its_type(name):
     model = gpmm.build((structured(2) | unstructured(2))[name], grid)
     lattice = Grid((73, 65), grid.origin, grid.steps / 8)
     a, u = rng.standard_normal(model.rank, np.float32), rng.standard_normal((2, lattice.count), np.float32)
-    design, exact = model.basis.at(lattice, np.float32), model.basis.at(lattice).apply(a.astype(float))
+    operator, exact = model.basis.at(lattice, np.float32), model.basis.at(lattice).apply(a.astype(float))
     precision = np.eye(2, dtype=np.float32)[..., None] * u[0] ** 2
-    results = design.apply(a), design.adjoint(u), design.information(precision), design.covariance()
+    results = operator.apply(a), operator.adjoint(u), operator.hessian_diagonal(precision), operator.covariance()
     assert {result.dtype for result in results} == {np.dtype(np.float32)}
     assert np.linalg.norm(results[0] - exact) < 0.012 * np.linalg.norm(exact)
     assert np.vdot(results[0], u) == pytest.approx(a @ results[1], abs=1e-4 * np.linalg.norm(exact))
-    assert np.allclose(dense(design.matrix()) @ a, results[0].ravel(), atol=1e-3)
+    assert np.allclose(dense(operator.matrix()) @ a, results[0].ravel(), atol=1e-3)
 
 
 def test_a_gaussian_at_many_points_goes_through_splines():
     mesh, rng = sphere(400), np.random.default_rng(0)
     basis = gpmm.build(k.Gaussian(7, 2), mesh).basis.terms[0]
-    design, rows = basis.at(mesh.points), basis.rows(mesh.points)
+    operator, rows = basis.at(mesh.points), basis.rows(mesh.points)
     a, u = rng.normal(size=(3, rows.shape[1])), rng.normal(size=(3, 400))
-    assert hasattr(design, "splines")
-    assert np.allclose(design.apply(a.ravel()), a @ rows.T) and np.allclose(design.adjoint(u), (u @ rows).ravel())
-    assert np.allclose(design.covariance()[1, 1], (rows**2).sum(1))
-    assert np.allclose(design.information(np.eye(3)[..., None] * u**2), (u**2 @ rows**2).ravel())
+    assert hasattr(operator, "splines")
+    assert np.allclose(operator.apply(a.ravel()), a @ rows.T) and np.allclose(operator.adjoint(u), (u @ rows).ravel())
+    assert np.allclose(operator.covariance()[1, 1], (rows**2).sum(1))
+    assert np.allclose(operator.hessian_diagonal(np.eye(3)[..., None] * u**2), (u**2 @ rows**2).ravel())
 
 
 @pytest.mark.parametrize("tolerance", [0.2, 0.01, 1e-4, 1e-7])

@@ -5,7 +5,7 @@ from shapes_and_kernels import box, inside
 
 import gpmm
 from gpmm import kernels as k
-from gpmm.models.tuning import log_marginal_likelihood
+from gpmm.models.learning.tuning import log_marginal_likelihood
 
 X = inside(box(3), 80)
 

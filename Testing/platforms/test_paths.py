@@ -10,8 +10,8 @@ from file_samples import SUFFIXES, contents, sample
 
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.io.atomic import writing
-from gpmm.io.text import write_text
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.text import write_text
 
 windows = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")
 

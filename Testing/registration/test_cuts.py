@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from gpmm.geometry.grid import Grid
-from gpmm.registration.cuts import find_cuts, find_field_of_view
+from gpmm.registration.images.cuts import find_cuts, find_field_of_view
 
 CUBE = Grid((90,) * 3, np.full(3, -89.0), 2 * np.eye(3))
 TURNS = [np.eye(3), *Rotation.random(3, random_state=0).as_matrix()]

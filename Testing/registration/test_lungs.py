@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 import gpmm
 from gpmm.geometry.grid import Grid
-from gpmm.models.default_prior import SLIDING, default_prior
-from gpmm.models.lungs import lung_region
+from gpmm.models.priors.default import SLIDING, default_prior
+from gpmm.models.priors.lungs import lung_region
 
 CHEST, LUNG, SKIN = cube([110, 110, 90], 2), 30, 48
 

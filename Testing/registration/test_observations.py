@@ -6,9 +6,10 @@ from scipy.stats import special_ortho_group
 
 import gpmm
 from gpmm.geometry.grid import Grid
-from gpmm.registration import folds, patches
+from gpmm.registration import folds
+from gpmm.registration.images import patches
+from gpmm.registration.images.similarity import BlurTolerantCorrelation, Correlation, SquaredDifference
 from gpmm.registration.scan import Scan
-from gpmm.registration.similarity import BlurTolerantCorrelation, Correlation, SquaredDifference
 from gpmm.transforms import Spline
 from gpmm.transforms.matrices import determinant
 
@@ -29,7 +30,7 @@ def test_patches_ask_for_the_true_shift(similarity, d):
     fixed = patches.Patches(waves(grid.pad(8), 0).on(patches.samples(centres), 1), similarity)
     corners = (patches.corners(centres).points() - centres.origin).T.astype(np.float32)
     seen = fixed.compare(patches.Target(moving, np.eye(d + 1), centres, 1), corners)
-    assert np.allclose(np.linalg.solve(seen.precision.sum(-1), seen.pull.sum(-1)), shift, atol=0.06)
+    assert np.allclose(np.linalg.solve(seen.precision.sum(-1), seen.information.sum(-1)), shift, atol=0.06)
     assert np.median(seen.agreement) > 0.85
 
 

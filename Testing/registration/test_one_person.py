@@ -8,7 +8,7 @@ from trunk import BLOCK, PLANE, bone_distance, ct, trunk, within_trunk
 
 import gpmm
 from gpmm.registration import task
-from gpmm.registration.similarity import BlurTolerantCorrelation
+from gpmm.registration.images.similarity import BlurTolerantCorrelation
 
 pytestmark = pytest.mark.filterwarnings("error::gpmm.errors.GPMMWarning")
 POINTS = within_trunk(2)

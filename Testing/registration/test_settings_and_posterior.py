@@ -13,8 +13,9 @@ from trunk import ct, within_trunk
 import gpmm
 from gpmm.cli.main import main
 from gpmm.geometry.grid import Grid
-from gpmm.models.separable import spline_basis
-from gpmm.registration import amplitudes, direction, uncertainty
+from gpmm.models.bases.separable import spline_basis
+from gpmm.registration import amplitudes
+from gpmm.registration.images import direction, uncertainty
 from gpmm.registration.scan import Source
 
 POINTS = inner(d=2)

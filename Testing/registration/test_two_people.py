@@ -7,11 +7,11 @@ from trunk import PLANE, bone_distance, ct, trunk, within_trunk
 
 import gpmm
 from gpmm.geometry.grid import Grid
-from gpmm.registration import channels
-from gpmm.registration.contrast import ContrastCurve
-from gpmm.registration.patches import Channel
+from gpmm.registration.images import channels
+from gpmm.registration.images.contrast import ContrastCurve
+from gpmm.registration.images.patches import Channel
+from gpmm.registration.images.similarity import Correlation
 from gpmm.registration.scan import Scan
-from gpmm.registration.similarity import Correlation
 
 pytestmark = pytest.mark.filterwarnings("error::gpmm.errors.GPMMWarning")
 POINTS = within_trunk(2)

@@ -7,8 +7,8 @@ from scipy.stats import chi2
 import gpmm
 from gpmm import kernels
 from gpmm.geometry.grid import Grid
-from gpmm.models.separable import spline_basis
-from gpmm.registration import uncertainty
+from gpmm.models.bases.separable import spline_basis
+from gpmm.registration.images import uncertainty
 from gpmm.transforms import map_points
 
 

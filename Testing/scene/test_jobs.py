@@ -10,7 +10,7 @@ import pytest
 from slicer_host import cases
 
 from gpmm import GPMMError, GPMMWarning, scene
-from gpmm.scene.jobs import Interrupted, Job, Task
+from gpmm.scene.jobs import Interrupted, Job, SceneTask
 from gpmm.scene.process import cool_down
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
@@ -67,7 +67,7 @@ def test_progress_and_warnings_reach_the_caller(bare):
 
 
 def test_an_unexpected_failure_keeps_its_traceback():
-    job = Job(Task(os.getcwd, {}, print))
+    job = Job(SceneTask(os.getcwd, {}, print))
     with pytest.raises(GPMMError, match="TypeError") as caught:
         while not job.poll():
             cases.ends(job.worker.process.pid, 0.02)

@@ -18,7 +18,7 @@ from gpmm.geometry.landmarks import pair
 from gpmm.registration.settings import CHOICES
 from gpmm.scene import read_node, views
 from gpmm.scene.nodes import write_node
-from gpmm.scene.outputs import Outputs
+from gpmm.scene.outputs import OutputNodes
 from gpmm.scene.work import Plot
 
 
@@ -181,7 +181,7 @@ def test_a_volume_is_segmented_from_a_folder_of_atlases(app, user, arms, tmp_pat
 
 def test_bars_are_named_and_whole(logics):
     plot = Plot("Overlap", "Segment", "Dice", ["ulna", "radius"], {"Before": [0.1, 0.2], "GPMM": [0.9, 0.8]})
-    chart = Outputs("bars", cases.sphere(logics.scene)).put_plot("plot", "bars", plot)
+    chart = OutputNodes("bars", cases.sphere(logics.scene)).put_plot("plot", "bars", plot)
     assert chart.GetXAxisTitle() == "0: ulna, 1: radius"
     assert not chart.GetXAxisRangeAuto() and chart.GetXAxisRange() == (-0.5, 1.5)
 

@@ -7,7 +7,7 @@ from slicer_host import cases
 
 import gpmm
 from gpmm import InputError, kernels, scene
-from gpmm.models.presets import PRESETS
+from gpmm.models.priors.presets import PRESETS
 from gpmm.scene.priors import preset_options, read_terms
 from gpmm.scene.work.priors import kernel_of
 

@@ -11,7 +11,7 @@ import gpmm
 from gpmm import io, kernels
 from gpmm.cli.main import main
 from gpmm.geometry.surface import Surface
-from gpmm.models.learning import Quality
+from gpmm.models.learning.components import ModelQuality
 from gpmm.transforms import to_itk
 
 SHAPES = [
@@ -61,7 +61,7 @@ def test_a_localised_model_keeps_variances_and_cuts_far_correlations():
 
 def test_the_curves_are_those_of_brute_force():
     examples = np.array([shape.points for shape in SHAPES])
-    quality, flat = Quality.of(examples), examples.reshape(8, -1)
+    quality, flat = ModelQuality.of(examples), examples.reshape(8, -1)
     misses = []
     for k in range(8):
         others = np.delete(flat, k, 0)

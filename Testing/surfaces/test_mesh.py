@@ -11,7 +11,7 @@ from gpmm.geometry.contours import contour
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.polydata import to_polydata
 from gpmm.geometry.surface import Surface
-from gpmm.models.nested import nested_design
+from gpmm.models.bases.nested import nested_operator
 
 
 def volume(surface):
@@ -52,9 +52,9 @@ def test_nested_levels_equal_the_plain_basis():
     prior = kernels.MultiScaleBSpline(40, 3, 2) + kernels.Affine() + kernels.BSpline(25, 1)
     model, rng = gpmm.build(prior, bones.posed(bones.bone(), 0)), np.random.default_rng(0)
     terms, plain = model.basis.terms, model.basis.at(model.points)
-    nested = nested_design(terms, [term.at(model.points, np.float32) for term in terms], np.float32)
+    nested = nested_operator(terms, [term.at(model.points, np.float32) for term in terms], np.float32)
     coefficients, field = rng.standard_normal(model.rank).astype("f4"), rng.standard_normal((3, 600)).astype("f4")
     assert nested.apply(coefficients) == pytest.approx(plain.apply(coefficients), abs=1e-4)
     assert nested.adjoint(field) == pytest.approx(plain.adjoint(field), abs=1e-3)
     precision = np.broadcast_to(np.eye(3, dtype="f4")[..., None], (3, 3, 600))
-    assert nested.information(precision).sum() == pytest.approx(plain.information(precision).sum(), rel=0.02)
+    assert nested.hessian_diagonal(precision).sum() == pytest.approx(plain.hessian_diagonal(precision).sum(), rel=0.02)

@@ -16,8 +16,8 @@ import gpmm
 from gpmm import GPMMWarning, InputError, RegistrationError, io
 from gpmm.cli.main import main
 from gpmm.geometry.grid import Grid
-from gpmm.models.solver import Observations
-from gpmm.registration.periodic import Cycle, JointObservations
+from gpmm.models.posterior.solver import Observations
+from gpmm.registration.images.periodic import Cycle, JointObservations
 from gpmm.workflows.phases.inputs import choose_reference, list_phases
 
 GRID = phantoms.cube(120, 1, d=2)
@@ -64,17 +64,17 @@ def test_the_mean_between_phases_is_the_periodic_cubic_spline():
 
 def test_the_joint_term_is_the_dense_one():
     rng, grid = np.random.default_rng(1), phantoms.cube(20, 5, d=2)
-    design = gpmm.build(gpmm.kernels.BSpline(10, 1), grid).basis.at(grid)
-    basis, modes = np.asarray(design.matrix() @ np.eye(design.matrix().shape[1])), Cycle(np.array([0.2, 0.7])).modes
+    operator = gpmm.build(gpmm.kernels.BSpline(10, 1), grid).basis.at(grid)
+    basis, modes = np.asarray(operator.matrix() @ np.eye(operator.matrix().shape[1])), Cycle(np.array([0.2, 0.7])).modes
     precisions, pulls = rng.uniform(1, 2, (2, grid.count)), rng.normal(size=(2, 2, grid.count))
-    phases = [[Observations(design, np.eye(2)[..., None] * p, pull)] for p, pull in zip(precisions, pulls)]
+    phases = [[Observations(operator, np.eye(2)[..., None] * p, pull)] for p, pull in zip(precisions, pulls)]
     joint, dense = JointObservations(modes, phases), np.kron(modes, basis)
     hessian = dense.T @ (np.tile(precisions, 2).reshape(-1, 1) * dense)
     information, diagonal = joint.linearised()
     assert information.ravel() == pytest.approx(dense.T @ pulls.ravel(), abs=1e-5)
     assert diagonal.ravel() == pytest.approx(np.diag(hessian), abs=1e-5)
     change = rng.normal(size=information.shape)
-    assert joint.resist(change).ravel() == pytest.approx(hessian @ change.ravel(), abs=1e-4)
+    assert joint.hessian_product(change).ravel() == pytest.approx(hessian @ change.ravel(), abs=1e-4)
 
 
 def test_the_motion_is_found_at_and_between_phases(breathing):

@@ -24,7 +24,7 @@ from gpmm.workflows.segment import regions
 from gpmm.workflows.segment.atlases import as_atlases
 from gpmm.workflows.segment.fusion import FLAT_VARIANCE, PATCH, Vote, local_correlation
 from gpmm.workflows.segment.library import Library
-from gpmm.workflows.segment.regions import Region
+from gpmm.workflows.segment.regions import SegmentBox
 
 GRID = phantoms.cube(voxel=1.5, d=2)
 DISCS = {"Liver": ((-10, 4), 11), "Node": ((14, -6), 5)}
@@ -89,7 +89,7 @@ def test_an_atlas_that_matches_outweighs_two_that_do_not():
 
 
 def test_of_two_atlases_that_match_alike_the_surer_one_wins():
-    region, scan = Region.around(GRID.corners(), GRID, 1), array(phantoms.scan(GRID)) / np.float32(1000)
+    region, scan = SegmentBox.around(GRID.corners(), GRID, 1), array(phantoms.scan(GRID)) / np.float32(1000)
     vote, ones = Vote(region, scan), np.ones(GRID.shape, np.float32)
     vote.add(scan, ones, ones, multimodal=False)
     vote.add(scan, 0 * ones, 3 * ones, multimodal=False)
@@ -97,7 +97,7 @@ def test_of_two_atlases_that_match_alike_the_surer_one_wins():
 
 
 def test_local_correlation_is_that_of_a_weighted_patch():
-    region = Region.around(GRID.corners(), GRID, 1)
+    region = SegmentBox.around(GRID.corners(), GRID, 1)
     first, noise = np.random.default_rng(0).random((2, *GRID.shape), np.float32)
     second = 0.5 * noise - first
     weights = np.exp(-0.5 * ((np.indices(GRID.shape) - 30) ** 2).sum(0) / PATCH**2)

@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.analysis.pca import Components, principal_components
-from gpmm.analysis.textures import Coder, Coding, Frame, Picture, Pictures, Pixels
+from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
 from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 
@@ -19,7 +19,7 @@ SHARE = 0.98
 
 @dataclass(frozen=True, eq=False)
 class AppearanceModel:
-    frame: Frame
+    frame: TextureFrame
     coding: Coding
     shape: Components
     """Of landmarks in the frame's pose and size."""
@@ -60,10 +60,10 @@ class AppearanceModel:
         return float(np.linalg.norm(rebuilt - shape, axis=1).mean()), float(np.sqrt(np.mean(rest**2)))
 
 
-def mean_frame(pictures: Pictures, shapes: np.ndarray) -> tuple[Frame, np.ndarray]:
+def mean_frame(pictures: Pictures, shapes: np.ndarray) -> tuple[TextureFrame, np.ndarray]:
     """The frame of the mean shape, in the first image's pose and at the mean size, and the shapes in it as rows."""
     found = generalised_procrustes(shapes)
     aligned = found.shapes / np.tensordot(found.shapes, found.mean)[:, None, None] * found.sizes.mean()
     aligned += shapes[0].mean(0)
     voxel = float(np.quantile([picture.grid.spacing.min() for picture in pictures], 0.5, method="lower"))
-    return Frame.of(aligned.mean(0), voxel), aligned.reshape(len(shapes), -1)
+    return TextureFrame.of(aligned.mean(0), voxel), aligned.reshape(len(shapes), -1)

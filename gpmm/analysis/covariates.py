@@ -12,8 +12,8 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.labels import label_key
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.specimens import Specimens
-from gpmm.io.numerals import is_number
 from gpmm.io.tables import key_of
+from gpmm.io.tables.numerals import is_number
 
 FOLDS = 10
 MAX_LEVELS = 12

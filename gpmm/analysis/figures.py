@@ -1,4 +1,4 @@
-"""Shapes, textures and correlations as SVG. Plots with axes come from gpmm.evaluation.plots."""
+"""Shapes, textures and correlations as SVG. Plots with axes come from gpmm.evaluation.report.plots."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from itertools import cycle
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpmm.evaluation.plots import COLOURS, Series, plot, svg_text
+from gpmm.evaluation.report.plots import COLOURS, Series, plot, svg_text
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.surface import Surface
 

@@ -14,14 +14,14 @@ import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.evaluation.page import document, html_table
-from gpmm.evaluation.tables import Table
+from gpmm.evaluation.report.page import document, html_table
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.surface import Surface
-from gpmm.io.paths import PathLike, cause_of, suffix_of
+from gpmm.io.files.paths import PathLike, cause_of, suffix_of
+from gpmm.io.files.text import write_text
 from gpmm.io.tables import key_of, write_table
-from gpmm.io.text import write_text
 
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 Columns = Mapping[str, Any]
@@ -121,9 +121,9 @@ class Analysis:
         return document(self.title, "".join(parts))
 
 
-def text_table(table: Columns) -> Table:
+def text_table(table: Columns) -> TextTable:
     rows = zip(*table.values())
-    return Table(
+    return TextTable(
         list(table), [[f"{c:.5g}" if isinstance(c, float | np.floating) else str(c) for c in row] for row in rows]
     )
 

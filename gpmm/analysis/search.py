@@ -9,7 +9,7 @@ import numpy as np
 
 from gpmm.analysis.appearance import SHARE, mean_frame
 from gpmm.analysis.pca import Components, principal_components
-from gpmm.analysis.textures import Coder, Coding, Frame, Picture, Pictures, Pixels
+from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
 from gpmm.geometry.generalised_procrustes import similarity_motions
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.registration.alignment import align
@@ -41,18 +41,18 @@ class _Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
-class _Level:
-    frame: Frame
+class _SearchLevel:
+    frame: TextureFrame
     coding: Coding
     gaussians: list[_Gaussian]
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class AppearanceSearch:
     shape: Components
     motions: np.ndarray
     """(parameters, n, d): those of a similarity, then the modes of shape."""
-    levels: list[_Level]
+    levels: list[_SearchLevel]
     usual: np.ndarray
     """The mean shape where the landmarks lie on average."""
     guide: tuple[Picture, np.ndarray]
@@ -61,7 +61,7 @@ class Search:
     @classmethod
     def of(
         cls, pictures: Pictures, shapes: np.ndarray, coder: Coder = Pixels, clusters: np.ndarray | None = None
-    ) -> Search:
+    ) -> AppearanceSearch:
         """Learn from examples. With a cluster number for each, every cluster has a texture model of its own."""
         finest, rows = mean_frame(pictures, shapes)
         mean, shape = finest.shape, principal_components(rows, share=SHARE)
@@ -71,12 +71,12 @@ class Search:
         for level in reversed(range(LEVELS)):
             if level and len(finest) < 100 * 4**level:
                 continue
-            frame = Frame.of(mean, finest.voxel * 4 ** (level / mean.shape[1])) if level else finest
+            frame = TextureFrame.of(mean, finest.voxel * 4 ** (level / mean.shape[1])) if level else finest
             textures = _standard(np.array([frame.texture(*example) for example in zip(pictures, shapes)]))
             coding = coder(frame, textures)
             groups = [textures[clusters == cluster] for cluster in np.unique(clusters)]
             gaussians = [_gaussian(frame, coding, own, motions) for own in groups if len(own) > 1]
-            levels.append(_Level(frame, coding, gaussians))
+            levels.append(_SearchLevel(frame, coding, gaussians))
         usual = apply_pose(fit_pose(mean, shapes.mean(0)), mean)
         return cls(shape, motions, levels, usual, (pictures[0], shapes[0]))
 
@@ -102,7 +102,7 @@ class Search:
             found[1:] = [own for own in rivals if np.abs(own.shape - found[0].shape).mean() > level.frame.voxel]
         return found[0]
 
-    def _descend(self, level: _Level, picture: Picture, shape: np.ndarray) -> tuple[np.ndarray, float]:
+    def _descend(self, level: _SearchLevel, picture: Picture, shape: np.ndarray) -> tuple[np.ndarray, float]:
         """The shape after this level's steps, and its cost. A step that raises the cost is shortened."""
         mean, posing = level.frame.shape, len(self.motions) - len(self.shape.modes)
         precisions = np.append(np.zeros(posing), 1 / self.shape.variances)
@@ -143,7 +143,7 @@ def _standard(textures: np.ndarray) -> np.ndarray:
     return (textures - textures.mean(1, keepdims=True)) / np.where(np.ptp(textures, 1, keepdims=True), spread, np.inf)
 
 
-def _gaussian(frame: Frame, coding: Coding, textures: np.ndarray, motions: np.ndarray) -> _Gaussian:
+def _gaussian(frame: TextureFrame, coding: Coding, textures: np.ndarray, motions: np.ndarray) -> _Gaussian:
     texture, mean = principal_components(coding.encode(textures), share=SHARE), textures.mean(0)
     # The grid's axes are the world's in reverse order. At the rim, where a neighbour is absent, the gradient is 0.
     gradient = np.nan_to_num(np.array(np.gradient(frame.painted(mean, np.nan), frame.voxel))[::-1, frame.inside])

@@ -48,7 +48,7 @@ Pictures = Sequence[Picture] | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class TextureFrame:
     """The pixels within a triangulated shape. They follow its landmarks by a piecewise affine warp."""
 
     shape: np.ndarray
@@ -61,7 +61,7 @@ class Frame:
     """The pixels as combinations of those vertices."""
 
     @classmethod
-    def of(cls, shape: np.ndarray, voxel: float) -> Frame:
+    def of(cls, shape: np.ndarray, voxel: float) -> TextureFrame:
         """With pixels of this size, or larger by steps of a quarter octave if there would be too many."""
         n, d = shape.shape
         try:
@@ -103,7 +103,7 @@ class Frame:
         """A texture on the mean shape, or warped to another one."""
         if shape is None:
             return self.grid.image(self.painted(texture, outside))
-        other = Frame.of(shape, self.voxel)
+        other = TextureFrame.of(shape, self.voxel)
         index = self.grid.to_index(other.places(self.shape)).T.astype(np.float32, "C")
         values, cover = (interpolate(self.painted(own), index) for own in (texture, np.ones(len(self))))
         return other.image(np.where(cover > 0.01, values / np.maximum(cover, 0.01), outside), None, outside)
@@ -116,14 +116,14 @@ class Coding(Protocol):
     def decode(self, codes: np.ndarray) -> np.ndarray: ...
 
 
-Coder = Callable[[Frame, np.ndarray], Coding]
+Coder = Callable[[TextureFrame, np.ndarray], Coding]
 """Chooses a coding for training textures in a frame."""
 
 
 class Pixels:
     """The coding that keeps everything."""
 
-    def __init__(self, frame: Frame, textures: np.ndarray) -> None:
+    def __init__(self, frame: TextureFrame, textures: np.ndarray) -> None:
         pass
 
     def encode(self, textures: np.ndarray) -> np.ndarray:

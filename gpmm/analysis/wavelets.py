@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpmm.analysis.extras import extra
-from gpmm.analysis.textures import Frame
+from gpmm.analysis.textures import TextureFrame
 from gpmm.errors import InputError
 from gpmm.parallel import chunks
 
@@ -20,7 +20,7 @@ class Wavelets:
     Those of most energy in the training textures are kept. `weighted` makes a model attend more to the fine ones.
     """
 
-    def __init__(self, frame: Frame, textures: np.ndarray, ratio: float = 10, weighted: bool = False) -> None:
+    def __init__(self, frame: TextureFrame, textures: np.ndarray, ratio: float = 10, weighted: bool = False) -> None:
         if not 1 <= ratio < np.inf:
             raise InputError(f"A compression ratio must be 1 or more, not {ratio:g}.")
         self.frame = frame

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from gpmm.analysis.textures import Frame
+from gpmm.analysis.textures import TextureFrame
 from gpmm.errors import InputError
 
 DEPTH = 5
@@ -38,7 +38,7 @@ class Wedgelets:
 class WedgeletTree:
     """Every way to cut a frame's triangles, scored on textures (count, pixels) that are to share one of them."""
 
-    def __init__(self, frame: Frame, textures: np.ndarray) -> None:
+    def __init__(self, frame: TextureFrame, textures: np.ndarray) -> None:
         if frame.grid.dimension != 2:
             raise InputError("Wedgelets are for 2D images. For volumes, use wavelets.")
         self.count, self.depths = len(textures), []

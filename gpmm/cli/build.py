@@ -10,8 +10,8 @@ The presets are general, long-bone, lung, symmetric (with --plane) and bones-in-
 from argparse import ArgumentParser, Namespace
 
 from gpmm.cli.console import show_progress
-from gpmm.cli.priors import Source, add_prior_arguments
-from gpmm.io.atomic import Outputs
+from gpmm.cli.priors import PriorSource, add_prior_arguments
+from gpmm.io.files.atomic import Outputs
 from gpmm.io.models import MODEL_SUFFIXES, write_model
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    source = Source(arguments)
+    source = PriorSource(arguments)
     outputs = Outputs((arguments.output, MODEL_SUFFIXES), inputs=source.files)
     with show_progress() as progress:
         model = source.model(progress)

@@ -11,7 +11,7 @@ from gpmm.cli import scoring
 from gpmm.cli.console import show_progress
 from gpmm.cli.register import add_fit_arguments, fit_options
 from gpmm.evaluation.elastix import PRESETS
-from gpmm.evaluation.report import Report
+from gpmm.evaluation.report.saving import Report
 from gpmm.workflows.compare import STARTS, compare
 
 

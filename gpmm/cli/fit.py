@@ -22,7 +22,7 @@ from gpmm.io import (
     write_surface,
     write_transform,
 )
-from gpmm.io.paths import suffix_of
+from gpmm.io.files.paths import suffix_of
 from gpmm.progress import part
 from gpmm.registration.surfaces.fit import ALIGNMENTS, fit
 

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from gpmm.cli.console import show_progress
-from gpmm.cli.priors import Source, add_prior_arguments
+from gpmm.cli.priors import PriorSource, add_prior_arguments
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     with show_progress() as progress:
-        model = Source(arguments).model(progress)
+        model = PriorSource(arguments).model(progress)
         accuracy = model.accuracy
     corners, size = model.domain.corners(), " x ".join(map(str, model.domain.shape[::-1]))
     low, high = (" ".join(f"{x:.4g}" for x in corner) for corner in (corners.min(0), corners.max(0)))

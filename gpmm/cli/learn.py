@@ -17,9 +17,9 @@ from gpmm.cli.console import show_progress
 from gpmm.errors import InputError
 from gpmm.geometry.procrustes import POSES
 from gpmm.io import SURFACE_SUFFIXES, Outputs, write_json, write_surface
+from gpmm.io.files.paths import expanded, suffix_of
+from gpmm.io.files.text import write_text
 from gpmm.io.models import MODEL_SUFFIXES, write_model
-from gpmm.io.paths import expanded, suffix_of
-from gpmm.io.text import write_text
 from gpmm.workflows.cohort.folder import Folder
 from gpmm.workflows.examples import Examples
 from gpmm.workflows.learn import learn

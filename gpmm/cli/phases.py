@@ -18,7 +18,7 @@ from gpmm import io
 from gpmm.cli.console import show, show_progress
 from gpmm.cli.settings import add_settings_arguments, given_choices
 from gpmm.errors import InputError
-from gpmm.io.frames import DICOM_SUFFIX
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.tables import write_table
 from gpmm.progress import part
 from gpmm.registration.settings import Settings

@@ -8,7 +8,7 @@ from gpmm.io.models import read_model
 from gpmm.io.priors import as_prior, is_model_file, read_reference, read_shape
 from gpmm.models.build import METHODS, build
 from gpmm.models.model import Model
-from gpmm.models.presets import PRESETS, preset_name
+from gpmm.models.priors.presets import PRESETS, preset_name
 from gpmm.progress import Progress
 
 
@@ -24,7 +24,7 @@ def add_prior_arguments(parser: ArgumentParser) -> None:
     add("--bones", metavar="SEGMENTATION", help="for bones-in-tissue: one segment for each rigid bone")
 
 
-class Source:
+class PriorSource:
     """The inputs, read and checked. The slow part is left to `model`, so that outputs can be checked in between."""
 
     def __init__(self, arguments: Namespace) -> None:

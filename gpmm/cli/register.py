@@ -28,8 +28,8 @@ from gpmm.io import (
     write_landmarks,
     write_transform,
 )
-from gpmm.io.frames import DICOM_SUFFIX
-from gpmm.io.paths import suffix_of
+from gpmm.io.files.paths import suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import part
 from gpmm.registration.register import register
@@ -39,7 +39,7 @@ from gpmm.transforms.chain import thinning
 from gpmm.workflows.warp import dicom_reference_for, names_folder, write_dicom
 
 if TYPE_CHECKING:
-    from gpmm.evaluation.report import Report
+    from gpmm.evaluation.report.saving import Report
     from gpmm.io.dicom_rt import ReferenceSeries
 
 _SIDES = ("fixed", "moving")

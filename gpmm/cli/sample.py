@@ -16,7 +16,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.cli.console import show_progress
-from gpmm.cli.priors import Source, add_prior_arguments
+from gpmm.cli.priors import PriorSource, add_prior_arguments
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
@@ -30,7 +30,7 @@ from gpmm.io import (
     write_surface,
     write_transform,
 )
-from gpmm.io.paths import suffix_of
+from gpmm.io.files.paths import suffix_of
 from gpmm.models.model import Model
 from gpmm.transforms import jacobian_range, warp_image, warp_labels
 
@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if not (1 <= arguments.count <= MAX_COUNT and 0 <= (arguments.mode or 0) <= MAX_MODE and arguments.seed >= 0):
         raise InputError(f"Give a --count from 1 to {MAX_COUNT:,}, a --mode up to {MAX_MODE}, and no negative number.")
-    source, paths = Source(arguments), _numbered(Path(arguments.output), arguments.count)
+    source, paths = PriorSource(arguments), _numbered(Path(arguments.output), arguments.count)
     outputs = Outputs(*((path, _SUFFIXES) for path in paths), inputs=source.files)
     as_mesh, as_transform = (suffix_of(arguments.output, known) for known in (SURFACE_SUFFIXES, TRANSFORM_SUFFIXES))
     if not (as_mesh or as_transform or isinstance(source.reference, sitk.Image)):

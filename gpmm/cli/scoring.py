@@ -10,7 +10,7 @@ from gpmm.cli.console import show
 from gpmm.io import VOLUME_SUFFIXES, Outputs, write_image
 
 if TYPE_CHECKING:
-    from gpmm.evaluation.report import Report
+    from gpmm.evaluation.report.saving import Report
 
 PAIR = ("FIXED", "MOVING")
 REPORT_SUFFIXES = (".html", ".htm", ".json")

@@ -12,8 +12,8 @@ from gpmm import io
 from gpmm.cli.console import show, show_progress
 from gpmm.cli.settings import add_settings_arguments, given_choices
 from gpmm.errors import InputError
-from gpmm.io.frames import DICOM_SUFFIX
-from gpmm.io.paths import suffix_of
+from gpmm.io.files.paths import suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.workflows.segment.atlases import Atlas, as_atlases
 from gpmm.workflows.segment.library import Library

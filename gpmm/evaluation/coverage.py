@@ -11,7 +11,7 @@ from scipy import ndimage
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window
-from gpmm.registration.cuts import Cut, Cylinder
+from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
 from gpmm.transforms import warp_labels
 from gpmm.transforms.chain import thinning

@@ -11,7 +11,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import PADDING_BELOW
 from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
-from gpmm.registration.cuts import Cut, Cylinder
+from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.transforms import map_points, probe, warp_labels
 from gpmm.transforms.chain import Chain, thinning
 
@@ -27,7 +27,7 @@ class LandmarkScore:
 
 
 @dataclass(frozen=True)
-class Similarity:
+class IntensityScore:
     """How alike the intensities are where both images hold data. A measure is None where it is not defined."""
 
     overlap: float
@@ -65,7 +65,7 @@ def similarity(
     transform: sitk.Transform,
     mask: sitk.Image | None = None,
     cuts: Sequence[Sequence[Cut | Cylinder]] = ((), ()),
-) -> Similarity:
+) -> IntensityScore:
     """Similarity over the fixed voxels, of which a large image gives an even sample of half a million.
 
     Padding is left out, and so is what lies beyond the `cuts` of the fixed and of the moving image.
@@ -85,13 +85,13 @@ def similarity(
     both &= known
     first, second, overlap = first[both], second[both], float(both.sum() / max(known.sum(), 1))
     if not len(first):
-        return Similarity(overlap)
+        return IntensityScore(overlap)
     difference = float(np.sqrt(np.mean((first - second) ** 2)))
     if not np.ptp(first) or not np.ptp(second):
-        return Similarity(overlap, rms_difference=difference)
+        return IntensityScore(overlap, rms_difference=difference)
     joint = np.bincount(_binned(first) * _BINS + _binned(second), minlength=_BINS**2).reshape(_BINS, _BINS)
     information = (_entropy(joint.sum(0)) + _entropy(joint.sum(1))) / _entropy(joint)
-    return Similarity(overlap, float(np.corrcoef(first, second)[0, 1]), difference, information)
+    return IntensityScore(overlap, float(np.corrcoef(first, second)[0, 1]), difference, information)
 
 
 def _errors(transform: sitk.Transform, pairs: LandmarkPairs) -> list[float]:

@@ -6,8 +6,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.evaluation.coverage import Body
-from gpmm.evaluation.findings import Findings, Method
-from gpmm.evaluation.quality import Case
+from gpmm.evaluation.quality import EvaluationCase
+from gpmm.evaluation.report.findings import Findings, Method
 from gpmm.evaluation.structures import jacobian_at
 from gpmm.transforms import map_points
 
@@ -48,7 +48,7 @@ def least_sure_places(findings: Findings) -> list[Place]:
     return [Place(points[peak], _evidence(jacobians, peak, "{:.2f}")) for peak in _peaks(doubt, case.body)]
 
 
-def _expected_errors(case: Case, method: Method) -> dict[str, np.ndarray]:
+def _expected_errors(case: EvaluationCase, method: Method) -> dict[str, np.ndarray]:
     """In millimetres at the body's points; NaN at those that the moving scan lacks."""
     errors = {}
     if method.uncertainty:
@@ -60,7 +60,7 @@ def _expected_errors(case: Case, method: Method) -> dict[str, np.ndarray]:
     return errors
 
 
-def _in_both_scans(case: Case, method: Method) -> np.ndarray:
+def _in_both_scans(case: EvaluationCase, method: Method) -> np.ndarray:
     return case.coverages[1].contains(map_points(method.transform, case.body.points))
 
 

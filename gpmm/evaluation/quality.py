@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.evaluation.coverage import Body, Coverage
-from gpmm.evaluation.measures import LandmarkScore, Similarity, landmark_scores, similarity
+from gpmm.evaluation.measures import IntensityScore, LandmarkScore, landmark_scores, similarity
 from gpmm.evaluation.motion import InverseConsistency, RigidPart, closest_rigid_pose
 from gpmm.evaluation.segments import SegmentPairs, SegmentScore
 from gpmm.evaluation.structures import Structure, StructureChange, sample_structures, structure_change
@@ -25,7 +25,7 @@ class Quality:
     landmarks: list[LandmarkScore]
     segments: list[SegmentScore]
     jacobian: JacobianRange
-    similarity: Similarity
+    similarity: IntensityScore
     rigid_part: RigidPart
     structures: list[StructureChange]
     inverse_consistency: InverseConsistency | None
@@ -72,7 +72,7 @@ class Quality:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class EvaluationCase:
     """A pair of scalar images, and the data on which transforms between them are scored."""
 
     fixed: sitk.Image

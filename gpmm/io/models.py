@@ -16,19 +16,19 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.surface import Surface
-from gpmm.io.atomic import writing
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.limits import check_bytes
+from gpmm.io.files.paths import PathLike, check_limit, check_written, naming, reading, suffix_of
 from gpmm.io.images.voxels import compressible
-from gpmm.io.limits import check_bytes
-from gpmm.io.paths import PathLike, check_limit, check_written, naming, reading, suffix_of
 from gpmm.kernels.node import Node, function_name
-from gpmm.models import growth
+from gpmm.models.bases.structure import WORKING_COPIES, structured
 from gpmm.models.build import METHODS, checked_terms, placed, whole_name
-from gpmm.models.cholesky import Newton
-from gpmm.models.laplace import FittedModel, Laplace
+from gpmm.models.low_rank import growth
+from gpmm.models.low_rank.cholesky import Newton
 from gpmm.models.model import Model
+from gpmm.models.posterior.laplace import FittedModel, Laplace
 from gpmm.models.reference import Reference, checked_points
-from gpmm.models.structure import WORKING_COPIES, structured
-from gpmm.models.terms import Term, unique_names
+from gpmm.models.terms import ModelTerm, unique_names
 
 _STATISMO_SUFFIXES = (".h5", ".h5.json")
 MODEL_SUFFIXES = (".gpmm", *_STATISMO_SUFFIXES)
@@ -184,12 +184,12 @@ class _Reader:
             raise _Foreign("its triangles do not match its vertices")
         return Surface(points, triangles.reshape(-1, 3))
 
-    def term(self, name: str, kernel: kernels.Kernel, stored: Any, reference: Reference, tolerance: float) -> Term:
+    def term(self, name: str, kernel: kernels.Kernel, stored: Any, reference: Reference, tolerance: float) -> ModelTerm:
         if stored is None:
             found = structured(kernel, reference.grid, tolerance or growth.TOLERANCE, 8e-9 * WORKING_COPIES * MAX_RANK)
             if found is None:
                 raise _Foreign(f"the basis of {name} is missing")
-            return Term(name, kernel, *found, reference)
+            return ModelTerm(name, kernel, *found, reference)
         pivots, axes, weights = (self.decode(stored[key]) for key in ("pivots", "axes", "weights"))
         d, error = reference.grid.dimension, stored.get("error")
         sized = pivots.shape == (len(weights), d) and axes.shape == (len(weights),) and weights.ndim == 2
@@ -197,7 +197,7 @@ class _Reader:
             sized and 0 < weights.shape[1] <= len(weights) and axes.dtype.kind == "i" and set(axes) <= set(range(d))
         ):
             raise _Foreign(f"the basis of {name} is malformed")
-        return Term.factored(
+        return ModelTerm.factored(
             name, Newton(kernel, pivots, axes, weights), reference, error=None if error is None else float(error)
         )
 

@@ -13,14 +13,14 @@ import numpy as np
 from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
+from gpmm.io.files.paths import PathLike, reading, suffix_of
+from gpmm.io.files.toml import as_list, as_table, entries, read_toml, word
 from gpmm.io.images import read_image
-from gpmm.io.paths import PathLike, reading, suffix_of
 from gpmm.io.segmentations import dicom_segmentation, read_segmentation
 from gpmm.io.surfaces import is_surface_file, read_surface
-from gpmm.io.toml import as_list, as_table, entries, read_toml, word
 from gpmm.kernels import Kernel, Region
-from gpmm.models.anatomy import Anatomy
-from gpmm.models.presets import PRESETS, preset, preset_name
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.presets import PRESETS, preset, preset_name
 
 PRIOR_SUFFIXES = (".toml", ".txt")
 

@@ -12,9 +12,9 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_of_reference
 from gpmm.geometry.segmentation import Segment, Segmentation
-from gpmm.io.frames import DICOM_SUFFIX, check_frame
+from gpmm.io.files.paths import PathLike, expanded, reading, suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX, check_frame
 from gpmm.io.images import IMAGE_SUFFIXES, as_image, read_with_fields, write_image
-from gpmm.io.paths import PathLike, expanded, reading, suffix_of
 
 SEGMENTATION_SUFFIX = ".seg.nrrd"
 

@@ -15,14 +15,14 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
-from gpmm.io import hdf
-from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike, naming, reading, suffix_of
+from gpmm.io.files import hdf
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.paths import PathLike, naming, reading, suffix_of
 from gpmm.io.surfaces import read_surface
 from gpmm.kernels import PrincipalComponents
-from gpmm.models.basis import Places, as_points
+from gpmm.models.bases.base import Places, as_points
 from gpmm.models.build import build
-from gpmm.models.learning import orthogonal_modes
+from gpmm.models.learning.components import orthogonal_modes
 from gpmm.models.model import Model
 
 STATISMO_SUFFIXES = (".h5", ".h5.json")

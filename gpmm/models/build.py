@@ -8,13 +8,13 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import Kernel, Sum, Symmetric
 from gpmm.kernels.rules import Wrapper
-from gpmm.models import growth
-from gpmm.models.cholesky import Newton, nystrom
+from gpmm.models.bases.structure import WORKING_COPIES
+from gpmm.models.low_rank import growth
+from gpmm.models.low_rank.cholesky import Newton, nystrom
 from gpmm.models.memory import MEMORY, TooLarge, check_memory
 from gpmm.models.model import Model
 from gpmm.models.reference import Reference
-from gpmm.models.structure import WORKING_COPIES
-from gpmm.models.terms import Term, unique_names
+from gpmm.models.terms import ModelTerm, unique_names
 from gpmm.progress import Progress, part, silent
 
 METHODS = ("auto", "newton", "eigen", "nystrom")
@@ -45,18 +45,18 @@ def build(
         raise InputError(f"memory must be a positive number of gigabytes, not {memory!r}.")
     reference = Reference.of(domain)
     if isinstance(prior, str):
-        from gpmm.models.presets import preset
+        from gpmm.models.priors.presets import preset
 
         prior = preset(prior, domain)
     kernel = placed(prior, reference.grid)
     kernels = checked_terms(kernel)
 
-    def factored(name: str, kernel: Kernel, progress: Progress) -> Term:
-        term = Term.factored(name, Newton.empty(kernel, reference.grid.dimension), reference)
+    def factored(name: str, kernel: Kernel, progress: Progress) -> ModelTerm:
+        term = ModelTerm.factored(name, Newton.empty(kernel, reference.grid.dimension), reference)
         if method != "nystrom":
             return growth.factored_term(term, method, tolerance, rank, memory, progress)
         count = growth.function_count(kernel, rank, reference.grid.dimension)
-        return Term.factored(name, nystrom(kernel, term.support, tolerance, count, memory), reference)
+        return ModelTerm.factored(name, nystrom(kernel, term.support, tolerance, count, memory), reference)
 
     if method == "auto":
         names = unique_names(kernels)

@@ -11,11 +11,11 @@ from gpmm.geometry.grid import Grid
 from gpmm.kernels import Affine, Constant, Region, Rigid, WeightMap
 from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.kernels.examples import mesh_vertices
-from gpmm.models.basis import Basis, Places, SumBasis
-from gpmm.models.features import FeatureBasis
-from gpmm.models.newton import NewtonBasis
-from gpmm.models.separable import SplineBasis, spline_basis
-from gpmm.models.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
+from gpmm.models.bases.base import Basis, Places, SumBasis
+from gpmm.models.bases.features import FeatureBasis
+from gpmm.models.bases.newton import NewtonBasis
+from gpmm.models.bases.separable import SplineBasis, spline_basis
+from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
 from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 _MARGIN = 5

@@ -16,16 +16,17 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
 from gpmm.kernels import Kernel, Sum
-from gpmm.models import growth, observations
-from gpmm.models.basis import Places, SumBasis, SumDesign, as_points
-from gpmm.models.conditioning import Conditioning, log_normal, positive_part
+from gpmm.models.bases.base import Places, SumBasis, SumOperator, as_points
+from gpmm.models.bases.nested import nested_operator
 from gpmm.models.export import as_spline
+from gpmm.models.learning.tuning import tune
+from gpmm.models.low_rank import growth
 from gpmm.models.memory import MEMORY
-from gpmm.models.nested import nested_design
+from gpmm.models.posterior import observations
+from gpmm.models.posterior.conditioning import Conditioning, log_normal, positive_part
 from gpmm.models.reference import Reference, checked_field, shape_of
 from gpmm.models.spectrum import Modes, principal_modes, projection
-from gpmm.models.terms import Accuracy, Term, accuracy, error_curve
-from gpmm.models.tuning import tune
+from gpmm.models.terms import Accuracy, ModelTerm, accuracy, error_curve
 from gpmm.parallel import chunks, parallel_map
 from gpmm.progress import Progress, silent
 from gpmm.transforms import to_itk
@@ -42,7 +43,7 @@ class Model:
 
     kernel: Kernel
     reference: Reference
-    terms: tuple[Term, ...]
+    terms: tuple[ModelTerm, ...]
     method: str
     tolerance: float
     pairs: LandmarkPairs | None = None
@@ -100,8 +101,8 @@ class Model:
         coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > 2**16:
             return np.vstack([self.displacement(coefficients, places[own]) for own in chunks(len(places), 2**16)])
-        design, mean = self._design(places), self.prior_mean(places)
-        fields = parallel_map(lambda own: own[0].apply(coefficients[own[1]]), zip(design.terms, design.slices))
+        operator, mean = self._operator(places), self.prior_mean(places)
+        fields = parallel_map(lambda own: own[0].apply(coefficients[own[1]]), zip(operator.terms, operator.slices))
         field = reduce(np.add, fields).T
         return field if mean is None else field + mean
 
@@ -129,7 +130,7 @@ class Model:
         """The displacements (n, d) that each term explains. With the prior mean they add up to `displacement`."""
         coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         return {
-            share.name: (share.design if places is self.reference.places else share.basis.at(places))
+            share.name: (share.operator if places is self.reference.places else share.basis.at(places))
             .apply(coefficients[own])
             .T
             for term, own in zip(self.terms, self.basis.slices)
@@ -139,9 +140,9 @@ class Model:
     def covariance(self, places: Any = None) -> np.ndarray:
         """The marginal covariance of `u` at each place, (n, d, d)."""
         places = self.reference.checked_places(places)
-        design = self._design(places)
-        prior = design.covariance().transpose(2, 0, 1)
-        return prior if self._given is None else prior - self._given.explained(places, design)
+        operator = self._operator(places)
+        prior = operator.covariance().transpose(2, 0, 1)
+        return prior if self._given is None else prior - self._given.explained(places, operator)
 
     def variance(self, places: Any = None) -> np.ndarray:
         """The expected squared length of `u` about its mean, (n,)."""
@@ -164,7 +165,9 @@ class Model:
         if count < 1:
             raise InputError(f"Ask for at least one mode, not {count}.")
         places = self.reference.checked_places(places)
-        return principal_modes(self._design(places), self._covariance_product, shape_of(places)[::-1], self.rank, count)
+        return principal_modes(
+            self._operator(places), self._covariance_product, shape_of(places)[::-1], self.rank, count
+        )
 
     def project(self, displacements: ArrayLike, places: Any = None, sd: float = 0.01) -> np.ndarray:
         """The prior's most probable coefficients for displacements (n, d) that are known to `sd` millimetres."""
@@ -172,7 +175,7 @@ class Model:
         field = checked_field(displacements, places)
         mean = self.prior_mean(places)
         return projection(
-            self._design(places), (field if mean is None else field - mean).T, max(sd, observations.EXACT)
+            self._operator(places), (field if mean is None else field - mean).T, max(sd, observations.EXACT)
         )
 
     def log_probability(self, coefficients: ArrayLike) -> float:
@@ -273,11 +276,13 @@ class Model:
         seen = seen if mean is None else seen - mean
         return Conditioning(self.basis, self._held, pairs.fixed, seen.T, np.asarray(pairs.covariances))
 
-    def _design(self, places: Places) -> SumDesign:
+    def _operator(self, places: Places) -> SumOperator:
         if places is not self.reference.places:
-            return SumDesign([term.basis.at(places) for term in self.terms], self.basis.slices)
-        designs = [term.design for term in self.terms]
-        return nested_design(self.basis.terms, designs) if self.surface else SumDesign(designs, self.basis.slices)
+            return SumOperator([term.basis.at(places) for term in self.terms], self.basis.slices)
+        operators = [term.operator for term in self.terms]
+        return (
+            nested_operator(self.basis.terms, operators) if self.surface else SumOperator(operators, self.basis.slices)
+        )
 
     def _checked(self, coefficients: ArrayLike) -> np.ndarray:
         array = np.asarray(coefficients, float)

@@ -14,7 +14,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.kernels.shapes import principal_axes
-from gpmm.models.basis import Places, as_points
+from gpmm.models.bases.base import Places, as_points
 
 LATTICE_POINTS = 20_000
 """An image stands for a lattice of about this many points, unless other places are asked for."""

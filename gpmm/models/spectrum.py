@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpmm.models.basis import Design, SumDesign
-from gpmm.models.conditioning import conjugate_gradients
-from gpmm.models.features import FeatureDesign
+from gpmm.models.bases.base import BasisOperator, SumOperator
+from gpmm.models.bases.features import FeatureOperator
 from gpmm.models.memory import MEMORY, check_memory
+from gpmm.models.posterior.conditioning import conjugate_gradients
 from gpmm.parallel import parallel_map, single_threaded_blas
 
 _BLOCKS = 12
@@ -28,7 +28,7 @@ class Modes:
 
 @single_threaded_blas()
 def principal_modes(
-    design: Design, shrink: Callable[[np.ndarray], np.ndarray], shape: tuple[int, int], rank: int, count: int
+    operator: BasisOperator, shrink: Callable[[np.ndarray], np.ndarray], shape: tuple[int, int], rank: int, count: int
 ) -> Modes:
     """The leading eigenvectors of `B C B'`, where `shrink` multiplies by C, from a block Krylov space.
 
@@ -41,12 +41,12 @@ def principal_modes(
     room = np.empty((most, size))
 
     def backward(field: np.ndarray) -> np.ndarray:
-        return shrink(design.adjoint(field.reshape(shape)))
+        return shrink(operator.adjoint(field.reshape(shape)))
 
     def times(fields: np.ndarray) -> np.ndarray:
-        return np.reshape(parallel_map(lambda field: design.apply(backward(field)), fields), (-1, size))
+        return np.reshape(parallel_map(lambda field: operator.apply(backward(field)), fields), (-1, size))
 
-    backward(np.zeros(size))  # Threads would each build what the design keeps.
+    backward(np.zeros(size))  # Threads would each build what the operator keeps.
     block = times(np.random.default_rng(0).standard_normal((width, size)))
     space, projected, variances = room[:0], np.zeros((0, 0)), np.zeros(0)
     floor = 1e-12 * np.linalg.norm(block)
@@ -70,16 +70,16 @@ def principal_modes(
     return Modes(variances, np.reshape(coefficients, (len(variances), rank)))
 
 
-def projection(design: SumDesign, displacements: np.ndarray, sd: float) -> np.ndarray:
+def projection(operator: SumOperator, displacements: np.ndarray, sd: float) -> np.ndarray:
     """The coefficients that minimise `|B a - displacements|^2 / sd^2 + |a|^2`, for displacements (d, n)."""
-    target, (first, *others) = design.adjoint(displacements), design.terms
-    if isinstance(first, FeatureDesign) and not others:
+    target, (first, *others) = operator.adjoint(displacements), operator.terms
+    if isinstance(first, FeatureOperator) and not others:
         normal = first.table @ first.table.T + sd**2 * np.eye(len(first.table))
         return np.linalg.solve(normal, target.reshape(-1, len(normal)).T).T.ravel()
     d, n = displacements.shape
-    diagonal = design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n))) + sd**2
+    diagonal = operator.hessian_diagonal(np.broadcast_to(np.eye(d)[..., None], (d, d, n))) + sd**2
 
     def system(coefficients: np.ndarray) -> np.ndarray:
-        return design.adjoint(design.apply(coefficients)) + sd**2 * coefficients
+        return operator.adjoint(operator.apply(coefficients)) + sd**2 * coefficients
 
     return conjugate_gradients(system, target, lambda miss: miss / diagonal, 1e-6, 300)[0]

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from gpmm.kernels.base import Kernel
-from gpmm.models.basis import Basis, Design
-from gpmm.models.cholesky import Factor, Newton
-from gpmm.models.columns import columns, gram
-from gpmm.models.features import FeatureBasis, FeatureDesign
-from gpmm.models.newton import NewtonBasis
+from gpmm.models.bases.base import Basis, BasisOperator
+from gpmm.models.bases.features import FeatureBasis, FeatureOperator
+from gpmm.models.bases.newton import NewtonBasis
+from gpmm.models.low_rank.cholesky import Factor, Newton
+from gpmm.models.low_rank.columns import columns, gram
 from gpmm.models.reference import Reference, thinned
 from gpmm.parallel import chunks
 
@@ -44,7 +44,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ModelTerm:
     """A prior and all its posteriors share their terms, and with them what has been computed."""
 
     name: str
@@ -66,7 +66,7 @@ class Term:
         reference: Reference,
         factor: Factor | None = None,
         error: float | None = None,
-    ) -> Term:
+    ) -> ModelTerm:
         return cls(name, newton.kernel, NewtonBasis(newton, reference.grid), newton, reference, factor, error)
 
     @property
@@ -80,20 +80,22 @@ class Term:
         return self.reference.support(self.kernel.scale) if self.factor is None else self.factor.points
 
     @cached_property
-    def design(self) -> Design:
+    def operator(self) -> BasisOperator:
         """The basis at the reference's places."""
         if self.factor is not None and self.reference.surface is not None and isinstance(self.basis, FeatureBasis):
-            return FeatureDesign(self.basis, self.support, self.factor.table.dtype, self.factor.table)
+            return FeatureOperator(self.basis, self.support, self.factor.table.dtype, self.factor.table)
         return self.basis.at(self.reference.places)
 
     @cached_property
-    def shares(self) -> tuple[Term, ...]:
+    def shares(self) -> tuple[ModelTerm, ...]:
         """A Newton basis for a sum, split into each summand's part of every function. Other terms are whole."""
         kernels = self.kernel.terms()
         if self.newton is None or len(kernels) == 1:
             return (self,)
         newton, names = self.newton, unique_names(kernels)
-        return tuple(Term.factored(name, newton.share(kernel), self.reference) for name, kernel in zip(names, kernels))
+        return tuple(
+            ModelTerm.factored(name, newton.share(kernel), self.reference) for name, kernel in zip(names, kernels)
+        )
 
     @cached_property
     def traces(self) -> np.ndarray:
@@ -136,7 +138,7 @@ class Term:
         return np.array(rows) / len(x)
 
 
-def accuracy(terms: Sequence[Term]) -> Accuracy:
+def accuracy(terms: Sequence[ModelTerm]) -> Accuracy:
     """The errors of a whole model, and of each term of its kernel."""
 
     def row(name: str, rank: int, traces: np.ndarray) -> Accuracy:
@@ -148,11 +150,11 @@ def accuracy(terms: Sequence[Term]) -> Accuracy:
     return replace(whole, terms=tuple(rows))
 
 
-def error_curve(terms: Sequence[Term]) -> np.ndarray:
+def error_curve(terms: Sequence[ModelTerm]) -> np.ndarray:
     """The share of the variance that is missed with 0, 1, 2 and more coefficients."""
     (n, d), shares = terms[0].reference.points.shape, []
     for term in terms:
-        own = term.design.information(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
+        own = term.operator.hessian_diagonal(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
         own = own.reshape(d, -1).T.ravel() if term.newton and term.newton.scalar else own
         shares.append(own * np.subtract(*term.traces[:, 0].sum(0)) / (own.sum() or 1))
     held = shares[0] if len(shares) == 1 and terms[0].newton else -np.sort(-np.concatenate(shares))

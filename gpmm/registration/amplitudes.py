@@ -15,12 +15,12 @@ import numpy as np
 
 from gpmm.geometry.smoothing import smoothed
 from gpmm.kernels import Sum
-from gpmm.models.basis import Basis, SumBasis
-from gpmm.models.growth import structured_term
+from gpmm.models.bases.base import Basis, SumBasis
+from gpmm.models.bases.separable import SeparableBasis
+from gpmm.models.bases.wrappers import TransformedBasis, WeightedBasis
+from gpmm.models.low_rank.growth import structured_term
 from gpmm.models.model import Model
-from gpmm.models.separable import SeparableBasis
-from gpmm.models.solver import OVERLAP
-from gpmm.models.wrappers import TransformedBasis, WeightedBasis
+from gpmm.models.posterior.solver import OVERLAP
 
 RANGE = (0.02, 3.0)
 """Of a term's standard deviation, as a multiple of the prior's. One place may have three times the upper end."""
@@ -64,8 +64,8 @@ class Amplitudes:
             if not knots:
                 continue
             values, hessian, precision = coefficients[rows], hessian_diagonal[rows], self.precision[rows]
-            pull = np.abs(information_vector[rows])  # From noise alone, its variance would be the Hessian.
-            pulled = pull > np.maximum(np.sqrt(hessian), OUTLIER * OVERLAP * hessian) + 1e-3
+            information = np.abs(information_vector[rows])  # From noise alone, its variance would be the Hessian.
+            pulled = information > np.maximum(np.sqrt(hessian), OUTLIER * OVERLAP * hessian) + 1e-3
             determined = _determined(hessian / precision, len(knots))
             if determined.sum() >= MIN_DETERMINED:
                 energy = UNCONVERGED * values**2

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.models.default_prior import PATCH
 from gpmm.models.export import as_spline
 from gpmm.models.model import Model
+from gpmm.models.priors.default import PATCH
 from gpmm.registration.folds import unfolded
 from gpmm.transforms import Spline
 

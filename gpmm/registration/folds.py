@@ -7,7 +7,7 @@ import numpy as np
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes
 from gpmm.geometry.smoothing import smoothed
-from gpmm.models.solver import Constraints
+from gpmm.models.posterior.solver import Constraints
 from gpmm.transforms import Spline
 from gpmm.transforms.matrices import cofactors, determinant
 

@@ -5,11 +5,11 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
-from gpmm.models.default_prior import PATCH
-from gpmm.models.observations import displacements
+from gpmm.models.posterior.observations import displacements
+from gpmm.models.priors.default import PATCH
 from gpmm.parallel import chunks
 from gpmm.registration.diagnostics import Diagnostic
-from gpmm.registration.survey import Survey, View
+from gpmm.registration.start.survey import Survey, View
 
 MISSED = 25
 """A squared miss of this many variances is no error of placement."""

@@ -12,9 +12,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
-from gpmm.models.default_prior import PATCH, default_detail
 from gpmm.models.model import Model
-from gpmm.registration.channels import Scans
+from gpmm.models.priors.default import PATCH, default_detail
+from gpmm.registration.images.channels import Scans
 
 MOST_SAMPLES = 200_000_000
 """At the finest level. They take about 6 GB."""
@@ -35,8 +35,8 @@ def given_prior(model: Any, scans: Scans, detail: float | None = None) -> Model 
     """What the user gave as a model or a kernel, or None for the default. Presets follow the mask and the detail."""
     if isinstance(model, str | os.PathLike):
         from gpmm.io.priors import as_prior
-        from gpmm.models.anatomy import Anatomy
-        from gpmm.models.presets import preset_name
+        from gpmm.models.priors.anatomy import Anatomy
+        from gpmm.models.priors.presets import preset_name
 
         if isinstance(model, str) and preset_name(model) == "general":
             return None

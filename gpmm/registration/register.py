@@ -8,14 +8,14 @@ from typing import Any
 
 from gpmm.errors import RegistrationError
 from gpmm.io import as_images
-from gpmm.models.default_prior import SLIDING
 from gpmm.models.model import Model
+from gpmm.models.priors.default import SLIDING
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration import landmarks
-from gpmm.registration.channels import Scans
 from gpmm.registration.diagnostics import Diagnostic, warn
 from gpmm.registration.export import to_spline
+from gpmm.registration.images.channels import Scans
 from gpmm.registration.inputs import Side, check_both, check_dimensions
 from gpmm.registration.prior import given_prior, read_if_saved
 from gpmm.registration.result import Registration

@@ -20,10 +20,10 @@ from gpmm.models.reference import checked_points
 from gpmm.parallel import single_threaded_blas
 from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.export import to_spline
-from gpmm.registration.fitting import Fit
+from gpmm.registration.images.fitting import Fit
+from gpmm.registration.images.uncertainty import Posterior
 from gpmm.registration.inputs import Side
 from gpmm.registration.settings import Settings
-from gpmm.registration.uncertainty import Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window, bounding_box
 from gpmm.geometry.sampling import BandedAxes, cubic_bspline, interpolate, linear_weights, reach
 from gpmm.parallel import chunks, parallel_map
-from gpmm.registration.cuts import Cut, Cylinder, find_cuts, find_field_of_view
+from gpmm.registration.images.cuts import Cut, Cylinder, find_cuts, find_field_of_view
 from gpmm.transforms import to_itk, warp_labels
 
 OVERVIEW_VOXELS = 12_000_000

@@ -12,20 +12,20 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, pair
 from gpmm.kernels import Kernel, Rigid
 from gpmm.models.build import build
-from gpmm.models.default_prior import PATCH, default_detail, default_prior, typical_size
-from gpmm.models.lungs import lung_region
 from gpmm.models.model import Model
-from gpmm.models.observations import default_sd, joined, observed
+from gpmm.models.posterior.observations import default_sd, joined, observed
+from gpmm.models.priors.default import PATCH, default_detail, default_prior, typical_size
+from gpmm.models.priors.lungs import lung_region
 from gpmm.progress import Progress
 from gpmm.registration import landmarks
-from gpmm.registration.channels import Scans, overlapping
 from gpmm.registration.diagnostics import Diagnostic
-from gpmm.registration.direction import Direction
-from gpmm.registration.fitting import COARSEST, COARSEST_ALIKE, Fit, fit, pyramid, span
+from gpmm.registration.images.channels import Scans, overlapping
+from gpmm.registration.images.direction import Direction
+from gpmm.registration.images.fitting import COARSEST, COARSEST_ALIKE, Fit, fit, pyramid, span
 from gpmm.registration.prior import chosen_detail, fitted_box
 from gpmm.registration.settings import Settings
-from gpmm.registration.start import Start, find_start, given_pose, local_pose, polished
-from gpmm.registration.survey import View
+from gpmm.registration.start.choice import Start, find_start, given_pose, local_pose, polished
+from gpmm.registration.start.survey import View
 
 SMALL = 0.5
 """A region under this share of the anatomy's size gets a pose of its own."""

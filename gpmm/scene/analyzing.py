@@ -14,9 +14,9 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.surface import Surface
 from gpmm.io.specimens import of_landmarks, of_meshes
 from gpmm.scene.changes import stamp
-from gpmm.scene.jobs import SceneCall, Task
+from gpmm.scene.jobs import SceneCall, SceneTask
 from gpmm.scene.nodes import read_node, write_node
-from gpmm.scene.outputs import Outputs
+from gpmm.scene.outputs import OutputNodes
 from gpmm.scene.work import Plot
 from gpmm.workflows import analyze as workflow
 
@@ -38,7 +38,7 @@ class AnalysisNodes:
 
 
 @SceneCall
-def analyze(scene: Any, method: str, source: Any, **options: Any) -> Task:
+def analyze(scene: Any, method: str, source: Any, **options: Any) -> SceneTask:
     """`gpmm.analyze` for a file, a folder, or point lists or models in correspondence. Returns `AnalysisNodes`."""
     if not isinstance(source, str | os.PathLike):
         if workflow.METHODS.get(method, ("",))[0] not in ("variation", "relations"):
@@ -52,7 +52,7 @@ def analyze(scene: Any, method: str, source: Any, **options: Any) -> Task:
         notes = next((node for node in scene.GetNodes() if node.GetAttribute(METHOD) == method), None)
         notes = write_node(notes or scene.AddNewNodeByClass("vtkMRMLTextNode", analysis.title), str(analysis))
         notes.SetAttribute(METHOD, method)
-        outputs, prefix, shape = Outputs("analysis", notes, folder=analysis.title), method.upper(), None
+        outputs, prefix, shape = OutputNodes("analysis", notes, folder=analysis.title), method.upper(), None
         tables = {
             name: outputs.put(f"table {name}", f"{prefix} {name}", text_table(table))
             for name, table in analysis.tables.items()
@@ -65,10 +65,10 @@ def analyze(scene: Any, method: str, source: Any, **options: Any) -> Task:
         outputs.mark_others()
         return AnalysisNodes(analysis, tables, plots, shape)
 
-    return Task(workflow.analyze, {"method": method, "source": source, **options}, deliver)
+    return SceneTask(workflow.analyze, {"method": method, "source": source, **options}, deliver)
 
 
-def _put_chart(outputs: Outputs, title: str, name: str, chart: Chart) -> Any:
+def _put_chart(outputs: OutputNodes, title: str, name: str, chart: Chart) -> Any:
     """The series share one table, in which each has rows of its own."""
     x = np.concatenate([np.asarray(own.x, float) for own in chart.series])
     owners = np.repeat(np.arange(len(chart.series)), [np.size(own.x) for own in chart.series])

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.nodes import read_node
-from gpmm.scene.outputs import Outputs
+from gpmm.scene.outputs import OutputNodes
 from gpmm.scene.sequences import register_sequence
 from gpmm.scene.work.breathing import summarise
 
@@ -18,7 +18,7 @@ class BreathingNodes:
 
 
 @SceneCall
-def mid_position(sequence: Any, phase: int = 0, structures: Any = None, **options: Any) -> Task:
+def mid_position(sequence: Any, phase: int = 0, structures: Any = None, **options: Any) -> SceneTask:
     """Fit the phases of a 4DCT together, and make its mid-position scan and its structures' envelopes.
 
     Parameters
@@ -43,7 +43,7 @@ def mid_position(sequence: Any, phase: int = 0, structures: Any = None, **option
     """
     arguments = register_sequence.task(sequence, phase, **options).arguments
     name = sequence.GetName()
-    outputs = Outputs("breathing", sequence, keep=nodes_in(structures), folder=f"{name} planning")
+    outputs = OutputNodes("breathing", sequence, keep=nodes_in(structures), folder=f"{name} planning")
 
     def deliver(made: tuple[Any, Any]) -> BreathingNodes:
         scan, envelopes = made
@@ -52,4 +52,4 @@ def mid_position(sequence: Any, phase: int = 0, structures: Any = None, **option
         outputs.mark_others()
         return BreathingNodes(volume, segmentation)
 
-    return Task(summarise, {**arguments, "structures": read_node(structures, lend=True)}, deliver)
+    return SceneTask(summarise, {**arguments, "structures": read_node(structures, lend=True)}, deliver)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.kernels import Kernel
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.models import REFERENCE, packed_model, store_model
-from gpmm.scene.outputs import Outputs
+from gpmm.scene.outputs import OutputNodes
 from gpmm.scene.priors import Term, preset_options, read_reference, read_terms
 from gpmm.scene.work.models import Built, build_prior, refine
 
@@ -39,7 +39,7 @@ def build_model(
     rank: int | None = None,
     method: str = "auto",
     into: Any = None,
-) -> Task:
+) -> SceneTask:
     """Build a prior on a volume, segmentation or model node, and return `ModelNodes`.
 
     The prior is a preset's name, the `Path` of a prior file, a kernel or a list of `Term`s.
@@ -61,17 +61,19 @@ def build_model(
         node.SetAttribute(BUILT, "1")
         return _described(node, built)
 
-    return Task(build_prior, arguments, deliver)
+    return SceneTask(build_prior, arguments, deliver)
 
 
 @SceneCall
-def refine_model(model: Any, *, tolerance: float | None = None, rank: int | None = None) -> Task:
+def refine_model(model: Any, *, tolerance: float | None = None, rank: int | None = None) -> SceneTask:
     """Make a node's model more accurate, keeping what it has, and return `ModelNodes`."""
 
     def deliver(built: Built) -> ModelNodes:
         return _described(store_model(model.GetScene(), built.model, "", into=model), built)
 
-    return Task(refine, {"model": packed_model(model), "settings": {"tolerance": tolerance, "rank": rank}}, deliver)
+    return SceneTask(
+        refine, {"model": packed_model(model), "settings": {"tolerance": tolerance, "rank": rank}}, deliver
+    )
 
 
 def can_rebuild(model: Any, reference: Any) -> bool:
@@ -79,9 +81,9 @@ def can_rebuild(model: Any, reference: Any) -> bool:
     return bool(model and model.GetAttribute(BUILT) and model.GetNodeReference(REFERENCE) is reference)
 
 
-def accuracy_of(model: Any) -> Outputs:
+def accuracy_of(model: Any) -> OutputNodes:
     """A model node's "table" and "plot"."""
-    return Outputs("accuracy", model, folder=f"{model.GetName()} accuracy")
+    return OutputNodes("accuracy", model, folder=f"{model.GetName()} accuracy")
 
 
 def _described(node: Any, built: Built) -> ModelNodes:

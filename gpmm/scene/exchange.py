@@ -17,7 +17,7 @@ import SimpleITK as sitk
 from gpmm.errors import GPMMError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.volumes import new_image
-from gpmm.io.paths import cause_of
+from gpmm.io.files.paths import cause_of
 from gpmm.parallel import parallel_map
 from gpmm.transforms.itk import compose, decompose
 

@@ -12,13 +12,13 @@ from gpmm.errors import InputError
 from gpmm.geometry.landmarks import pair
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.parallel import single_threaded_blas
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.models import packed_model
 from gpmm.scene.nodes import read_node
-from gpmm.scene.outputs import Outputs, false_colours
+from gpmm.scene.outputs import OutputNodes, false_colours
 from gpmm.scene.priors import read_reference
 from gpmm.scene.transforms import write_deformation
-from gpmm.scene.work.previews import SD, Survey, folds, sample, survey
+from gpmm.scene.work.previews import SD, PriorPreview, folds, sample, survey
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Exploration:
     """Its outline, coloured by the standard deviation."""
     sd: Any
     """The standard deviation as a volume, in millimetres."""
-    survey: Survey
+    survey: PriorPreview
     given: dict[str, Any]
 
     @single_threaded_blas()
@@ -46,7 +46,7 @@ class Exploration:
 
 
 @SceneCall
-def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_sd: float | None = None) -> Task:
+def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_sd: float | None = None) -> SceneTask:
     """Show a model node's mean and variance on its reference node, and return an `Exploration`.
 
     The anatomy is held in place at the points of the markups node `landmarks`, to within `landmark_sd` millimetres.
@@ -57,14 +57,14 @@ def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_s
     if data is None:
         raise InputError(f"{model.GetName()} does not hold its anatomy. Choose the reference on which it was built.")
     source = next(nodes_in(reference), model)
-    target = Outputs("exploration", source, keep=nodes_in(landmarks), folder=f"{source.GetName()} prior")
+    target = OutputNodes("exploration", source, keep=nodes_in(landmarks), folder=f"{source.GetName()} prior")
     pairs = None
     if points is not None and points.placed.any():
         held, pose = points.points[points.placed], packed.unpack().pose
         pairs = pair(held, held if pose is None else apply_pose(pose, held))
     given = {"model": packed, "pairs": pairs, "sd": landmark_sd}
 
-    def deliver(found: Survey) -> Exploration:
+    def deliver(found: PriorPreview) -> Exploration:
         name, title, limits = source.GetName(), "SD (mm)", (0, found.prior_sd)
         transform = target.node("vtkMRMLTransformNode", "transform", f"{name} deformation")
         sd = target.put_map("sd", f"{name} standard deviation", found.sd, title, limits)
@@ -85,15 +85,15 @@ def explore(model: Any, reference: Any = None, landmarks: Any = None, landmark_s
         exploration.show_modes()
         return exploration
 
-    return Task(survey, given | {"reference": data}, deliver)
+    return SceneTask(survey, given | {"reference": data}, deliver)
 
 
 @SceneCall
-def show_sample(exploration: Exploration, seed: int = 0) -> Task:
+def show_sample(exploration: Exploration, seed: int = 0) -> SceneTask:
     """Show a random deformation, and return whether it folds."""
 
     def deliver(drawn: tuple[Any, bool]) -> bool:
         write_deformation(exploration.transform, drawn[0])
         return drawn[1]
 
-    return Task(sample, exploration.given | {"seed": seed}, deliver)
+    return SceneTask(sample, exploration.given | {"seed": seed}, deliver)

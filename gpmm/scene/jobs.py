@@ -23,7 +23,7 @@ class Interrupted(GPMMError):
 
 
 @dataclass(frozen=True)
-class Task:
+class SceneTask:
     function: Callable[..., Any]
     """Runs in the worker, with `arguments` and `progress`. Its module must not import Slicer."""
     arguments: Mapping[str, Any]
@@ -34,13 +34,13 @@ class Task:
 
 
 class SceneCall:
-    """Decorates a function that returns a `Task`. Calling it waits for the result; a panel starts its `task`."""
+    """Decorates a function that returns a `SceneTask`. Calling it waits for the result; a panel starts its `task`."""
 
-    def __init__(self, prepare: Callable[..., Task]) -> None:
+    def __init__(self, prepare: Callable[..., SceneTask]) -> None:
         self._prepare = prepare
         update_wrapper(self, prepare)
 
-    def task(self, *arguments: Any, **options: Any) -> Task:
+    def task(self, *arguments: Any, **options: Any) -> SceneTask:
         return replace(self._prepare(*arguments, **options), inputs=tuple(nodes_in([arguments, options])))
 
     def __call__(self, *arguments: Any, progress: Progress = silent, **options: Any) -> Any:
@@ -54,7 +54,7 @@ class SceneCall:
 class Job:
     """A running task. Poll it from the main thread."""
 
-    def __init__(self, task: Task, worker: Worker | None = None) -> None:
+    def __init__(self, task: SceneTask, worker: Worker | None = None) -> None:
         self.result: Any = None
         self._deliver, self._inputs = task.deliver, [(node, node.GetScene()) for node in task.inputs]
         self._versions = {node: version(node) for node in task.inputs}

@@ -10,13 +10,13 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
-from gpmm.models.observations import chosen_pose
-from gpmm.models.presets import preset
+from gpmm.models.posterior.observations import chosen_pose
+from gpmm.models.priors.presets import preset
 from gpmm.parallel import single_threaded_blas
 from gpmm.registration.alignment import pose_from_landmarks
 from gpmm.scene.changes import stamp
 from gpmm.scene.nodes import checked, read_node
-from gpmm.scene.outputs import Outputs, copy_look
+from gpmm.scene.outputs import OutputNodes, copy_look
 from gpmm.scene.registration import left_out, read_prior, results_of
 from gpmm.scene.space import Placement
 from gpmm.scene.transforms import write_transform
@@ -53,7 +53,7 @@ class LiveLandmarks:
             prior = build(prior if isinstance(prior, Kernel) else preset(prior, image), image)
         self._model, self._lattice = prior, prior.reference.lattice(_LATTICE)
         self._moving, self._result = moving, results_of(fixed, moving).find("transform")
-        target, name = Outputs("live", fixed, moving), moving.GetName()
+        target, name = OutputNodes("live", fixed, moving), moving.GetName()
         self.transform = target.put("transform", f"{name} landmark warp", to_itk(np.eye(4)))
         # The views resample only their slices, so no voxels are copied or resampled here.
         parents = target.node("vtkMRMLTransformNode", "parents", f"{name} placement")

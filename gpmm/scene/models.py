@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.models.model import Model
-from gpmm.scene.jobs import SceneCall, Task
+from gpmm.scene.jobs import SceneCall, SceneTask
 from gpmm.scene.nodes import write_node
 from gpmm.scene.work import Packed, files
 
@@ -35,16 +35,16 @@ def store_model(scene: Any, model: Model | Packed, name: str, reference: Any = N
 
 
 @SceneCall
-def load_model(scene: Any, path: PathLike) -> Task:
+def load_model(scene: Any, path: PathLike) -> SceneTask:
     """Open a .gpmm or a Statismo file as a new node."""
     name = Path(str(path).removesuffix(".json")).stem
-    return Task(files.load_model, {"path": path}, lambda packed: store_model(scene, packed, name))
+    return SceneTask(files.load_model, {"path": path}, lambda packed: store_model(scene, packed, name))
 
 
 @SceneCall
-def save_model(node: Any, path: PathLike) -> Task:
+def save_model(node: Any, path: PathLike) -> SceneTask:
     """Write a node's model as a .gpmm or a Statismo file."""
-    return Task(files.save_model, {"model": packed_model(node), "path": path})
+    return SceneTask(files.save_model, {"model": packed_model(node), "path": path})
 
 
 def packed_model(node: Any) -> Packed:

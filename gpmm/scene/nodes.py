@@ -10,12 +10,12 @@ import slicer
 import vtk
 
 from gpmm.errors import InputError
-from gpmm.evaluation.tables import Table
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.polydata import from_polydata, to_polydata
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io.delimited import harmless
+from gpmm.io.tables.delimited import harmless
 from gpmm.scene.exchange import Later
 from gpmm.scene.segmentations import Segments, read_roi, read_segmentation, write_segmentation
 from gpmm.scene.space import Placement
@@ -69,7 +69,7 @@ def write_node(node: Any, data: Any) -> Any:
         Segmentation: write_segmentation,
         Landmarks: _write_points,
         Surface: _write_mesh,
-        Table: _write_table,
+        TextTable: _write_table,
         str: _write_text,
     }
     next(write for kind, write in writers.items() if isinstance(data, kind))(node, data)
@@ -84,7 +84,7 @@ def class_for(data: Any) -> str:
         Segmentation: "vtkMRMLSegmentationNode",
         Landmarks: "vtkMRMLMarkupsFiducialNode",
         Surface: "vtkMRMLModelNode",
-        Table: "vtkMRMLTableNode",
+        TextTable: "vtkMRMLTableNode",
         str: "vtkMRMLTextNode",
     }
     return next(name for kind, name in classes.items() if isinstance(data, kind))
@@ -141,7 +141,7 @@ def _write_mesh(node: Any, surface: Surface) -> None:
     node.SetAndObservePolyData(normals.GetOutput())
 
 
-def _write_table(node: Any, table: Table) -> None:
+def _write_table(node: Any, table: TextTable) -> None:
     """Slicer saves the cells as they are, for spreadsheets to open."""
     content = vtk.vtkTable()
     for k, title in enumerate(table.header):

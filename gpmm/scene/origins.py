@@ -7,7 +7,7 @@ import slicer
 
 from gpmm.errors import InputError
 from gpmm.geometry.metadata import frame_digest
-from gpmm.io.frames import check_frame
+from gpmm.io.frames_of_reference import check_frame
 from gpmm.scene.work import Origin
 
 SCAN = "GPMMScan"

@@ -11,7 +11,7 @@ import vtk
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.io.delimited import harmless
+from gpmm.io.tables.delimited import harmless
 from gpmm.scene.changes import is_edited, stamp
 from gpmm.scene.nodes import class_for, write_node
 from gpmm.scene.work import Plot
@@ -27,7 +27,7 @@ _PALETTES = {
 _SERIES = [(0.5, 0.5, 0.5), (0, 0.45, 0.7), (0.85, 0.4, 0), (0, 0.6, 0.45), (0.8, 0.45, 0.65)]
 
 
-class Outputs:
+class OutputNodes:
     """One group of results, such as a registration, of some source nodes. Nodes in `keep` are never touched.
 
     With a `folder`, new nodes are gathered in Data under that name.

@@ -9,9 +9,9 @@ import slicer
 
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.paths import PathLike
-from gpmm.models.presets import preset_name
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.io.files.paths import PathLike
+from gpmm.models.priors.presets import preset_name
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.nodes import checked, class_for, read_node, write_node
 from gpmm.scene.transforms import SIGNS
 from gpmm.scene.work.prior_files import PriorTerms, load_terms, save_terms
@@ -24,7 +24,7 @@ _MARKUPS_SIZE = 100
 
 
 @SceneCall
-def preset_terms(name: str, reference: Any, *, plane: Any = None, bones: Any = None) -> Task:
+def preset_terms(name: str, reference: Any, *, plane: Any = None, bones: Any = None) -> SceneTask:
     """A preset, sized for the reference node, as a list of `Term`s to edit.
 
     "symmetric" needs a markups `plane`, and "bones-in-tissue" needs `bones`: a segmentation node or `Segments`.
@@ -35,11 +35,13 @@ def preset_terms(name: str, reference: Any, *, plane: Any = None, bones: Any = N
         terms = [replace(term, region=bones) if term.region is True else term for term in terms]
         return [replace(term, plane=term.plane and plane) for term in terms]
 
-    return Task(terms_of_preset, {"name": name, "reference": read_reference(reference), "options": options}, deliver)
+    return SceneTask(
+        terms_of_preset, {"name": name, "reference": read_reference(reference), "options": options}, deliver
+    )
 
 
 @SceneCall
-def save_prior(terms: Sequence[Term], reference: Any, path: PathLike, **settings: Any) -> Task:
+def save_prior(terms: Sequence[Term], reference: Any, path: PathLike, **settings: Any) -> SceneTask:
     """Write terms as a prior file, which `gpmm build` and `gpmm register --model` take.
 
     Parameters
@@ -60,11 +62,11 @@ def save_prior(terms: Sequence[Term], reference: Any, path: PathLike, **settings
     if unknown := settings.keys() - {"tolerance", "rank", "method"}:
         raise InputError(f"A prior file has no setting {min(unknown)!r}. It takes tolerance, rank and method.")
     arguments = {"terms": read_terms(list(terms)), "reference": read_reference(reference)}
-    return Task(save_terms, arguments | {"settings": settings, "path": path})
+    return SceneTask(save_terms, arguments | {"settings": settings, "path": path})
 
 
 @SceneCall
-def load_prior(path: PathLike, reference: Any) -> Task:
+def load_prior(path: PathLike, reference: Any) -> SceneTask:
     """Read a prior file as terms to edit. Its regions, planes and axes become new nodes.
 
     Parameters
@@ -114,7 +116,7 @@ def load_prior(path: PathLike, reference: Any) -> Task:
     def deliver(prior: PriorTerms) -> PriorTerms:
         return prior if prior.terms is None else replace(prior, terms=[with_nodes(term) for term in prior.terms])
 
-    return Task(load_terms, {"path": path, "reference": data}, deliver)
+    return SceneTask(load_terms, {"path": path, "reference": data}, deliver)
 
 
 def preset_options(name: str, plane: Any, bones: Any) -> dict[str, Any]:

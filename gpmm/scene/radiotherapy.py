@@ -11,11 +11,11 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.paths import PathLike
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.io.files.paths import PathLike
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.nodes import checked, class_for, read_node, write_node
 from gpmm.scene.origins import SCAN, check_belongs, dicom_file, origin_of, set_origin
-from gpmm.scene.outputs import Outputs, false_colours
+from gpmm.scene.outputs import OutputNodes, false_colours
 from gpmm.scene.registration import read_prior, with_settings
 from gpmm.scene.space import Placement
 from gpmm.scene.volumes import grid_of
@@ -33,7 +33,7 @@ class AccumulationNodes:
 
 
 @SceneCall
-def load_rt(path: PathLike, scan: Any) -> Task:
+def load_rt(path: PathLike, scan: Any) -> SceneTask:
     """Load an RTSTRUCT, a SEG or an RTDOSE, which Slicer itself can only with extensions.
 
     Parameters
@@ -74,11 +74,11 @@ def load_rt(path: PathLike, scan: Any) -> Task:
         return node
 
     arguments = {"path": path, "grid": grid_of(scan, Placement.under(None)), "frame": origin_of(scan).frame}
-    return Task(work.load, arguments, deliver)
+    return SceneTask(work.load, arguments, deliver)
 
 
 @SceneCall
-def accumulate(planning: Any, structures: Any, fractions: Sequence[Sequence[Any]], **options: Any) -> Task:
+def accumulate(planning: Any, structures: Any, fractions: Sequence[Sequence[Any]], **options: Any) -> SceneTask:
     """Register each fraction's scan to the planning scan, and sum the doses there, as `gpmm.accumulate` does.
 
     Parameters
@@ -111,7 +111,7 @@ def accumulate(planning: Any, structures: Any, fractions: Sequence[Sequence[Any]
         check_belongs(checked(dose, "vtkMRMLScalarVolumeNode", f"The dose of fraction {number}", "a volume"), scan)
         rows.append((read_node(scan, lend=True), read_node(dose, lend=True), *weight))
     name = planning.GetName()
-    outputs = Outputs("accumulation", planning, keep=nodes_in(fractions), folder=f"{name} accumulation")
+    outputs = OutputNodes("accumulation", planning, keep=nodes_in(fractions), folder=f"{name} accumulation")
 
     def deliver(summed: work.Summed) -> AccumulationNodes:
         dose = outputs.put("dose", f"{name} summed dose", summed.dose)
@@ -134,11 +134,11 @@ def accumulate(planning: Any, structures: Any, fractions: Sequence[Sequence[Any]
         "origins": [origin_of(fraction[1]) for fraction in fractions],
         "options": options | {"model": read_prior(options.get("model"))},
     }
-    return Task(work.sum_doses, arguments, deliver)
+    return SceneTask(work.sum_doses, arguments, deliver)
 
 
 @SceneCall
-def export_dicom(node: Any, path: PathLike, scan: Any = None, series: PathLike | None = None) -> Task:
+def export_dicom(node: Any, path: PathLike, scan: Any = None, series: PathLike | None = None) -> SceneTask:
     """Write a segmentation as an RTSTRUCT, a dose as an RTDOSE, or another volume as a series.
 
     Parameters
@@ -171,7 +171,7 @@ def export_dicom(node: Any, path: PathLike, scan: Any = None, series: PathLike |
         "series": series,
         "grid": grid_of(scan, Placement.of(scan)),
     }
-    return Task(work.export, arguments)
+    return SceneTask(work.export, arguments)
 
 
 def _scan(node: Any) -> Any:

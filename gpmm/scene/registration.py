@@ -13,17 +13,17 @@ import slicer
 
 from gpmm.errors import InputError
 from gpmm.evaluation.elastix import Elastix
-from gpmm.io.atomic import writing
-from gpmm.io.paths import PathLike
-from gpmm.io.text import write_text
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.paths import PathLike
+from gpmm.io.files.text import write_text
 from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.register import register as register_images
 from gpmm.registration.settings import Settings
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.models import packed_model
 from gpmm.scene.nodes import checked, read_node
 from gpmm.scene.origins import carried_origin, check_belongs, set_origin
-from gpmm.scene.outputs import Outputs, copy_look, false_colours, limits_of
+from gpmm.scene.outputs import OutputNodes, copy_look, false_colours, limits_of
 from gpmm.scene.space import Placement, ancestors
 from gpmm.scene.transforms import read_steps
 from gpmm.scene.views import Row, assign_row
@@ -90,7 +90,7 @@ def register(
     output_transform: Any = None,
     output_volume: Any = None,
     **options: Any,
-) -> Task:
+) -> SceneTask:
     """Register two volume nodes as they are seen, and return `RegistrationNodes`. The inputs stay as they are.
 
     initial: a linear transform node that roughly aligns the moving volume.
@@ -135,7 +135,7 @@ def register(
         return _delivered(made, target, carry, carry_back)
 
     arguments = {"inputs": inputs, "checks": checks, "wanted": wanted, "cargo": cargo, "elastix": None}
-    return Task(register_pair, arguments, deliver)
+    return SceneTask(register_pair, arguments, deliver)
 
 
 @SceneCall
@@ -148,7 +148,7 @@ def compare(
     elastix_start: str = "own",
     outputs: Collection[str] = (),
     **options: Any,
-) -> Task:
+) -> SceneTask:
     """As `register`, and run Elastix on the same inputs. The `elastix` arguments are those of `gpmm.compare`."""
     if elastix_start not in STARTS:
         raise InputError(f"Elastix cannot start from {elastix_start!r}. Choose {' or '.join(STARTS)}.")
@@ -161,7 +161,7 @@ def compare(
 
 
 @SceneCall
-def carry(fixed: Any, moving: Any, carry: Sequence[Any] = (), carry_back: Sequence[Any] = ()) -> Task:
+def carry(fixed: Any, moving: Any, carry: Sequence[Any] = (), carry_back: Sequence[Any] = ()) -> SceneTask:
     """Copy nodes from one scan to the other through the pair's last result, without registering again.
 
     Parameters
@@ -202,7 +202,7 @@ def carry(fixed: Any, moving: Any, carry: Sequence[Any] = (), carry_back: Sequen
         "fixed": grid_of(fixed, Placement.of(fixed)),
         "moving": grid_of(moving, Placement.of(moving, below)),
     }
-    return Task(carry_all, arguments, deliver)
+    return SceneTask(carry_all, arguments, deliver)
 
 
 def save_report(report: Any, path: PathLike) -> None:
@@ -211,9 +211,9 @@ def save_report(report: Any, path: PathLike) -> None:
         write_text(checked(report, "vtkMRMLTextNode", "The report", "a text").GetText(), file)
 
 
-def results_of(fixed: Any, moving: Any, keep: Sequence[Any] = ()) -> Outputs:
+def results_of(fixed: Any, moving: Any, keep: Sequence[Any] = ()) -> OutputNodes:
     """The outputs of this pair's registration, whose roles are the fields of `RegistrationNodes`."""
-    return Outputs("registration", fixed, moving, keep=keep, folder=f"{moving.GetName()} to {fixed.GetName()}")
+    return OutputNodes("registration", fixed, moving, keep=keep, folder=f"{moving.GetName()} to {fixed.GetName()}")
 
 
 def left_out(result: Any, moving: Any, companions: Any) -> Any:
@@ -294,7 +294,7 @@ def _read_cargo(fixed: Any, moving: Any, forth: list[Any], back: list[Any], belo
     return cargo
 
 
-def _put_cargo(made: dict[str, Any], target: Outputs, forth: list[Any], back: list[Any]) -> dict[str, Any]:
+def _put_cargo(made: dict[str, Any], target: OutputNodes, forth: list[Any], back: list[Any]) -> dict[str, Any]:
     """The copies, by their fields of `RegistrationNodes`."""
     fixed, moving = target.sources
     routes: dict[str, tuple[list[Any], Any, str, Row]] = {
@@ -315,7 +315,7 @@ def _put_cargo(made: dict[str, Any], target: Outputs, forth: list[Any], back: li
     return nodes
 
 
-def _delivered(made: dict[str, Any], target: Outputs, carry: list[Any], carry_back: list[Any]) -> RegistrationNodes:
+def _delivered(made: dict[str, Any], target: OutputNodes, carry: list[Any], carry_back: list[Any]) -> RegistrationNodes:
     fixed, moving = target.sources
     nodes = {}
     for role, ending in _NAMES.items():

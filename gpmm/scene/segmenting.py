@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from gpmm.evaluation.tables import Table
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.evaluation.report.tables import TextTable
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.nodes import checked, read_node
 from gpmm.scene.origins import carried_origin, set_origin
-from gpmm.scene.outputs import Outputs
+from gpmm.scene.outputs import OutputNodes
 from gpmm.scene.work import Origin
 from gpmm.workflows.segment.result import Segmented
 from gpmm.workflows.segment.run import segment as segment_image
@@ -25,7 +25,7 @@ class SegmentationNodes:
 
 
 @SceneCall
-def segment(scan: Any, atlases: Any, **options: Any) -> Task:
+def segment(scan: Any, atlases: Any, **options: Any) -> SceneTask:
     """Segment a volume from atlases, as `gpmm.segment` does, on the volume's grid and so ready for Segment Editor.
 
     Parameters
@@ -47,7 +47,7 @@ def segment(scan: Any, atlases: Any, **options: Any) -> Task:
     >>> gpmm.scene.segment(ct, [(atlas_ct, atlas_labels)]).segmentation  # doctest: +SKIP
     """
     name = checked(scan, "vtkMRMLScalarVolumeNode", "The scan", "a volume").GetName()
-    outputs = Outputs("segmenting", scan, keep=nodes_in(atlases), folder=f"{name} from atlases")
+    outputs = OutputNodes("segmenting", scan, keep=nodes_in(atlases), folder=f"{name} from atlases")
     if not isinstance(atlases, str | os.PathLike):
         atlases = [tuple(read_node(node, lend=True) for node in atlas) for atlas in atlases]
 
@@ -60,10 +60,12 @@ def segment(scan: Any, atlases: Any, **options: Any) -> Task:
                 [title, f"{result.volumes[title] / 1000:.4g}", f"{confidence:.2f}"]
                 for title, confidence in result.confidence.items()
             ]
-            table = outputs.put("table", f"{name} confidence", Table(["Segment", "Volume (mL)", "Confidence"], rows))
+            table = outputs.put(
+                "table", f"{name} confidence", TextTable(["Segment", "Volume (mL)", "Confidence"], rows)
+            )
         if result.landmarks is not None:
             landmarks = outputs.put("landmarks", f"{name} landmarks", result.landmarks)
         outputs.mark_others()
         return SegmentationNodes(segmentation, table, landmarks)
 
-    return Task(segment_image, {"scan": read_node(scan, lend=True), "atlases": atlases, **options}, deliver)
+    return SceneTask(segment_image, {"scan": read_node(scan, lend=True), "atlases": atlases, **options}, deliver)

@@ -7,9 +7,9 @@ import slicer
 
 from gpmm.errors import InputError
 from gpmm.registration.settings import Settings
-from gpmm.scene.jobs import SceneCall, Task
+from gpmm.scene.jobs import SceneCall, SceneTask
 from gpmm.scene.nodes import checked, class_for, read_node, write_node
-from gpmm.scene.outputs import Outputs, copy_look
+from gpmm.scene.outputs import OutputNodes, copy_look
 from gpmm.scene.registration import read_prior, with_settings
 from gpmm.scene.space import Placement
 from gpmm.scene.volumes import read_volume
@@ -26,7 +26,7 @@ class SequenceNodes:
 
 
 @SceneCall
-def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
+def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> SceneTask:
     """Fit the volumes of a sequence node together, to the one with this item number, and return `SequenceNodes`.
 
     `options` are those of `register` that need no moving node: the model, the fixed masks and the fit's settings.
@@ -40,7 +40,7 @@ def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
         raise InputError(f"{sequence.GetName()} has no item {phase}. Choose one from 0 to {len(items) - 1}.")
     if own := [name for name in options if name.startswith("moving_") or "landmark" in name or "segments" in name]:
         raise InputError(f"{own[0]} belongs to one pair of phases. Leave it out, or register that pair alone.")
-    target, browser = Outputs("sequence", sequence, folder=f"{sequence.GetName()} motion"), _browser_of(sequence)
+    target, browser = OutputNodes("sequence", sequence, folder=f"{sequence.GetName()} motion"), _browser_of(sequence)
     proxy = None if browser is None else browser.GetProxyNode(sequence)
     earlier = target.find("transforms")
     earlier = browser.GetProxyNode(earlier) if browser and earlier else None
@@ -68,7 +68,7 @@ def register_sequence(sequence: Any, phase: int = 0, **options: Any) -> Task:
         "fixed": phase,
         "options": options | masks | {"model": read_prior(options.get("model"))},
     }
-    return Task(register_items, arguments, deliver)
+    return SceneTask(register_items, arguments, deliver)
 
 
 def _browser_of(sequence: Any) -> Any:

@@ -8,11 +8,11 @@ import slicer
 
 from gpmm.errors import InputError
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.paths import PathLike
-from gpmm.scene.jobs import SceneCall, Task, nodes_in
+from gpmm.io.files.paths import PathLike
+from gpmm.scene.jobs import SceneCall, SceneTask, nodes_in
 from gpmm.scene.models import packed_model, store_model
 from gpmm.scene.nodes import read_node
-from gpmm.scene.outputs import Outputs, false_colours
+from gpmm.scene.outputs import OutputNodes, false_colours
 from gpmm.scene.work import shapes as work
 
 TITLES = {"Distance": "Distance (mm)", "Uncertainty": "Uncertainty (mm)", "Pathology": "Pathology (mm)"}
@@ -54,7 +54,7 @@ def fit_surface(
     target_landmarks: Any = None,
     pathology: Any = None,
     **options: Any,
-) -> Task:
+) -> SceneTask:
     """`gpmm.fit` for model nodes or segments; the reference may be a stored model. Returns `FitNodes`.
 
     `pathology` is a region on the reference: segments, a model or an ROI.
@@ -71,7 +71,7 @@ def fit_surface(
     first, second = (next(nodes_in(side)) for side in (reference, target))
 
     def deliver(found: work.Fitted) -> FitNodes:
-        outputs = Outputs("surface fit", first, second, folder=f"{first.GetName()} to {second.GetName()}")
+        outputs = OutputNodes("surface fit", first, second, folder=f"{first.GetName()} to {second.GetName()}")
         healthy = None
         surface = outputs.put("fitted", f"{first.GetName()} on {second.GetName()}", found.surface)
         surface.GetDisplayNode().SetColor(_FITTED)
@@ -84,7 +84,7 @@ def fit_surface(
         colour_fit(surface, "Pathology" if healthy else "Uncertainty" if partial else "Distance")
         return FitNodes(surface, healthy, found.summary)
 
-    return Task(work.fit, arguments, deliver)
+    return SceneTask(work.fit, arguments, deliver)
 
 
 def colour_fit(surface: Any, array: str) -> None:
@@ -109,7 +109,7 @@ def register_cohort(
     reference_landmarks: Any = None,
     template: bool = False,
     **options: Any,
-) -> Task:
+) -> SceneTask:
     """`gpmm.cohort` for files, with a node as the reference or as the start of a template. Returns `CohortNodes`."""
     if reference is None:
         raise InputError("A cohort needs a reference. Choose a volume, a model or a segment.")
@@ -118,25 +118,25 @@ def register_cohort(
     if isinstance(data, Segmentation) and len(data.segments) == 1:
         options.setdefault("segment", data.segments[0].name)
 
-    def deliver(found: work.Registered) -> CohortNodes:
-        outputs, name = Outputs("cohort", source, folder=f"{source.GetName()} cohort"), source.GetName()
+    def deliver(found: work.CohortResult) -> CohortNodes:
+        outputs, name = OutputNodes("cohort", source, folder=f"{source.GetName()} cohort"), source.GetName()
         table = outputs.put("table", f"{name} cohort", found.table)
         mean = None if found.template is None else outputs.put("template", f"{name} template", found.template)
         outputs.mark_others()
         return CohortNodes(table, mean, found.counts)
 
     arguments = {"cases": cases, "output": output, "model": _data(model), "options": options}
-    return Task(work.register_cohort, arguments, deliver)
+    return SceneTask(work.register_cohort, arguments, deliver)
 
 
 @SceneCall
-def learn_model(scene: Any, examples: Any, *, reference: Any = None, update: Any = None, **options: Any) -> Task:
+def learn_model(scene: Any, examples: Any, *, reference: Any = None, update: Any = None, **options: Any) -> SceneTask:
     """`gpmm.learn` for model nodes in correspondence, or for a folder. Returns `LearnedNodes`, with a new model."""
     if not isinstance(examples, str | os.PathLike):
         examples = [_data(example) for example in examples]
     arguments = {"examples": examples, "update": _data(update), "options": options | {"reference": _data(reference)}}
 
-    def deliver(found: work.Taught) -> LearnedNodes:
+    def deliver(found: work.LearningResult) -> LearnedNodes:
         node = store_model(
             scene, found.model, f"Learned from {found.summary['examples']}", next(nodes_in(reference), None)
         )
@@ -144,12 +144,12 @@ def learn_model(scene: Any, examples: Any, *, reference: Any = None, update: Any
         plots = {name: outputs.put_plot(name, f"{node.GetName()} {name}", plot) for name, plot in found.plots.items()}
         return LearnedNodes(node, plots, found.summary)
 
-    return Task(work.learn, arguments, deliver)
+    return SceneTask(work.learn, arguments, deliver)
 
 
-def curves_of(model: Any) -> Outputs:
+def curves_of(model: Any) -> OutputNodes:
     """A learned model's charts, by their names."""
-    return Outputs("learning", model, folder=f"{model.GetName()} curves")
+    return OutputNodes("learning", model, folder=f"{model.GetName()} curves")
 
 
 def _data(source: Any) -> Any:

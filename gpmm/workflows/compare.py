@@ -9,9 +9,9 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.evaluation.elastix import Elastix, ElastixError
-from gpmm.evaluation.findings import Method
-from gpmm.evaluation.report import Report
-from gpmm.io.paths import PathLike
+from gpmm.evaluation.report.findings import Method
+from gpmm.evaluation.report.saving import Report
+from gpmm.io.files.paths import PathLike
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration

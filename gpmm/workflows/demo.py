@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw, ImageFont
 import gpmm
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.evaluation import slices
+from gpmm.evaluation.report import slices
 from gpmm.geometry.grid import Grid
-from gpmm.io.paths import PathLike, cause_of
+from gpmm.io.files.paths import PathLike, cause_of
 from gpmm.progress import Progress, part, silent
 from gpmm.transforms import map_points, warp_image, warp_labels
 from gpmm.workflows.forearms import Forearm, forearms
@@ -98,12 +98,12 @@ def _picture(fixed: Forearm, moving: Forearm, stages: dict[str, sitk.Transform])
     return sheet
 
 
-def _views(arm: Forearm) -> list[slices.View]:
+def _views(arm: Forearm) -> list[slices.SliceView]:
     """A coronal plane through the middle of both bones, and a sagittal one through the ulna."""
     grid, labels = arm.segmentation.grid, sitk.GetArrayViewFromImage(arm.segmentation.labels())
     ulna, radius = (grid.to_world(np.argwhere(labels == bone.value).mean(0)) for bone in arm.segmentation.segments)
     return slices.views(grid.corners(), np.array([ulna[0], (ulna[1] + radius[1]) / 2, ulna[2]]))[1:]
 
 
-def _cut(view: slices.View, arm: Forearm, transform: sitk.Transform | None = None) -> np.ndarray:
+def _cut(view: slices.SliceView, arm: Forearm, transform: sitk.Transform | None = None) -> np.ndarray:
     return np.interp(view.of(arm.image, transform), _WINDOW, (0, 1))

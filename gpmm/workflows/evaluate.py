@@ -10,16 +10,16 @@ import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.errors import GPMMError, InputError
-from gpmm.evaluation.findings import Method
-from gpmm.evaluation.quality import Case
-from gpmm.evaluation.report import Report
+from gpmm.evaluation.quality import EvaluationCase
+from gpmm.evaluation.report.findings import Method
+from gpmm.evaluation.report.saving import Report
 from gpmm.evaluation.segments import Regions, SegmentPairs
 from gpmm.evaluation.structures import Role, Structure, StructureChange, sample_structures
 from gpmm.evaluation.subtraction import subtraction_image
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, check_space, pair
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.progress import Progress, silent
 from gpmm.registration.result import Registration
 from gpmm.workflows.exchange import register_exchanged
@@ -85,7 +85,7 @@ def evaluate(
     forward = io.as_transform(transform, *images)
     back = None if inverse is None else io.as_transform(inverse, *images[::-1])
     masks = [] if fixed_mask is None else [io.as_segmentation(fixed_mask, images[0])]
-    case = Case(
+    case = EvaluationCase(
         *images,
         _pairs(check_landmarks, images, landmark_space),
         _pairs(fit_landmarks, images, landmark_space),
@@ -136,7 +136,7 @@ def assess(
     sides = result.fixed, result.moving
     images = result.fixed.image, result.moving.image
     masks = [Segmentation.of(mask) for side in sides for mask in (side.mask, side.exclude) if mask is not None]
-    case = Case(
+    case = EvaluationCase(
         *images,
         _pairs(check_landmarks, images, landmark_space),
         result.landmarks,
@@ -205,7 +205,7 @@ def structure_changes(
     """
     images = _images(fixed, moving)
     forward = io.as_transform(transform, *images)
-    case = Case(*images, structures=_structures(fixed_structures, moving_structures, images))
+    case = EvaluationCase(*images, structures=_structures(fixed_structures, moving_structures, images))
     return case.structure_changes(forward, case.rigid_pose(forward))
 
 

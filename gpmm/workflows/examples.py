@@ -22,7 +22,7 @@ from gpmm.geometry.sizes import centroid_size, in_common_unit, other_unit
 from gpmm.geometry.specimens import chosen
 from gpmm.geometry.surface import Surface
 from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, as_image, as_transform, read_surface
-from gpmm.io.paths import expanded, suffix_of
+from gpmm.io.files.paths import expanded, suffix_of
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.reference import checked_points
 from gpmm.parallel import chunks, cores, parallel_map

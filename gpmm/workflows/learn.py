@@ -18,15 +18,22 @@ from gpmm.geometry.sizes import centroid_size, in_common_unit
 from gpmm.geometry.specimens import chosen
 from gpmm.geometry.surface import Surface
 from gpmm.io import SURFACE_SUFFIXES, as_image, as_surface
+from gpmm.io.files.paths import suffix_of
 from gpmm.io.models import as_model
-from gpmm.io.paths import suffix_of
 from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.kernels import Kernel, PrincipalComponents
-from gpmm.models.anatomy import Anatomy
 from gpmm.models.build import build
-from gpmm.models.default_prior import default_detail
-from gpmm.models.learning import ANALYTIC, Quality, analytic_weight, principal_components, updated, with_components
+from gpmm.models.learning.components import (
+    ANALYTIC,
+    ModelQuality,
+    analytic_weight,
+    principal_components,
+    updated,
+    with_components,
+)
 from gpmm.models.model import Model
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.default import default_detail
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.surfaces.inputs import is_path
 from gpmm.workflows.examples import Examples, Gathered, unposed
@@ -64,7 +71,7 @@ class Learned(Model):
         """Compactness and, with the examples at hand, generalisation and specificity, for 1, 2, ... modes."""
         if self.examples is None:
             return {"compactness": self.variances.cumsum() / self.variances.sum()}
-        return vars(Quality.of(self.examples))
+        return vars(ModelQuality.of(self.examples))
 
     def shape(self, number: int) -> Surface:
         """An example without its pose, on the reference's side."""
@@ -79,8 +86,8 @@ class Learned(Model):
 
     def page(self) -> str:
         """The curves as one HTML page."""
-        from gpmm.evaluation.page import document
-        from gpmm.evaluation.plots import Series, plot
+        from gpmm.evaluation.report.page import document
+        from gpmm.evaluation.report.plots import Series, plot
 
         body = f"<p>{self.components.count} examples, {len(self.variances)} learned modes.</p>"
         for name, values in self.curves.items():

@@ -15,9 +15,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import ValueKind, frame_of_reference, modality, set_modality, value_kind
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.frames import DICOM_SUFFIX, Scan, Scans, check_frame
+from gpmm.io.files.paths import PathLike, expanded, naming, suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX, SeriesIdentity, SeriesPair, check_frame
 from gpmm.io.images import read_with_fields
-from gpmm.io.paths import PathLike, expanded, naming, suffix_of
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX, dicom_segmentation, segmentation_in
 from gpmm.io.surfaces import is_surface_file
 from gpmm.io.transforms import read_with_scans
@@ -176,8 +176,8 @@ def _mapping(
         scan_frame = frame_of_reference(io.read_image(scan))
         check_frame(source, frame, scan_frame)
         frame = frame or scan_frame
-    origin, destination = Scan(frame), Scan.of(target)
-    given = Scans(origin, destination) if inverse else Scans(destination, origin)
+    origin, destination = SeriesIdentity(frame), SeriesIdentity.of(target)
+    given = SeriesPair(origin, destination) if inverse else SeriesPair(destination, origin)
     mapping, joined = read_with_scans(transform, given.moving.frame)
     # Another series of a session, such as its PET, may have got a frame of its own from an anonymiser.
     if isinstance(data, sitk.Image) and modality(data) != "RTDOSE" and suffix_of(transform, io.TRANSFORM_SUFFIXES):

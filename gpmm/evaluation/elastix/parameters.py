@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gpmm.io.transform_formats.elastix import Parameters, read_parameters
+from gpmm.io.transforms.elastix import Parameters, read_parameters
 
 __all__ = ["Parameters", "as_text", "parameters", "read_parameters"]
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpmm.errors import InputError, RegistrationError
-from gpmm.io.paths import PathLike, cause_of
+from gpmm.io.files.paths import PathLike, cause_of
 
 _INSTALL = (
     "Install the SlicerElastix extension in Slicer, run `sudo apt install elastix` on Debian or Ubuntu, or download it "

@@ -17,7 +17,7 @@ from gpmm.evaluation.elastix.program import ElastixError, find_elastix, run
 from gpmm.evaluation.elastix.transforms import UnsupportedTransform, affine_parameters, read_elastix_transform
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
-from gpmm.io.paths import PathLike, cause_of
+from gpmm.io.files.paths import PathLike, cause_of
 from gpmm.progress import Progress, silent
 from gpmm.registration.scan import Scan
 from gpmm.transforms import background

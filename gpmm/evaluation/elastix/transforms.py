@@ -4,8 +4,8 @@ import numpy as np
 
 from gpmm.evaluation.elastix.parameters import Parameters, parameters
 from gpmm.geometry.grid import Grid
-from gpmm.io.transform_formats.elastix import read_elastix_transform
-from gpmm.io.transform_formats.itk import UnsupportedTransform
+from gpmm.io.transforms.elastix import read_elastix_transform
+from gpmm.io.transforms.itk import UnsupportedTransform
 
 __all__ = ["UnsupportedTransform", "affine_parameters", "read_elastix_transform"]
 

@@ -15,9 +15,9 @@ from gpmm.geometry.volumes import new_image
 from gpmm.io.dicom.frames import Frame, frames_in, is_dicom, slice_step
 from gpmm.io.dicom.pixels import pixels_of
 from gpmm.io.dicom.stacks import Stack, are_even, grouped, heights_of, stacks_of
+from gpmm.io.files.limits import MAX_DICOM_FILES, check_voxels
+from gpmm.io.files.paths import check_limit
 from gpmm.io.images.voxels import warn_invented
-from gpmm.io.limits import MAX_DICOM_FILES, check_voxels
-from gpmm.io.paths import check_limit
 from gpmm.parallel import parallel_map
 
 __all__ = ["Frame", "is_dicom", "read_dicom", "series_frames"]

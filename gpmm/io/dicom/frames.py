@@ -13,7 +13,7 @@ from pydicom.tag import Tag
 from pydicom.uid import UID
 
 from gpmm.errors import InputError
-from gpmm.io.paths import cause_of
+from gpmm.io.files.paths import cause_of
 
 PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
 _TEXTS = (

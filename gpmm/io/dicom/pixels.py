@@ -10,8 +10,8 @@ from pydicom import uid
 
 from gpmm.errors import InputError
 from gpmm.io.dicom.frames import PIXEL_TAGS, File, Frame, damaged
-from gpmm.io.native import native_name
-from gpmm.io.paths import check_memory
+from gpmm.io.files.native import native_name
+from gpmm.io.files.paths import check_memory
 
 _IMAGE_TAGS = (
     *("SamplesPerPixel", "PhotometricInterpretation", "PlanarConfiguration", "NumberOfFrames", "Rows", "Columns"),

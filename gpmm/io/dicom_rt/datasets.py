@@ -16,8 +16,8 @@ from pydicom.uid import ImplicitVRLittleEndian
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.io.dicom import is_dicom, series_frames
+from gpmm.io.files.paths import PathLike, reading, suffix_of
 from gpmm.io.images import IMAGE_SUFFIXES
-from gpmm.io.paths import PathLike, reading, suffix_of
 
 _IMPLEMENTATION_UID = "2.25.172732233454079791672205648289241256488"
 _UNDEFINED_LENGTH = 0xFFFFFFFF

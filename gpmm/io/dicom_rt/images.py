@@ -13,10 +13,10 @@ from pydicom.uid import CTImageStorage, MRImageStorage, RTDoseStorage, RTPlanSto
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import AIR_BELOW, modality
-from gpmm.io.atomic import Outputs, writing
 from gpmm.io.dicom_rt.datasets import item, save, set_decimals, set_plane, slice_order
 from gpmm.io.dicom_rt.reference import ReferenceSeries, new_uid, read_reference_series
-from gpmm.io.paths import PathLike, cause_of, expanded
+from gpmm.io.files.atomic import Outputs, writing
+from gpmm.io.files.paths import PathLike, cause_of, expanded
 
 _SERIES_KINDS: dict[str, tuple[str, dict[str, object]]] = {
     "CT": (CTImageStorage, {"KVP": None, "AcquisitionNumber": None, "RescaleType": "HU"}),

@@ -13,9 +13,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_digest, frame_of_reference
 from gpmm.io.dicom import Frame, series_frames
 from gpmm.io.dicom_rt.datasets import dicom_header, item, plane_grid, pydicom_faults
-from gpmm.io.frames import check_frame
+from gpmm.io.files.paths import PathLike, reading, suffix_of
+from gpmm.io.frames_of_reference import check_frame
 from gpmm.io.images import IMAGE_SUFFIXES
-from gpmm.io.paths import PathLike, reading, suffix_of
 
 _REQUIRED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),

@@ -13,11 +13,11 @@ from pydicom.dataset import Dataset
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_digest
-from gpmm.io.atomic import writing
 from gpmm.io.dicom_rt.datasets import get_decimals, item, plane_grid, reading_dataset, save, set_decimals, set_plane
 from gpmm.io.dicom_rt.reference import ReferenceSeries, read_reference_series
-from gpmm.io.frames import Scan, Scans
-from gpmm.io.paths import PathLike
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.paths import PathLike
+from gpmm.io.frames_of_reference import SeriesIdentity, SeriesPair
 from gpmm.transforms.chain import inverted
 from gpmm.transforms.field import displacement_field
 from gpmm.transforms.itk import compose, decompose
@@ -27,7 +27,7 @@ _SPATIAL_CLASS, _DEFORMABLE_CLASS = "1.2.840.10008.5.1.4.1.1.66.1", "1.2.840.100
 _MATRIX = "FrameOfReferenceTransformationMatrix"
 
 
-def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[sitk.Transform, Scans]:
+def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[sitk.Transform, SeriesPair]:
     """Read a spatial or deformable registration object.
 
     Parameters
@@ -62,7 +62,7 @@ def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[
     if len(chosen) > 1:
         raise InputError(f"{path} registers {len(chosen)} scans, and it is unclear which is meant. Export one of them.")
     transform, frame = chosen[0]
-    return transform, Scans(Scan(fixed_frame), Scan(frame))
+    return transform, SeriesPair(SeriesIdentity(fixed_frame), SeriesIdentity(frame))
 
 
 def _is_identity(transform: sitk.Transform) -> bool:

@@ -12,8 +12,8 @@ from gpmm.geometry.segmentation import Segment, Segmentation, default_colour
 from gpmm.io.dicom_rt.datasets import get_decimals, plane_grid, reading_dataset
 from gpmm.io.dicom_rt.layers import layered
 from gpmm.io.dicom_rt.slabs import LONE_SLICE, Box, plane_heights, slice_step
-from gpmm.io.limits import check_voxels
-from gpmm.io.paths import PathLike
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.paths import PathLike
 
 _D65_WHITE = np.array([0.95047, 1, 1.08883])
 _XYZ_TO_RGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])

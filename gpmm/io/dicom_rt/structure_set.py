@@ -14,14 +14,14 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.segmentation import Marker, Segment, Segmentation, default_colour
-from gpmm.io.atomic import writing
 from gpmm.io.dicom_rt.datasets import get_decimals, item, long_string, reading_dataset, save, set_decimals
 from gpmm.io.dicom_rt.layers import layered
 from gpmm.io.dicom_rt.polygons import trace
 from gpmm.io.dicom_rt.reference import ReferenceSeries, read_reference_series
 from gpmm.io.dicom_rt.slabs import draw, grid_for
-from gpmm.io.limits import check_voxels
-from gpmm.io.paths import PathLike
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.paths import PathLike
 from gpmm.transforms import warp_labels
 
 _TYPE_TAG = "RTROIInterpretedType"

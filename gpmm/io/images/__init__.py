@@ -11,15 +11,15 @@ from gpmm.errors import InputError
 from gpmm.geometry import metadata
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import KIND_KEY, copy_metadata, stated_kind
-from gpmm.io.atomic import check_room, writing
+from gpmm.io.files.atomic import check_room, writing
+from gpmm.io.files.native import hushed, native_name
+from gpmm.io.files.paths import PathLike, check_written, reading, suffix_of
 from gpmm.io.images.metaimage import read_metaimage
 from gpmm.io.images.nifti import gzip_file, read_nifti, write_intent
 from gpmm.io.images.nrrd import read_nrrd
 from gpmm.io.images.others import read_other
 from gpmm.io.images.pictures import PICTURES, check_picture, read_picture
 from gpmm.io.images.voxels import compressible, unsheared
-from gpmm.io.native import hushed, native_name
-from gpmm.io.paths import PathLike, check_written, reading, suffix_of
 from gpmm.parallel import parallel_map
 
 _VOLUMES = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".nii": read_nifti, ".nii.gz": read_nifti}

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.native import native_name
 from gpmm.io.images.voxels import BLOCK, check_length, data_file, ends_in_checksum, warn_invented
-from gpmm.io.limits import check_voxels
-from gpmm.io.native import native_name
 
 _BYTES = {"CHAR": 1, "SHORT": 2, "INT": 4, "LONG": 4, "LONG_LONG": 8, "FLOAT": 4, "DOUBLE": 8}
 

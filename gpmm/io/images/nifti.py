@@ -19,10 +19,10 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import KIND_KEY, VALUE_KINDS, ValueKind
 from gpmm.geometry.volumes import new_image, writable
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.native import native_name, plainly_named
+from gpmm.io.files.paths import suffix_of
 from gpmm.io.images.voxels import BLOCK, check_gzip, check_length, rectangular, warn_invented
-from gpmm.io.limits import check_voxels
-from gpmm.io.native import native_name, plainly_named
-from gpmm.io.paths import suffix_of
 from gpmm.io.space import lps_signs
 from gpmm.parallel import cores, parallel_map
 

@@ -8,9 +8,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.native import native_name
 from gpmm.io.images.voxels import BLOCK, check_gzip, check_length, data_file, millimetres, warn_invented
-from gpmm.io.limits import check_voxels
-from gpmm.io.native import native_name
 
 TURNED_VECTORS = "gpmm_turned_vectors"
 """Marks an image whose vectors are not along the LPS axes. ITK reads them as if they were."""

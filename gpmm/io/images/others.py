@@ -9,8 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
+from gpmm.io.files.native import hushed, native_name
 from gpmm.io.images.voxels import read_with_itk, warn_invented
-from gpmm.io.native import hushed, native_name
 
 
 def read_other(path: Path) -> sitk.Image:

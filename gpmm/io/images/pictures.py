@@ -6,8 +6,8 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
+from gpmm.io.files.paths import PathLike
 from gpmm.io.images.voxels import millimetres, read_with_itk, warn_invented
-from gpmm.io.paths import PathLike
 
 PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
 _RESOLUTIONS = (282, 283)

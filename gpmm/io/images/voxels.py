@@ -14,8 +14,8 @@ import SimpleITK as sitk
 from gpmm.errors import GPMMWarning
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import value_kind
-from gpmm.io.limits import check_voxels
-from gpmm.io.native import hushed, plainly_named
+from gpmm.io.files.limits import check_voxels
+from gpmm.io.files.native import hushed, plainly_named
 
 BLOCK = 1 << 20
 """The bytes read or compressed at a time."""

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.atomic import writing
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.paths import PathLike, reading, suffix_of
+from gpmm.io.files.text import read_text, write_json, write_text
 from gpmm.io.landmarks.markups import format_fcsv, format_markups, is_fcsv, parse_fcsv, parse_markups
 from gpmm.io.landmarks.point_tables import read_point_table, write_point_table
-from gpmm.io.paths import PathLike, reading, suffix_of
 from gpmm.io.space import lps_signs
-from gpmm.io.text import read_text, write_json, write_text
 
 LANDMARK_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".txt")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.delimited import format_rows, restore
+from gpmm.io.tables.delimited import format_rows, restore
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"

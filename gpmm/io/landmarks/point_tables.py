@@ -8,10 +8,10 @@ import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.io.coordinates import axes_of, axis_columns, millimetres, read_coordinates, stem
-from gpmm.io.numerals import MISSING, is_number
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.io.tables import Table, read_table, write_table
+from gpmm.io.tables.coordinates import axes_of, axis_columns, millimetres, read_coordinates, stem
+from gpmm.io.tables.numerals import MISSING, is_number
 
 _LABELS = ("label", "name", "landmark", "landmark_name", "point", "id", "landmark_id", "point_id")
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import NORMALS, Surface
-from gpmm.io.atomic import writing
-from gpmm.io.limits import check_bytes
-from gpmm.io.paths import PathLike, check_written, expanded, reading, suffix_of
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.limits import check_bytes
+from gpmm.io.files.paths import PathLike, check_written, expanded, reading, suffix_of
 from gpmm.io.space import lps_signs
 from gpmm.io.surfaces.obj import read_obj, write_obj
 from gpmm.io.surfaces.ply import read_ply, write_ply

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpmm.geometry.surface import Surface
-from gpmm.io.atomic import check_room
+from gpmm.io.files.atomic import check_room
 from gpmm.io.surfaces.vtk_formats import read_with_vtk, write_with_vtk
 
 

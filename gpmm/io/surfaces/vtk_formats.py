@@ -8,7 +8,7 @@ from typing import Any
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
-from gpmm.io.native import native_name
+from gpmm.io.files.native import native_name
 
 _CLASSES = {
     ".stl": ("vtkIOGeometry", "vtkSTL"),

@@ -4,14 +4,14 @@ from itertools import product
 
 import numpy as np
 
+from gpmm.registration.alignment.feature_image import FeatureImage, moments
 from gpmm.registration.alignment.poses import homogeneous
-from gpmm.registration.alignment.sketch import Sketch, moments
 
 MAX_SCALE = 1.5
 """A larger ratio of lengths is put down to different fields of view."""
 
 
-def principal_poses(small: Sketch, large: Sketch, scale: bool, mirror: bool) -> np.ndarray:
+def principal_poses(small: FeatureImage, large: FeatureImage, scale: bool, mirror: bool) -> np.ndarray:
     """The poses that lay the principal axes of one sketch on those of the other, in each direction."""
     (source, source_spread), (target, target_spread) = moments(small), moments(large)
     (source_variances, source_axes), (target_variances, target_axes) = map(
@@ -26,7 +26,7 @@ def principal_poses(small: Sketch, large: Sketch, scale: bool, mirror: bool) -> 
     return homogeneous(linear, target - linear @ source)
 
 
-def reflections(sketch: Sketch) -> np.ndarray:
+def reflections(sketch: FeatureImage) -> np.ndarray:
     """The reflection in each principal plane."""
     centre, spread = moments(sketch)
     normals = np.linalg.eigh(spread)[1].T

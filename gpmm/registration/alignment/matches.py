@@ -8,8 +8,8 @@ those that many others agree with are proposed.
 import numpy as np
 
 from gpmm.parallel import chunks, parallel_map
+from gpmm.registration.alignment.feature_image import FeatureImage, gradient
 from gpmm.registration.alignment.poses import homogeneous, index_to_world
-from gpmm.registration.alignment.sketch import Sketch, gradient
 
 KEYPOINTS = (100, 2000)
 """At most so many in the small sketch and in the large one, times the effort."""
@@ -26,7 +26,7 @@ AGREE_ANGLE, AGREE_VOXELS, AGREE_STRAIN = np.radians(35), 3.0, 0.2
 """Matches agree if they turn alike, and each predicts the other to some voxels plus a share of their distance."""
 
 
-def matched_poses(small: Sketch, large: Sketch, mirror: bool, effort: int) -> np.ndarray:
+def matched_poses(small: FeatureImage, large: FeatureImage, mirror: bool, effort: int) -> np.ndarray:
     """Rigid poses from the small sketch to the large one, the best supported first."""
     d = small.grid.dimension
     sources, source_frames = _keypoints(small, effort * KEYPOINTS[0])
@@ -54,7 +54,7 @@ def matched_poses(small: Sketch, large: Sketch, mirror: bool, effort: int) -> np
     return index_to_world(large.grid) @ poses @ np.linalg.inv(index_to_world(small.grid))
 
 
-def _keypoints(sketch: Sketch, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _keypoints(sketch: FeatureImage, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Indices (n, d) where the image varies, and right-handed frames (n, d, d) whose first column is the gradient."""
     d = sketch.grid.dimension
     smooth = sketch.blurred(FRAME_BLUR).thinned(d - 1)
@@ -81,7 +81,7 @@ def _spins(d: int) -> np.ndarray:
     return np.array([[[1, 0, 0], [0, c, -s], [0, s, c]] for c, s in zip(np.cos(angles), np.sin(angles))], np.float32)
 
 
-def _describe(sketch: Sketch, points: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def _describe(sketch: FeatureImage, points: np.ndarray, frames: np.ndarray) -> np.ndarray:
     """A ball of samples around each point, in its frame, with zero mean and unit length. Missing samples are 0."""
     d = sketch.grid.dimension
     ball = (np.indices((10,) * d).reshape(d, -1) - 4.5) * PITCH

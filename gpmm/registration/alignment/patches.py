@@ -3,22 +3,22 @@
 import numpy as np
 
 from gpmm.geometry.sampling import along_axes, interpolate
+from gpmm.registration.alignment.feature_image import FeatureImage, gradient
 from gpmm.registration.alignment.poses import homogeneous, index_to_world
-from gpmm.registration.alignment.sketch import Sketch, gradient
 
 SIDE, STRIDE = 4, 2
 NOISE = 0.035
 """Contrast below this, in sketch values, counts as flat."""
 
 
-class Patches:
+class PosePatches:
     """Up to `count` informative patches of the small sketch.
 
     Poses here go from `frame` coordinates, the small sketch's voxels counted from the patches' middle, to indices of
     the large sketch.
     """
 
-    def __init__(self, small: Sketch, large: Sketch, count: int) -> None:
+    def __init__(self, small: FeatureImage, large: FeatureImage, count: int) -> None:
         self.small, self.large = small, large
         d = small.grid.dimension
         # A rim of invalid voxels lets patches hang over the edge, and fit a slab thinner than they are.

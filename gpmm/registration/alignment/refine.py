@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpmm.registration.alignment.patches import Patches
+from gpmm.registration.alignment.patches import PosePatches
 from gpmm.registration.alignment.poses import homogeneous, index_to_world, orthogonal
 
 Kind = Literal["rigid", "similarity", "affine"]
@@ -22,7 +22,7 @@ TURN_DAMPING, SHIFT_DAMPING = 10.0, 0.1
 """These hold a pose still in directions that the images leave open, such as the spin of a ball."""
 
 
-def refine(patches: Patches, poses: np.ndarray, kind: Freedom, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def refine(patches: PosePatches, poses: np.ndarray, kind: Freedom, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Better world poses and their scores. A step that clearly lowers the score is halved."""
     to_world = index_to_world(patches.large.grid)
     poses = np.linalg.inv(to_world) @ poses @ patches.frame
@@ -39,7 +39,9 @@ def refine(patches: Patches, poses: np.ndarray, kind: Freedom, steps: int) -> tu
     return to_world @ poses @ np.linalg.inv(patches.frame), scores
 
 
-def _assess(patches: Patches, hessians: np.ndarray, poses: np.ndarray, kind: Freedom) -> tuple[np.ndarray, np.ndarray]:
+def _assess(
+    patches: PosePatches, hessians: np.ndarray, poses: np.ndarray, kind: Freedom
+) -> tuple[np.ndarray, np.ndarray]:
     """The score of each pose, and its (d, d + 1) step."""
     count, d = len(poses), patches.small.grid.dimension
     correlation, slope, overlap = patches.compare(poses)

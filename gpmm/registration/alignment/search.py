@@ -8,12 +8,12 @@ import numpy as np
 
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.alignment.axes import principal_poses, reflections
+from gpmm.registration.alignment.feature_image import sketches
 from gpmm.registration.alignment.matches import matched_poses
-from gpmm.registration.alignment.patches import Patches
+from gpmm.registration.alignment.patches import PosePatches
 from gpmm.registration.alignment.poses import distinct, homogeneous, orthogonal
 from gpmm.registration.alignment.refine import Kind, refine
 from gpmm.registration.alignment.shifts import shifted_poses
-from gpmm.registration.alignment.sketch import sketches
 from gpmm.registration.scan import Scan
 
 STAGES = ((3, 100, 4, 8), (2, 200, 6, 4), (1, 300, 6, 4))
@@ -90,7 +90,7 @@ def align(
 def _polished(fixed: Scan, moving: Scan, pose: np.ndarray, kind: Kind, multimodal: bool) -> np.ndarray:
     zoom, count, steps = POLISH
     small, large, swapped = sketches(fixed, moving, multimodal, zoom)
-    poses, _ = refine(Patches(small, large, count), _turned_round(pose[None], swapped), kind, steps)
+    poses, _ = refine(PosePatches(small, large, count), _turned_round(pose[None], swapped), kind, steps)
     return _turned_round(poses[0], swapped)
 
 
@@ -112,9 +112,9 @@ class _Search:
         self.small, self.large = parallel_map(lambda sketch: sketch.blurred(BLUR), (small, large))
         widest = max(1, round(small.valid.sum() ** (1 / self.dimension) / SAMPLES_ACROSS))
         self.patches = [
-            Patches(self.small.thinned(min(step, widest)), self.large, count)
+            PosePatches(self.small.thinned(min(step, widest)), self.large, count)
             if step > 1
-            else Patches(small, large, count)
+            else PosePatches(small, large, count)
             for step, count, _, _ in STAGES
         ]
 

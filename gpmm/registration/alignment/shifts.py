@@ -4,13 +4,13 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import interpolate
+from gpmm.registration.alignment.feature_image import FeatureImage
 from gpmm.registration.alignment.poses import distinct, homogeneous, mapped
-from gpmm.registration.alignment.sketch import Sketch
 
 PEAKS = 3
 
 
-def shifted_poses(small: Sketch, large: Sketch, pose: np.ndarray) -> np.ndarray:
+def shifted_poses(small: FeatureImage, large: FeatureImage, pose: np.ndarray) -> np.ndarray:
     """The pose, shifted to each of the highest peaks of correlation."""
     d = small.grid.dimension
     grid = Grid.around(mapped(pose, small.grid.corners()), large.voxel, large.grid.direction)

@@ -11,8 +11,8 @@ import numpy as np
 from gpmm.errors import InputError, RegistrationError
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.mesh import Mesh
+from gpmm.io.files.paths import suffix_of
 from gpmm.io.models import MODEL_SUFFIXES, as_model
-from gpmm.io.paths import suffix_of
 from gpmm.kernels import Gaussian, SampleCovariance
 from gpmm.models.build import build
 from gpmm.models.model import Model

@@ -11,12 +11,12 @@ import numpy as np
 
 from gpmm.geometry.mesh import Mesh
 from gpmm.kernels import Kernel
-from gpmm.models.basis import Basis, Design, SumBasis
-from gpmm.models.features import FeatureBasis
+from gpmm.models.bases.base import Basis, BasisOperator, SumBasis
+from gpmm.models.bases.features import FeatureBasis
+from gpmm.models.bases.nested import nested_operator
 from gpmm.models.model import Model
-from gpmm.models.nested import nested_design
-from gpmm.models.observations import displacements
-from gpmm.models.solver import Anchors, Observations, posterior_step
+from gpmm.models.posterior.observations import displacements
+from gpmm.models.posterior.solver import LandmarkTerm, Observations, posterior_step
 from gpmm.parallel import chunks, cores, parallel_map
 from gpmm.progress import Progress, silent
 from gpmm.registration.surfaces.matching import Matcher, Matches
@@ -85,7 +85,7 @@ class Fit:
     def _moved(self, rows: np.ndarray) -> np.ndarray:
         terms, columns = _chosen(self.model, self.active)
         points, own = self.model.points[rows], self.coefficients[columns].astype(np.float32)
-        fields = parallel_map(lambda at: _design(terms, points[at]).apply(own), chunks(len(rows), 10_000))
+        fields = parallel_map(lambda at: _operator(terms, points[at]).apply(own), chunks(len(rows), 10_000))
         return self.start.points[rows] + np.hstack(fields).T
 
     @property
@@ -141,8 +141,8 @@ def fit(
     return found
 
 
-def _design(terms: Sequence[Basis], points: np.ndarray) -> Design:
-    return nested_design(terms, [term.at(points, np.float32) for term in terms], np.float32)
+def _operator(terms: Sequence[Basis], points: np.ndarray) -> BasisOperator:
+    return nested_operator(terms, [term.at(points, np.float32) for term in terms], np.float32)
 
 
 def _chosen(model: Model, active: np.ndarray) -> tuple[tuple[Basis, ...], np.ndarray]:
@@ -162,29 +162,30 @@ class _Level:
         terms, self.columns = _chosen(model, self.active)
         self.basis = SumBasis(terms + (() if motions is None else (FeatureBasis(motions, model.domain),)))
         self.pieces = chunks(len(rows), max(-(-len(rows) // cores()), 2500))
-        self.designs = parallel_map(lambda own: _design(self.basis.terms, model.points[rows[own]]), self.pieces)
+        self.operators = parallel_map(lambda own: _operator(self.basis.terms, model.points[rows[own]]), self.pieces)
 
     def fit(self, coefficients: np.ndarray, start: Mesh, directions: np.ndarray, stage: Stage) -> Fit:
         model, matcher, rank, pose = self.model, self.matcher, int(self.columns.sum()), self.model.pose
         assert pose is not None
-        rows, size, anchors = matcher.own.rows, matcher.reference.size, Anchors.of(model, self.basis)
+        rows, size, landmark_term = matcher.own.rows, matcher.reference.size, LandmarkTerm.of(model, self.basis)
         own = np.pad(coefficients[self.columns], (0, self.basis.rank - rank)).astype(np.float32)
         for _ in range(stage.steps):
-            points = start.points[rows] + np.hstack([design.apply(own) for design in self.designs]).T
+            points = start.points[rows] + np.hstack([operator.apply(own) for operator in self.operators]).T
             seen = matcher.match(points, directions, pose, stage.reach * size)
             sd = max(stage.sd * size, seen.noise / len(rows) ** 0.5)
-            along = np.multiply.outer(np.eye(len(seen.pull)), seen.precision.trace()) - seen.precision
+            along = np.multiply.outer(np.eye(len(seen.information)), seen.precision.trace()) - seen.precision
             damped = seen.precision + stage.sliding * along
-            precision, pull = ((part / sd**2).astype(np.float32) for part in (damped, seen.pull))
+            precision, information = ((part / sd**2).astype(np.float32) for part in (damped, seen.information))
             parts = [
-                Observations(design, precision[..., at], pull[:, at]) for design, at in zip(self.designs, self.pieces)
+                Observations(operator, precision[..., at], information[:, at])
+                for operator, at in zip(self.operators, self.pieces)
             ]
-            own += posterior_step(parts, own, stage.iterations, anchors)
+            own += posterior_step(parts, own, stage.iterations, landmark_term)
             if self.motions is not None:
                 before, pose = pose, pose @ self.motions.pose(own[rank:].astype(float))
                 own[rank:] = 0
-                if anchors is not None and model.pairs is not None:
-                    anchors.seen += (displacements(model.pairs, pose) - displacements(model.pairs, before)).T
+                if landmark_term is not None and model.pairs is not None:
+                    landmark_term.seen += (displacements(model.pairs, pose) - displacements(model.pairs, before)).T
         coefficients = np.zeros(model.rank)
         coefficients[self.columns] = own[:rank]
         return Fit(model.with_pose(pose), coefficients, self.active, start, self.motions, matcher, seen)
@@ -193,5 +194,5 @@ class _Level:
 def _grown(fit: Fit, count: int) -> Model:
     """The model with more functions where the matches still ask for a shift."""
     seen = fit.matches
-    shifts = seen.pull / np.maximum(seen.precision.trace(), 1e-300)
+    shifts = seen.information / np.maximum(seen.precision.trace(), 1e-300)
     return fit.model.grow(fit.matcher.reference.points[fit.matcher.own.rows], shifts.T, count)

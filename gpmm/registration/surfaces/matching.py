@@ -25,7 +25,7 @@ class Matches:
 
     precision: np.ndarray
     """(d, d, n), for a standard deviation of 1 mm. Where all is matched, the weights of the samples add up to 1."""
-    pull: np.ndarray
+    information: np.ndarray
     matched: np.ndarray
     """Which samples found a partner."""
     covered: float
@@ -73,10 +73,12 @@ class Matcher:
         limit = 2 * max(reach, OUTLIER * spread)
         usable &= distances < limit
         shares = np.append(self.own.shares, self.theirs.shares * across**2 / (across**2 + 4 * sags**2 + 1e-300))
-        precision, pull = _summed(rows, offsets, metrics, usable * shares * (1 - (distances / limit) ** 2) ** 2 / 2)
+        precision, information = _summed(
+            rows, offsets, metrics, usable * shares * (1 - (distances / limit) ** 2) ** 2 / 2
+        )
         kept, explained = self.own.shares * usable[:count], self.theirs.shares @ (distances[count:] < limit)
         distance, noise = kept @ distances[:count] / (kept.sum() or 1), max(NOISE * spread, np.median(sags))
-        return Matches(precision, pull, usable[:count], *map(float, (kept.sum(), explained, distance, noise)))
+        return Matches(precision, information, usable[:count], *map(float, (kept.sum(), explained, distance, noise)))
 
     def _compared(self, own: np.ndarray, theirs: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
         """For the directions of each pair: how offsets count, whether the two agree, and the angle between them."""
@@ -94,7 +96,7 @@ class Matcher:
 
 
 def _summed(rows: np.ndarray, offsets: np.ndarray, metrics: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The precision (d, d, n) and the pull (d, n) of all matches of each sample."""
+    """The precision (d, d, n) and the information (d, n) of all matches of each sample."""
     metrics = metrics * weights[:, None, None]
-    pull = np.array([np.bincount(rows, part) for part in np.einsum("pij,pj->ip", metrics, offsets)])
-    return np.array([[np.bincount(rows, part) for part in row] for row in metrics.T]), pull
+    information = np.array([np.bincount(rows, part) for part in np.einsum("pij,pj->ip", metrics, offsets)])
+    return np.array([[np.bincount(rows, part) for part in row] for row in metrics.T]), information

@@ -12,14 +12,14 @@ from gpmm.errors import InputError
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import fit_pose
 from gpmm.geometry.surface import Surface
-from gpmm.io.paths import suffix_of
+from gpmm.io.files.paths import suffix_of
 from gpmm.io.priors import PRIOR_SUFFIXES, read_prior, read_shape
 from gpmm.kernels import Gaussian, Kernel, PrincipalComponents, SampleCovariance, Sphere, Sum
 from gpmm.kernels.regions import as_region
 from gpmm.models.build import build
-from gpmm.models.learning import analytic_weight
+from gpmm.models.learning.components import analytic_weight
 from gpmm.models.model import Model
-from gpmm.models.presets import preset
+from gpmm.models.priors.presets import preset
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.registration.surfaces.fitting import Fit
 from gpmm.registration.surfaces.inputs import is_path, surface_of, with_terms

@@ -19,7 +19,7 @@ from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.section import Section
 from gpmm.scene.gui.status import Status
 from gpmm.scene.gui.watch import Watch
-from gpmm.scene.jobs import Interrupted, Job, Task
+from gpmm.scene.jobs import Interrupted, Job, SceneTask
 from gpmm.scene.process import cool_down, warm_up
 
 Kind = TypeVar("Kind", bound=Section)
@@ -108,7 +108,7 @@ class Panel:
         if self.job is None and (hint or self._doubts):
             self.status.hint(hint or "", self._doubts)
 
-    def start(self, task: Task, done: Callable[[Any], str]) -> None:
+    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None:
         """Run a job. `done` gets its result and returns the outcome in words, or starts another job."""
         self.job, self._done = Job(task), done
         self.status.progress(0, _("Starting"))

@@ -11,7 +11,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from gpmm.scene.gui.status import make_note
-from gpmm.scene.jobs import Task
+from gpmm.scene.jobs import SceneTask
 
 if TYPE_CHECKING:
     from gpmm.scene.gui.panel import Panel
@@ -78,7 +78,7 @@ class Section:
         button.connect("clicked()", lambda: self.panel.attempt(action))
         self.buttons.append((button, ready))
 
-    def start(self, task: Task, done: Callable[[Any], str]) -> None:
+    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None:
         """Run a scene call's task. `done` gets its result, and returns what to tell the user."""
         self.panel.start(task, done)
 

@@ -10,8 +10,8 @@ import SimpleITK as sitk
 
 from gpmm import transforms
 from gpmm.errors import GPMMWarning
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.evaluation.segments import Box, Regions
-from gpmm.evaluation.tables import Table
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.volumes import new_image
@@ -62,12 +62,12 @@ def carry(data: Any, transform: sitk.Transform, grid: Grid, back: bool) -> tuple
     return replace(copy, layers=tuple(_within(layer, box, grid) for layer in copy.layers)), rows
 
 
-def volume_table(rows: Iterable[Row]) -> Table:
+def volume_table(rows: Iterable[Row]) -> TextTable:
     cells = [
         [name, drawn, f"{fixed / 1000:.4g}", f"{moving / 1000:.4g}", f"{100 * (moving / fixed - 1):.1f}"]
         for name, drawn, fixed, moving in rows
     ]
-    return Table(["Segment", "Drawn on", "Fixed (mL)", "Moving (mL)", "Change (%)"], cells, 2)
+    return TextTable(["Segment", "Drawn on", "Fixed (mL)", "Moving (mL)", "Change (%)"], cells, 2)
 
 
 def _union(boxes: list[Box], grid: Grid) -> Box:

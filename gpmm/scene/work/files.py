@@ -3,7 +3,7 @@
 from typing import Any
 
 import gpmm
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.progress import Progress
 from gpmm.scene.work import Packed
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpmm.evaluation.tables import Table
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.io.priors import read_prior
 from gpmm.models.build import build
 from gpmm.models.model import Model
-from gpmm.models.presets import preset
+from gpmm.models.priors.presets import preset
 from gpmm.progress import Progress, part
 from gpmm.scene.work import Packed, Plot
 from gpmm.scene.work.priors import kernel_of
@@ -23,7 +23,7 @@ class Built:
     model: Packed
     rank: int
     error: float
-    table: Table
+    table: TextTable
     plot: Plot
 
 
@@ -48,7 +48,7 @@ def _measured(model: Model, progress: Progress) -> Built:
         [own.name, f"{own.rank:,}", f"{own.sd:.3g}", f"{own.error:.2%}", f"{own.error_elsewhere:.2%}"]
         for own in (*accuracy.terms, accuracy)
     ]
-    table = Table(["Term", "Rank", "SD (mm)", "Error", "Error elsewhere"], rows)
+    table = TextTable(["Term", "Rank", "SD (mm)", "Error", "Error elsewhere"], rows)
     ranks = np.unique(np.geomspace(1, len(curve) - 1, 200).round().astype(int))
     errors = {"Error": (100 * curve[ranks]).tolist()}
     plot = Plot("Error against rank", "Rank", "Variance missed (%)", ranks.tolist(), errors, logarithmic=True)

@@ -26,7 +26,7 @@ _LATTICE, _OUTLINE_VOXELS = 60_000, 2_000_000
 
 
 @dataclass(frozen=True)
-class Survey:
+class PriorPreview:
     mean: Spline
     modes: list[np.ndarray]
     """What one standard deviation of each adds to the mean's coefficients."""
@@ -50,7 +50,9 @@ def folds(spline: Spline) -> bool:
 
 
 @single_threaded_blas()
-def survey(model: Packed, reference: Any, pairs: LandmarkPairs | None, sd: float | None, progress: Progress) -> Survey:
+def survey(
+    model: Packed, reference: Any, pairs: LandmarkPairs | None, sd: float | None, progress: Progress
+) -> PriorPreview:
     progress(0, "Measuring the variance")
     prior = model.unpack()
     prior.reference.check_same(reference, "The reference")
@@ -64,7 +66,7 @@ def survey(model: Packed, reference: Any, pairs: LandmarkPairs | None, sd: float
     modes = [spline_on(lattice, given, given.mean_coefficients + own) for own in given.modes(MODES).coefficients]
     surface = None if surface is None else replace(surface, point_data={SD: after})
     top = float(np.percentile(before, 99))
-    return Survey(
+    return PriorPreview(
         mean, [own.coefficients - mean.coefficients for own in modes], image, surface, top, float(after.mean())
     )
 

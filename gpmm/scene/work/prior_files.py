@@ -12,12 +12,12 @@ from gpmm import io, kernels
 from gpmm.errors import InputError
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io.paths import PathLike, expanded
+from gpmm.io.files.paths import PathLike, expanded
+from gpmm.io.files.text import write_text
+from gpmm.io.files.toml import as_list, read_toml, word
 from gpmm.io.priors import read_prior, read_shape
-from gpmm.io.text import write_text
-from gpmm.io.toml import as_list, read_toml, word
-from gpmm.models.anatomy import Anatomy
-from gpmm.models.default_prior import SLIDING
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.default import SLIDING
 from gpmm.progress import Progress
 from gpmm.scene.work.priors import AXES, BONES, KINDS, LUNGS, Term, direction_of, kernel_of, terms_of_kernel
 

@@ -11,9 +11,9 @@ import numpy as np
 from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel
-from gpmm.models.anatomy import Anatomy
-from gpmm.models.default_prior import SLIDING
-from gpmm.models.presets import preset
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.default import SLIDING
+from gpmm.models.priors.presets import preset
 from gpmm.progress import Progress
 
 KINDS: dict[str, tuple[Any, str]] = {

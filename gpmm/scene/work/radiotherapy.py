@@ -12,13 +12,13 @@ from pydicom.dataset import Dataset
 
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.evaluation.tables import Table
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_of_reference
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import dicom_rt
-from gpmm.io.frames import check_frame
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
+from gpmm.io.frames_of_reference import check_frame
 from gpmm.io.segmentations import dicom_segmentation
 from gpmm.progress import Progress
 from gpmm.scene.work import Origin, Plot, unpacked
@@ -34,7 +34,7 @@ _DOSE_HEADER = (*_DOSE_KIND, "DoseSummationType", "ReferencedRTPlanSequence")
 class Summed:
     dose: sitk.Image
     origin: Origin
-    table: Table
+    table: TextTable
     plot: Plot
     colours: list[tuple[float, ...]]
     """Of each series of the plot."""
@@ -96,7 +96,7 @@ def sum_doses(
     result = accumulate(planning, structures, [Fraction(*row) for row in fractions], progress=progress, **options)
     origin = Origin(frame_of_reference(planning), "RTDOSE", next(iter(kinds), None))
     header = ["Structure", "Volume (mL)", "D98 (Gy)", "Mean (Gy)", "D2 (Gy)"]
-    table = Table(header, [_row(histogram) for histogram in result.histograms])
+    table = TextTable(header, [_row(histogram) for histogram in result.histograms])
     curves, colours = {}, []
     for histogram in result.histograms:
         name = histogram.name

@@ -64,8 +64,8 @@ def _scored(
     elastix: Mapping[str, Any] | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    from gpmm.evaluation import tables
-    from gpmm.evaluation.page import page
+    from gpmm.evaluation.report import tables
+    from gpmm.evaluation.report.page import page
     from gpmm.workflows.compare import with_elastix
     from gpmm.workflows.evaluate import assess
 

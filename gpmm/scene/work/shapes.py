@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gpmm
-from gpmm.evaluation.tables import Table
+from gpmm.evaluation.report.tables import TextTable
 from gpmm.geometry.surface import Surface
 from gpmm.io.priors import read_reference
 from gpmm.progress import Progress, part
@@ -20,14 +20,14 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Registered:
-    table: Table
+class CohortResult:
+    table: TextTable
     template: Any
     counts: dict[str, int]
 
 
 @dataclass(frozen=True)
-class Taught:
+class LearningResult:
     model: Packed
     plots: dict[str, Plot]
     summary: dict[str, Any]
@@ -39,21 +39,23 @@ def fit(reference: Any, target: Any, model: Any, options: dict[str, Any], progre
     return Fitted(found.annotated(), None if options["pathology"] is None else found.healthy, found.summary())
 
 
-def register_cohort(cases: Any, output: Any, model: Any, options: dict[str, Any], progress: Progress) -> Registered:
+def register_cohort(cases: Any, output: Any, model: Any, options: dict[str, Any], progress: Progress) -> CohortResult:
     found = gpmm.cohort(cases, output, model=unpacked(model), **options, progress=progress)
     header = ["name", "status", "notes", *(key for key in found.rows[0] if key not in ("name", "status", "notes"))]
     rows = [[_cell(row[key]) for key in header] for row in found.rows]
     counts = {status: len(found.named(status)) for status in ("ok", "doubtful", "failed")}
-    return Registered(Table(header, rows, 3), read_reference(found.reference) if options["template"] else None, counts)
+    return CohortResult(
+        TextTable(header, rows, 3), read_reference(found.reference) if options["template"] else None, counts
+    )
 
 
-def learn(examples: Any, update: Any, options: dict[str, Any], progress: Progress) -> Taught:
+def learn(examples: Any, update: Any, options: dict[str, Any], progress: Progress) -> LearningResult:
     model = gpmm.learn(examples, update=unpacked(update), **options, progress=progress)
     plots = {
         name: Plot(name.capitalize(), "Modes", CURVES[name][0], range(1, len(values) + 1), {name: values.tolist()})
         for name, values in model.curves.items()
     }
-    return Taught(Packed.of(model), plots, model.summary())
+    return LearningResult(Packed.of(model), plots, model.summary())
 
 
 def _cell(value: Any) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.io.tables import read_table
 
 MAX_FRACTIONS = 1000

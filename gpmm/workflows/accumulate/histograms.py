@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.evaluation.plots import COLOURS, Series, plot
+from gpmm.evaluation.report.plots import COLOURS, Series, plot
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.segmentation import Segment, Segmentation
@@ -21,7 +21,7 @@ _BRIGHTEST = 0.65
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class StructureSamples:
     """A segment, as points (POINTS, 3) that each stand for the same volume."""
 
     segment: Segment
@@ -29,7 +29,7 @@ class Structure:
     points: np.ndarray
 
 
-def sample_structures(segmentation: Segmentation) -> list[Structure]:
+def sample_structures(segmentation: Segmentation) -> list[StructureSamples]:
     """Those segments that have any volume. Points lie anywhere in their voxels, so that histograms have no steps."""
     structures, grid = [], segmentation.grid
     for segment in segmentation.segments:
@@ -40,7 +40,7 @@ def sample_structures(segmentation: Segmentation) -> list[Structure]:
         strata = (np.arange(POINTS) + rng.random(POINTS)) / POINTS
         index = np.column_stack(np.unravel_index(voxels[(strata * len(voxels)).astype(int)], grid.shape))
         points = grid.to_world(index + rng.uniform(-0.5, 0.5, index.shape))
-        structures.append(Structure(segment, len(voxels) * abs(np.linalg.det(grid.steps)) / 1000, points))
+        structures.append(StructureSamples(segment, len(voxels) * abs(np.linalg.det(grid.steps)) / 1000, points))
     return structures
 
 
@@ -83,7 +83,7 @@ class Histogram:
 
 
 def histogram(
-    structure: Structure, doses: np.ndarray, draws: np.ndarray | None, levels: np.ndarray, covered: np.ndarray
+    structure: StructureSamples, doses: np.ndarray, draws: np.ndarray | None, levels: np.ndarray, covered: np.ndarray
 ) -> Histogram:
     """`doses` are at the structure's points, and `draws` (count, n) at every `BAND_STRIDE`-th of them.
 

@@ -10,8 +10,8 @@ import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.io import dicom_rt
+from gpmm.io.files.text import write_text
 from gpmm.io.tables import write_table
-from gpmm.io.text import write_text
 from gpmm.workflows.accumulate.histograms import METRICS, Histogram, histogram_plot
 
 if TYPE_CHECKING:

@@ -15,15 +15,15 @@ from pydicom.dataset import Dataset
 
 from gpmm import io
 from gpmm.errors import GPMMError, GPMMWarning, InputError, RegistrationError
-from gpmm.evaluation.plots import round_up
+from gpmm.evaluation.report.plots import round_up
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_of_reference, modality, set_modality, set_value_kind
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import dicom_rt
-from gpmm.io.atomic import writing
 from gpmm.io.dicom_rt.datasets import item
-from gpmm.io.frames import check_frame
-from gpmm.io.paths import PathLike, expanded
+from gpmm.io.files.atomic import writing
+from gpmm.io.files.paths import PathLike, expanded
+from gpmm.io.frames_of_reference import check_frame
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.register import register
 from gpmm.registration.settings import Settings

@@ -17,14 +17,14 @@ from gpmm.analysis.covariates import folds, subject_note, subjects
 from gpmm.analysis.figures import Chart, image_figure
 from gpmm.analysis.missing import complete
 from gpmm.analysis.result import Analysis, Slider, Sliders
-from gpmm.analysis.search import Found, Search
+from gpmm.analysis.search import AppearanceSearch, Found
 from gpmm.analysis.textures import Coder, Picture, Pixels
 from gpmm.analysis.wavelets import Wavelets
 from gpmm.errors import InputError
-from gpmm.evaluation.plots import Series
+from gpmm.evaluation.report.plots import Series
 from gpmm.geometry.landmarks import Landmarks, check_space
 from gpmm.geometry.specimens import Specimens
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.io.specimens import Paths, as_specimens, files_named, files_of, is_paths, name_of
 from gpmm.parallel import parallel_map
 from gpmm.progress import Progress
@@ -34,7 +34,7 @@ FOLDS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class LabelledImages:
     specimens: Specimens
     pictures: np.ndarray
     subject: str | None
@@ -43,7 +43,7 @@ class Examples:
     @classmethod
     def read(
         cls, source: Any, images: Any = None, subject: str | None = None, missing: str = "refuse", **options: Any
-    ) -> Examples:
+    ) -> LabelledImages:
         """Landmarks with their images: a list of them, or files named like the specimens, by default beside them."""
         specimens = complete(as_specimens(source, **options), missing)
         if images is None and is_paths(source):
@@ -65,7 +65,7 @@ class Examples:
         return Analysis(title, notes, {"specimens": count, "points": n, "subject_column": self.subject})
 
     def validated(
-        self, progress: Progress, searches: Mapping[str, Callable[[Any, np.ndarray], Search]]
+        self, progress: Progress, searches: Mapping[str, Callable[[Any, np.ndarray], AppearanceSearch]]
     ) -> dict[str, np.ndarray]:
         """Each image's mean landmark error: at the start, and after searches that learned from other subjects."""
         errors = {name: np.empty(len(self.pictures)) for name in ("start", *searches)}
@@ -93,11 +93,13 @@ def appearance(
     source: Any, progress: Progress, search: Paths | None = None, ratio: float | None = None, **options: Any
 ) -> Analysis:
     coder: Coder = Pixels if ratio is None else partial(Wavelets, ratio=ratio)
-    examples = Examples.read(source, **options)
+    examples = LabelledImages.read(source, **options)
     result, specimens = examples.begun("Appearance model"), examples.specimens
     if search is not None:
-        result.files |= found_landmarks(Search.of(examples.pictures, specimens.points, coder), search, specimens.labels)
-    errors = examples.validated(progress, {"search": partial(Search.of, coder=coder)})
+        result.files |= found_landmarks(
+            AppearanceSearch.of(examples.pictures, specimens.points, coder), search, specimens.labels
+        )
+    errors = examples.validated(progress, {"search": partial(AppearanceSearch.of, coder=coder)})
     errors |= dict(zip(("shape_reconstruction", "texture_reconstruction"), examples.rebuilt(coder)))
     result.results |= {f"{name}_error": own.mean() for name, own in errors.items()}
     start, found, shape, texture = (own.mean() for own in errors.values())
@@ -127,7 +129,7 @@ def appearance(
     return result
 
 
-def found_landmarks(search: Search, source: Paths, labels: tuple[str, ...]) -> dict[str, Any]:
+def found_landmarks(search: AppearanceSearch, source: Paths, labels: tuple[str, ...]) -> dict[str, Any]:
     """The landmarks in each new image, as files."""
     found = {}
     for file in files_of(source, io.IMAGE_SUFFIXES):
@@ -141,7 +143,7 @@ def error_chart(errors: Mapping[str, np.ndarray]) -> Chart:
     return Chart(curves, "Mean landmark error", "Images within this error (%)")
 
 
-def _find(search: Search, item: tuple[Picture, list[np.ndarray]]) -> Found:
+def _find(search: AppearanceSearch, item: tuple[Picture, list[np.ndarray]]) -> Found:
     return search.find(*item)
 
 

@@ -13,9 +13,9 @@ from gpmm.analysis.shape_space import shape_space
 from gpmm.errors import InputError
 from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
-from gpmm.io.outlines import read_outlines
-from gpmm.io.specimen_tables import wide_columns
 from gpmm.io.specimens import as_specimens, is_paths
+from gpmm.io.specimens.outlines import read_outlines
+from gpmm.io.specimens.tables import wide_columns
 from gpmm.progress import Progress
 from gpmm.workflows.analyze.variation import begun, with_modes
 

@@ -15,7 +15,7 @@ from gpmm.analysis.pls import pls_regression, two_blocks
 from gpmm.analysis.result import Analysis, Slider
 from gpmm.analysis.shape_space import ShapeSpace
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.evaluation.plots import Series
+from gpmm.evaluation.report.plots import Series
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.specimens import chosen
 from gpmm.io.tables import key_of

@@ -11,26 +11,26 @@ from gpmm.analysis.clusters import texture_clusters
 from gpmm.analysis.covariates import folds
 from gpmm.analysis.figures import Chart, image_figure
 from gpmm.analysis.result import Analysis
-from gpmm.analysis.search import Search
-from gpmm.analysis.textures import Coder, Frame, Pixels
+from gpmm.analysis.search import AppearanceSearch
+from gpmm.analysis.textures import Coder, Pixels, TextureFrame
 from gpmm.analysis.wavelets import Wavelets
 from gpmm.analysis.wedgelets import WedgeletTree
 from gpmm.errors import InputError
-from gpmm.evaluation.plots import Series
+from gpmm.evaluation.report.plots import Series
 from gpmm.io.specimens import Paths
 from gpmm.progress import Progress
-from gpmm.workflows.analyze.images import FOLDS, Examples, error_chart, found_landmarks
+from gpmm.workflows.analyze.images import FOLDS, LabelledImages, error_chart, found_landmarks
 
 SINGLY = 8
 """How many images get wedgelets of their own."""
 
 
 def wavelet(source: Any, progress: Progress, ratios: Sequence[float] = (1, 5, 10, 20, 40), **options: Any) -> Analysis:
-    ratios, examples = _ratios(ratios), Examples.read(source, **options)
+    ratios, examples = _ratios(ratios), LabelledImages.read(source, **options)
     result, sizes = examples.begun("Wavelet compression of texture"), {}
 
-    def learn(name: str, pictures: Any, shapes: np.ndarray, coder: Coder = Pixels) -> Search:
-        search = Search.of(pictures, shapes, coder)
+    def learn(name: str, pictures: Any, shapes: np.ndarray, coder: Coder = Pixels) -> AppearanceSearch:
+        search = AppearanceSearch.of(pictures, shapes, coder)
         sizes[name] = search.nbytes
         return search
 
@@ -62,7 +62,7 @@ def wavelet(source: Any, progress: Progress, ratios: Sequence[float] = (1, 5, 10
 
 
 def wedgelet(source: Any, progress: Progress, ratios: Sequence[float] = (10, 20, 40, 80), **options: Any) -> Analysis:
-    ratios, examples = _ratios(ratios), Examples.read(source, **options)
+    ratios, examples = _ratios(ratios), LabelledImages.read(source, **options)
     result, (frame, textures) = examples.begun("Wedgelets on a triangulated domain"), _textures(examples)
     out = folds(examples.subjects, FOLDS)[0]
     single = [(own[None], own[None]) for own in textures[:: -(-len(textures) // SINGLY)]]
@@ -94,18 +94,18 @@ def wedgelet(source: Any, progress: Progress, ratios: Sequence[float] = (10, 20,
 def multimodal(
     source: Any, progress: Progress, clusters: int | None = None, search: Paths | None = None, **options: Any
 ) -> Analysis:
-    examples = Examples.read(source, **options)
+    examples = LabelledImages.read(source, **options)
     result, (frame, textures) = examples.begun("Multi-modal texture model"), _textures(examples)
     labels, silhouette = texture_clusters(textures, clusters)
 
-    def learn(pictures: Any, shapes: np.ndarray) -> Search:
+    def learn(pictures: Any, shapes: np.ndarray) -> AppearanceSearch:
         own = np.array([frame.texture(*example) for example in zip(pictures, shapes)])
-        return Search.of(pictures, shapes, clusters=texture_clusters(own, clusters)[0])
+        return AppearanceSearch.of(pictures, shapes, clusters=texture_clusters(own, clusters)[0])
 
     if search is not None:
-        whole = Search.of(examples.pictures, examples.specimens.points, clusters=labels)
+        whole = AppearanceSearch.of(examples.pictures, examples.specimens.points, clusters=labels)
         result.files |= found_landmarks(whole, search, examples.specimens.labels)
-    errors = examples.validated(progress, {"single": Search.of, "multimodal": learn})
+    errors = examples.validated(progress, {"single": AppearanceSearch.of, "multimodal": learn})
     result.results |= {"clusters": labels + 1, "silhouette": silhouette}
     result.results |= {f"{name}_error": own.mean() for name, own in errors.items()}
     result.notes += [
@@ -123,7 +123,7 @@ def multimodal(
     return result
 
 
-def _textures(examples: Examples) -> tuple[Frame, np.ndarray]:
+def _textures(examples: LabelledImages) -> tuple[TextureFrame, np.ndarray]:
     frame = mean_frame(examples.pictures, examples.specimens.points)[0]
     return frame, np.array([frame.texture(*example) for example in zip(examples.pictures, examples.specimens.points)])
 

@@ -15,14 +15,14 @@ from gpmm.analysis.pca import principal_components
 from gpmm.analysis.result import Analysis, Slider, Sliders
 from gpmm.analysis.shape_space import ShapeSpace, shape_space
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.evaluation.plots import COLOURS, Series
+from gpmm.evaluation.report.plots import COLOURS, Series
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.sizes import in_common_unit, other_unit
 from gpmm.geometry.specimens import Specimens, chosen
 from gpmm.geometry.surface import Surface
-from gpmm.io.paths import PathLike
-from gpmm.io.specimen_tables import wide_columns
+from gpmm.io.files.paths import PathLike
 from gpmm.io.specimens import as_specimens, is_paths, of_meshes
+from gpmm.io.specimens.tables import wide_columns
 from gpmm.progress import Progress
 from gpmm.workflows.cohort.folder import MANIFEST
 

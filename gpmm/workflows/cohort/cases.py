@@ -16,10 +16,10 @@ from typing import Literal
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.labels import label_key
 from gpmm.io import IMAGE_SUFFIXES, SURFACE_SUFFIXES, read_landmarks
-from gpmm.io.numerals import MISSING
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.files.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.surfaces import is_surface_file
 from gpmm.io.tables import read_table
+from gpmm.io.tables.numerals import MISSING
 from gpmm.workflows.cohort.folder import MANIFEST
 
 MAX_CASES = 100_000

@@ -14,8 +14,8 @@ from typing import Any
 
 from gpmm import io
 from gpmm.errors import InputError
+from gpmm.io.files.paths import cause_of, reading
 from gpmm.io.models import read_model, write_model
-from gpmm.io.paths import cause_of, reading
 
 VERSION = 2
 """Version 1 had no settings and no written.json."""

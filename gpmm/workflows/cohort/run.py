@@ -21,14 +21,14 @@ from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import POSES
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io.atomic import STAGE
+from gpmm.io.files.atomic import STAGE
+from gpmm.io.files.paths import PathLike, expanded
 from gpmm.io.models import as_model
-from gpmm.io.paths import PathLike, expanded
 from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
-from gpmm.models.presets import preset_name
+from gpmm.models.priors.presets import preset_name
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.settings import Settings
 from gpmm.registration.surfaces.inputs import as_shape, checked_landmarks, given_model, is_path

@@ -17,7 +17,7 @@ from threading import Lock
 
 import gpmm
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.io.paths import cause_of
+from gpmm.io.files.paths import cause_of
 from gpmm.parallel import THREAD_VARIABLES, cores
 from gpmm.workflows.cohort import work
 from gpmm.workflows.cohort.work import Task

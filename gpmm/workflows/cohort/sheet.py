@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gpmm.errors import InputError
 from gpmm.geometry.labels import label_key
-from gpmm.io.delimited import separator_of, split_records
-from gpmm.io.paths import reading
+from gpmm.io.files.paths import reading
+from gpmm.io.files.text import read_text, split_lines
 from gpmm.io.tables import key_of
-from gpmm.io.text import read_text, split_lines
+from gpmm.io.tables.delimited import separator_of, split_records
 from gpmm.workflows.cohort.cases import ANSWERS
 
 STATUSES = ("ok", "doubtful", "failed")

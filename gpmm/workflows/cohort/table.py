@@ -12,7 +12,7 @@ import numpy as np
 from gpmm.errors import InputError
 from gpmm.geometry.sizes import in_common_unit
 from gpmm.io import Outputs, write_json
-from gpmm.io.paths import reading
+from gpmm.io.files.paths import reading
 from gpmm.io.tables import write_table
 from gpmm.workflows.cohort.folder import TABLE, UNFINISHED, WRITTEN, Folder, Record
 from gpmm.workflows.cohort.sheet import STATUSES, Sheet, Written

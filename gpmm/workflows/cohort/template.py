@@ -15,8 +15,8 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.surface import Surface
 from gpmm.io import read_image, read_surface, read_transform
-from gpmm.models.anatomy import Anatomy
-from gpmm.models.default_prior import default_detail
+from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.default import default_detail
 from gpmm.registration.surfaces.inputs import carried
 from gpmm.workflows.cohort.cases import Case
 from gpmm.workflows.cohort.folder import Folder

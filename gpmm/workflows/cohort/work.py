@@ -17,7 +17,7 @@ import gpmm
 from gpmm.errors import GPMMError, GPMMWarning, InputError
 from gpmm.geometry.segmentation import is_label_map
 from gpmm.io import read_image, read_landmarks, write_surface, write_transform
-from gpmm.io.paths import cause_of
+from gpmm.io.files.paths import cause_of
 from gpmm.workflows.cohort.cases import Case
 from gpmm.workflows.cohort.folder import MANIFEST, Folder, Record
 

@@ -16,7 +16,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.paths import PathLike, reading, suffix_of
+from gpmm.io.files.paths import PathLike, reading, suffix_of
 from gpmm.io.specimens import _natural
 
 SAME_PHASE = 0.5

@@ -15,10 +15,10 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.metadata import copy_metadata, set_value_kind
 from gpmm.geometry.segmentation import Segment, Segmentation
-from gpmm.models.lungs import lung_region
 from gpmm.models.model import Model
+from gpmm.models.priors.lungs import lung_region
 from gpmm.registration.export import to_spline
-from gpmm.registration.periodic import Cycle
+from gpmm.registration.images.periodic import Cycle
 from gpmm.registration.settings import Settings
 from gpmm.transforms import Spline, jacobian, map_points, to_itk, warp_image, warp_labels
 from gpmm.transforms.chain import thinning

@@ -14,21 +14,21 @@ import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.errors import GPMMWarning, InputError, RegistrationError
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.kernels import Kernel
-from gpmm.models.default_prior import PATCH
 from gpmm.models.model import Model
+from gpmm.models.priors.default import PATCH
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.progress import Progress, part, silent
-from gpmm.registration.channels import Scans
-from gpmm.registration.direction import Direction
-from gpmm.registration.fitting import COARSEST, COARSEST_ALIKE, pyramid, span
+from gpmm.registration.images.channels import Scans
+from gpmm.registration.images.direction import Direction
+from gpmm.registration.images.fitting import COARSEST, COARSEST_ALIKE, pyramid, span
+from gpmm.registration.images.periodic import Cycle, PeriodicFit
 from gpmm.registration.inputs import Side, check_dimensions
-from gpmm.registration.periodic import Cycle, PeriodicFit
 from gpmm.registration.prior import given_prior, read_if_saved
 from gpmm.registration.scan import Source
 from gpmm.registration.settings import Settings
-from gpmm.registration.start import Start
+from gpmm.registration.start.choice import Start
 from gpmm.registration.task import Task
 from gpmm.workflows.phases.inputs import Phase, Structures, choose_reference, list_phases
 from gpmm.workflows.phases.result import Breathing, Deformation

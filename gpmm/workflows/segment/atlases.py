@@ -17,11 +17,11 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.landmarks import Landmarks, listing
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import IMAGE_SUFFIXES, LANDMARK_SUFFIXES
-from gpmm.io.frames import DICOM_SUFFIX
-from gpmm.io.numerals import MISSING
-from gpmm.io.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.files.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.io.tables import read_table
+from gpmm.io.tables.numerals import MISSING
 from gpmm.workflows.cohort.cases import dicom_content, holds_landmarks, visible
 
 MAX_ATLASES = 1000

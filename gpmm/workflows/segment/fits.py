@@ -22,7 +22,7 @@ from gpmm.transforms import map_points, probe, to_itk
 from gpmm.transforms.chain import thinning
 from gpmm.workflows.segment.fusion import local_correlation
 from gpmm.workflows.segment.library import Entry
-from gpmm.workflows.segment.regions import Intensities, Region
+from gpmm.workflows.segment.regions import Intensities, SegmentBox
 
 UNCERTAINTY_SAMPLES = 200_000
 OUTLINE_POINTS = 500
@@ -87,7 +87,7 @@ def likeness(scan: Intensities, entry: Entry, options: dict[str, Any]) -> float:
     carried = carried[grid.contains(carried)]
     if not len(carried):
         return -np.inf
-    region = Region.around(carried, grid, float(np.ptp(carried, axis=0).max()) / RANKING_ACROSS)
+    region = SegmentBox.around(carried, grid, float(np.ptp(carried, axis=0).max()) / RANKING_ACROSS)
     warped = Intensities.of(atlas.image, atlas.name).warped(result.transform, region.grid)
     multimodal = result.settings.similarity == "multimodal"
     correlation = local_correlation(region, scan.within(region.box), warped, multimodal)

@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from gpmm.geometry.sampling import interpolate
-from gpmm.workflows.segment.regions import Region
+from gpmm.workflows.segment.regions import SegmentBox
 
 # Lengths are in a region's units. docs/segmenting.md says on which cases the constants were chosen.
 PATCH = 2.5
@@ -32,7 +32,7 @@ UNDECIDED = 0.01
 """The intensities have a say where the prior is no nearer than this to 0 or 1."""
 
 
-def local_correlation(region: Region, scan: np.ndarray, atlas: np.ndarray, multimodal: bool) -> np.ndarray:
+def local_correlation(region: SegmentBox, scan: np.ndarray, atlas: np.ndarray, multimodal: bool) -> np.ndarray:
     """In a patch round each voxel, from -1 to 1. Between modalities either sign is a match."""
     known = ~np.isnan(scan + atlas)
     first, second = np.where(known, scan, 0), np.where(known, atlas, 0)
@@ -49,7 +49,7 @@ def local_correlation(region: Region, scan: np.ndarray, atlas: np.ndarray, multi
 class Vote:
     """Running sums over the atlases that have one segment, in that segment's region."""
 
-    def __init__(self, region: Region, scan: np.ndarray) -> None:
+    def __init__(self, region: SegmentBox, scan: np.ndarray) -> None:
         """`scan` holds the intensities in the region."""
         self.region, self.scan = region, scan
         self.inside, self.total = np.zeros((2, *region.grid.shape), np.float32)

@@ -17,7 +17,7 @@ from gpmm.progress import Progress
 from gpmm.transforms import probe
 from gpmm.workflows.segment.fits import AtlasFit, segment_mask
 from gpmm.workflows.segment.fusion import Vote
-from gpmm.workflows.segment.regions import Intensities, Region
+from gpmm.workflows.segment.regions import Intensities, SegmentBox
 
 CONFIDENCE_TAG = "GPMM.Confidence"
 _REVIEW_TAG = "Segmentation.Status"
@@ -69,7 +69,7 @@ def collect_votes(scan: Intensities, fits: list[AtlasFit], progress: Progress) -
     grid, detail, votes = Grid.of(scan.image), float(np.median([fit.detail for fit in fits])), {}
     for key in dict.fromkeys(key for fit in fits for key in fit.outlines):
         points = np.vstack([fit.outlines[key] for fit in fits if key in fit.outlines])
-        region = Region.around(points, grid, detail)
+        region = SegmentBox.around(points, grid, detail)
         votes[key] = Vote(region, scan.within(region.box))
     for number, fit in enumerate(fits):
         progress(number / len(fits), "Fusing the labels")

@@ -11,7 +11,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window
 from gpmm.geometry.sampling import BandedAxes, linear_weights
 from gpmm.geometry.smoothing import gaussian
-from gpmm.registration.cuts import Cut, Cylinder
+from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
 from gpmm.transforms import probe
 
@@ -56,7 +56,7 @@ class Intensities:
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class SegmentBox:
     """Some of the scan's voxels."""
 
     box: tuple[slice, ...]
@@ -66,7 +66,7 @@ class Region:
     """The length in millimetres to which patches are scaled: about a voxel."""
 
     @classmethod
-    def around(cls, points: np.ndarray, scan: Grid, detail: float) -> Region:
+    def around(cls, points: np.ndarray, scan: Grid, detail: float) -> SegmentBox:
         """The voxels round points (n, d) that lie in the scan, for fits down to `detail` millimetres."""
         index, shape = scan.to_index(points), np.array(scan.shape)
         margin = MARGIN * max(_mean_spacing(scan), detail / SAMPLES_IN_DETAIL) / scan.spacing

@@ -76,7 +76,7 @@ class Segmented:
         return f"<Segmented: {len(self.confidence)} segments, from {self._used} of {len(self.atlases)} atlases>"
 
     def __str__(self) -> str:
-        from gpmm.evaluation.tables import Table
+        from gpmm.evaluation.report.tables import TextTable
 
         lines = [f"Atlases fused: {self._used} of {len(self.atlases)}."]
         if self.segmentation is not None:
@@ -85,7 +85,7 @@ class Segmented:
                 [name, f"{self.volumes[name]:,.0f}", f"{value:.2f}", "check" if value < CHECK_BELOW else ""]
                 for name, value in self.confidence.items()
             ]
-            lines.append(str(Table(["Segment", unit, "Confidence", ""], rows)))
+            lines.append(str(TextTable(["Segment", unit, "Confidence", ""], rows)))
         if self.outside:
             lines.append(f"Outside the scan: {', '.join(self.outside)}.")
         if self.landmarks is not None:

@@ -14,7 +14,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.labels import label_key
 from gpmm.geometry.landmarks import listing
 from gpmm.io import as_image
-from gpmm.io.paths import PathLike
+from gpmm.io.files.paths import PathLike
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.inputs import Side

@@ -1,0 +1,1 @@
+"""The operator `B` of a model, for each kind of kernel."""

@@ -1,0 +1,110 @@
+"""The operator `B` of a model `u(x) = mean(x) + B(x) a`, with `a ~ N(0, I)`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpmm.kernels.base import Places as Places
+from gpmm.kernels.base import as_points as as_points
+
+
+class BasisOperator(ABC):
+    """A basis evaluated at n places. Displacements are (d, n), along the world axes; methods return new arrays."""
+
+    @abstractmethod
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        """`B a`."""
+
+    @abstractmethod
+    def adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        """`B' u`."""
+
+    @abstractmethod
+    def covariance(self) -> np.ndarray:
+        """The diagonal blocks of `B B'`, as (d, d, n)."""
+
+    @abstractmethod
+    def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
+        """The diagonal of `B' W B`, for the blocks of `W` given as (d, d, n)."""
+
+    @abstractmethod
+    def matrix(self) -> Any:
+        """`B` itself, (d * n, rank) with row `i * n + p` for axis i at place p: a dense or a scipy sparse array."""
+
+
+class Basis(ABC):
+    """Finitely many vector fields, which can be evaluated anywhere."""
+
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """The number of coefficients."""
+
+    @property
+    @abstractmethod
+    def scale(self) -> float:
+        """The size of the finest detail, in millimetres: cubic splines with knots this far apart can follow it."""
+
+    @abstractmethod
+    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+        """Prepare for repeated use at these places, computing in `dtype`."""
+
+
+@dataclass(frozen=True, eq=False)
+class SumBasis(Basis):
+    """Bases side by side, so that every coefficient belongs to one term."""
+
+    terms: tuple[Basis, ...]
+
+    @property
+    def rank(self) -> int:
+        return sum(term.rank for term in self.terms)
+
+    @property
+    def scale(self) -> float:
+        return min(term.scale for term in self.terms)
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each term's coefficients are."""
+        return [slice(*ends) for ends in pairwise(accumulate((term.rank for term in self.terms), initial=0))]
+
+    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+        return SumOperator([term.at(places, dtype) for term in self.terms], self.slices)
+
+
+@dataclass(eq=False)
+class SumOperator(BasisOperator):
+    terms: Sequence[BasisOperator]
+    slices: Sequence[slice]
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        total = self.terms[0].apply(coefficients[self.slices[0]])
+        for term, own in zip(self.terms[1:], self.slices[1:]):
+            total += term.apply(coefficients[own])
+        return total
+
+    def adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        return np.concatenate([term.adjoint(displacements) for term in self.terms])
+
+    def covariance(self) -> np.ndarray:
+        return sum((term.covariance() for term in self.terms[1:]), self.terms[0].covariance())
+
+    def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
+        return np.concatenate([term.hessian_diagonal(precision) for term in self.terms])
+
+    def matrix(self) -> Any:
+        from scipy import sparse
+
+        parts = [term.matrix() for term in self.terms]
+        if any(map(sparse.issparse, parts)):
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+        return np.hstack(parts)

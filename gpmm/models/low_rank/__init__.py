@@ -1,0 +1,1 @@
+"""Low-rank factors of kernels that have no structure to use."""

@@ -1,0 +1,1 @@
+"""Models given observations: conditioning, the Gauss-Newton step, and the Laplace approximation."""

@@ -1,0 +1,1 @@
+"""Priors that size themselves from the anatomy."""
