@@ -55,7 +55,7 @@ def test_histograms_match_the_closed_form_of_a_ball_in_a_gradient():
 
 
 def test_the_band_holds_a_further_draw_nine_times_in_ten():
-    structure = histograms.Structure(Segment("a", 1, (1, 0, 0)), 1, np.empty(0))
+    structure = histograms.StructureSamples(Segment("a", 1, (1, 0, 0)), 1, np.empty(0))
     rng, doses, held = np.random.default_rng(0), np.linspace(20, 30, 64), []
     for _ in range(200):
         draws = doses[:: histograms.BAND_STRIDE] + rng.normal(size=(39, 1))
