@@ -1,6 +1,14 @@
-"""What the examples in the docs take for granted: small generated files, and objects, under the names that they use."""
+"""The small generated files that the examples of the manual and of the docstrings take for granted.
+
+`_WRITERS` lists them. An example gets those that its code names. The scans show a textured egg of 26 voxels of 4 mm a
+side, whose middle is bent by 5 mm between `fixed.nrrd` and `moving.nrrd`. The surfaces are bones of 600 vertices.
+"""
 
 import csv
+import re
+import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +45,9 @@ def femur_segment():
 
 def _within_bone(points):
     """Without its lower end. The bone is star-shaped, so the vertex in a point's direction bounds it."""
-    rays, own = points / [20, 14, 60], bone(1).points / [20, 14, 60]
-    lengths = np.linalg.norm(own, axis=1)
-    return (np.linalg.norm(rays, axis=1) < lengths[(rays @ (own.T / lengths)).argmax(1)]) & (points[:, 2] > -50)
+    rays, vertices = points / [20, 14, 60], bone(1).points / [20, 14, 60]
+    lengths = np.linalg.norm(vertices, axis=1)
+    return (np.linalg.norm(rays, axis=1) < lengths[(rays @ (vertices.T / lengths)).argmax(1)]) & (points[:, 2] > -50)
 
 
 def femurs(folder):
@@ -69,6 +77,14 @@ def pairs(folder):
         (folder / name).mkdir(parents=True)
         io.write_image(fixed(), folder / name / "fixed.nrrd")
         io.write_image(moving(), folder / name / "moving.nrrd")
+
+
+def atlases(folder):
+    """Two scans of the egg, each with the segment "ulna"."""
+    folder.mkdir()
+    for name, mapping in {"a": phantoms.same, "b": lambda points: phantoms.bend(points) + 2}.items():
+        io.write_image(phantoms.scan(GRID, mapping), folder / f"{name}.nrrd")
+        io.write_segmentation(segment("ulna", mapping), folder / f"{name}.seg.nrrd")
 
 
 def phases(folder):
@@ -115,21 +131,33 @@ _WRITERS = {
     "scans": scans,
     "new.nrrd": _saved(io.write_image, lambda: bone_scan(3)),
     "pairs": pairs,
+    "atlases": atlases,
     "4dct": phases,
     "planning_ct": lambda path: treatments.series(path, "Plan", moving()),
     "RS.dcm": lambda path: treatments.structures(path, "Plan", {"PTV": treatments.sphere((0, 0, 2), 15)}),
     "RD.dcm": lambda path: treatments.dose(path, "Plan"),
-    "cbct_1 cbct_2": lambda path: treatments.series(path, "Day", fixed()),
+    "cbct cbct_1 cbct_2": lambda path: treatments.series(path, "Day", fixed()),
     "dose_1.dcm dose_2.dcm": lambda path: treatments.dose(path, "Day"),
 }
 
 
+@cache
+def _store():
+    """Where each file is made once. The folder is removed when Python ends."""
+    return tempfile.TemporaryDirectory()
+
+
 def write_files(code):
-    """Write those that the code names, and that are not there yet, into the current folder."""
+    """Copy those files that the code names, and that are not there yet, into the current folder."""
     for names, write in _WRITERS.items():
-        for path in map(Path, names.split()):
-            if path.name in code and not path.exists():
-                write(path)
+        for name in names.split():
+            if Path(name).exists() or not re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", code):
+                continue
+            original = Path(_store().name, name)
+            if not original.exists():
+                write(original)
+            copy = shutil.copytree if original.is_dir() else shutil.copy
+            copy(original, name)
 
 
 def objects():
