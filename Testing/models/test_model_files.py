@@ -4,11 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from shapes_and_kernels import FUNCTIONS, box, inside, sphere, structured, unstructured
 
 import gpmm
 from gpmm import kernels as k
+from gpmm.geometry import metadata
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.segmentation import Marker, Segment, Segmentation
 from gpmm.io.files import limits
+from gpmm.models.template import Template
 
 X = inside(box(3), 9)
 
@@ -70,6 +75,34 @@ def test_nothing_of_the_patient_or_the_disk_is_stored(tmp_path):
     assert b"Secret" not in content and tmp_path.name.encode() not in content and len(content) < 3000
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_a_template_comes_back_without_its_metadata(tmp_path, dtype):
+    grid, voxels = box(3), np.random.default_rng(0).normal(0, 500, box(3).shape).astype(dtype)
+    voxels[0, 0, 0] = np.nan if dtype == np.float32 else 0
+    image, labels = metadata.set_value_kind(grid.image(voxels), "intensity"), (voxels > 0).astype(np.uint8)
+    image.SetMetaData("0010|0010", "Secret^Name")
+    metadata.set_modality(image, "CT")
+    metadata.set_frame_of_reference(image, "Secret frame")
+    segments = (Segment("Schädel", 1, (0.1, 0.2, 0.3), tags="a:b|"), Segment("jaw", 3, (1.0, 0.0, 0.0), layer=1))
+    layers = (grid.image(labels), grid.image(3 * labels))
+    segmentation = Segmentation(layers, segments, (Marker("tip", (0, 0, 1), X[:1]),))
+    landmarks = Landmarks(np.array([[1, 2, 3], [np.nan] * 3]), ("nose", "unplaced"))
+    model = gpmm.build(k.Matern(60), grid, 0.1).with_template(Template(image, segmentation, landmarks))
+    gpmm.write_model(model.posterior(X, X + 1).prior.refine(0.05), tmp_path / "m.gpmm")
+    loaded = gpmm.read_model(tmp_path / "m.gpmm").template
+    assert loaded.image.GetPixelID() == image.GetPixelID() and grid.matches(loaded.segmentation.grid, 1e-9)
+    assert np.array_equal(sitk.GetArrayViewFromImage(loaded.image), voxels, equal_nan=True)
+    assert (metadata.stated_kind(loaded.image), metadata.modality(loaded.image)) == ("intensity", "CT")
+    assert loaded.segmentation.segments == segments and np.array_equal(loaded.segmentation.markers[0].points, X[:1])
+    assert np.array_equal(sitk.GetArrayViewFromImage(loaded.segmentation.layers[1]), 3 * labels)
+    assert np.array_equal(loaded.landmarks.points, landmarks.points, equal_nan=True)
+    assert loaded.landmarks.labels == landmarks.labels
+    with zipfile.ZipFile(tmp_path / "m.gpmm") as archive:
+        assert b"Secret" not in b"".join(map(archive.read, archive.namelist()))
+    with pytest.raises(gpmm.InputError, match="model is 2D"):
+        gpmm.build(k.Constant(1), box(2)).with_template(loaded)
+
+
 def test_functions_are_saved_by_name_and_never_looked_up(tmp_path):
     gpmm.write_model(gpmm.build(unstructured(2)["custom"], box(2)), tmp_path / "m.gpmm")
     with pytest.raises(gpmm.InputError, match="uses the Python function cauchy"):
@@ -106,7 +139,7 @@ def mirror(description):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=3), "version 3 .* Update gpmm"),
+        (lambda d: d.update(version=4), "version 4 .* Update gpmm"),
         (lambda d: d.update(format="other"), "something else"),
         (lambda d: d.update(rank=10**12), "above the limit of 100,000,000"),
         (lambda d: d.update(rank=5), "rank does not match"),

@@ -10,11 +10,14 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 
 from gpmm import kernels
 from gpmm.errors import InputError
+from gpmm.geometry import metadata
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.landmarks import LandmarkPairs, Landmarks
+from gpmm.geometry.segmentation import Marker, Segment, Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.limits import check_bytes
@@ -28,11 +31,12 @@ from gpmm.models.low_rank.cholesky import Newton
 from gpmm.models.model import Model
 from gpmm.models.posterior.laplace import FittedModel, Laplace
 from gpmm.models.reference import Reference, checked_points
+from gpmm.models.template import Template
 from gpmm.models.terms import ModelTerm, unique_names
 
 _STATISMO_SUFFIXES = (".h5", ".h5.json")
 MODEL_SUFFIXES = (".gpmm", *_STATISMO_SUFFIXES)
-VERSION = 2
+VERSION = 3
 MAX_DESCRIPTION = 4_000_000
 MAX_NESTING = 32
 MAX_RANK = 100_000_000
@@ -40,7 +44,7 @@ MAX_RANK = 100_000_000
 Functions = Mapping[str, Callable[..., Any]]
 
 _FORMAT, _DESCRIPTION = "gpmm-model", "model.json"
-_DTYPES = ("<f4", "<f8", "<i8")
+_DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1")
 _NODES = {name: kind for name in kernels.__all__ if isinstance(kind := getattr(kernels, name), type)}
 _CURE = "Simplify the prior, or lower its rank."
 
@@ -65,6 +69,12 @@ def write_model(model: Model, path: PathLike) -> None:
             return {"array": name, "dtype": _dtype(value), "shape": value.shape}
         if isinstance(value, Grid):
             return {"grid": list(map(int, value.shape)), "origin": value.origin.tolist(), "steps": value.steps.tolist()}
+        if isinstance(value, sitk.Image):
+            voxels, grid = encode(sitk.GetArrayViewFromImage(value)), encode(Grid.of(value))
+            kind, modality = metadata.stated_kind(value), metadata.modality(value)
+            return {"voxels": voxels, "on": grid, "kind": kind, "modality": modality}
+        if isinstance(value, np.generic):
+            return value.item()
         if isinstance(value, Node):
             check_limit(path, depth + 1, MAX_NESTING, "levels of nested kernels", _CURE)
             if _NODES.get(type(value).__name__) is not type(value):
@@ -81,6 +91,15 @@ def write_model(model: Model, path: PathLike) -> None:
     def record(thing: Any, *names: str) -> Any:
         return None if thing is None else {name: encode(getattr(thing, name)) for name in names}
 
+    def record_template(template: Template) -> dict[str, Any]:
+        segmentation = template.segmentation and {
+            "layers": encode(template.segmentation.layers),
+            "segments": [record(s, "name", "value", "colour", "layer", "tags") for s in template.segmentation.segments],
+            "markers": [record(m, "name", "colour", "points", "tags") for m in template.segmentation.markers],
+        }
+        landmarks = record(template.landmarks, "points", "labels", "covariances")
+        return {"image": encode(template.image), "segmentation": segmentation, "landmarks": landmarks}
+
     description = {
         "format": _FORMAT,
         "version": VERSION,
@@ -88,6 +107,7 @@ def write_model(model: Model, path: PathLike) -> None:
         "surface": record(model.surface, "points", "triangles"),
         "landmarks": record(model.pairs, "fixed", "moving", "labels", "covariances"),
         "laplace": record(getattr(model, "laplace", None), *(field.name for field in fields(Laplace))),
+        "template": model.template and record_template(model.template),
         "newton": [
             term.newton and record(term.newton, "pivots", "axes", "weights") | {"error": term.error}
             for term in model.terms
@@ -148,7 +168,32 @@ class _Reader:
             values = {name: self.decode(value) for name, value in pairs.items()}
             model = model.posterior(LandmarkPairs(**values), pose=None)
         model = model.with_pose(self.decode(stored["pose"]))
+        if stored.get("template"):
+            model = model.with_template(self.template(stored["template"]))
         return FittedModel.of(model, self.laplace(stored["laplace"], model)) if stored.get("laplace") else model
+
+    def template(self, stored: dict[str, Any]) -> Template:
+        def values(record: dict[str, Any]) -> dict[str, Any]:
+            return {name: self.decode(value, finite=False) for name, value in record.items()}
+
+        segmentation = landmarks = None
+        if record := stored["segmentation"]:
+            segmentation = Segmentation(
+                tuple(map(self.image, record["layers"])),
+                tuple(Segment(**values(segment)) for segment in record["segments"]),
+                tuple(Marker(**values(marker)) for marker in record["markers"]),
+            )
+        if stored["landmarks"]:
+            landmarks = Landmarks(**values(stored["landmarks"]))
+        return Template(self.image(stored["image"]), segmentation, landmarks)
+
+    def image(self, stored: dict[str, Any]) -> sitk.Image:
+        image = self.decode(stored["on"]).image(self.decode(stored["voxels"], finite=False))
+        if stored["kind"]:
+            metadata.set_value_kind(image, stored["kind"])
+        if stored["modality"]:
+            metadata.set_modality(image, stored["modality"])
+        return image
 
     def laplace(self, stored: dict[str, Any], model: Model) -> Laplace:
         laplace, d = Laplace(**{name: self.decode(value) for name, value in stored.items()}), model.domain.dimension
@@ -201,7 +246,7 @@ class _Reader:
             name, Newton(kernel, pivots, axes, weights), reference, error=None if error is None else float(error)
         )
 
-    def decode(self, value: Any, depth: int = 0) -> Any:
+    def decode(self, value: Any, depth: int = 0, finite: bool = True) -> Any:
         match value:
             case {"type": str(name), **values}:
                 check_limit(self.path, depth + 1, MAX_NESTING, "levels of nested kernels", _CURE)
@@ -211,7 +256,7 @@ class _Reader:
             case {"array": str(name), "dtype": dtype, "shape": shape} if dtype in _DTYPES:
                 if name not in self.arrays:
                     array = self.arrays[name] = np.frombuffer(self.read(name), dtype).reshape(shape)
-                    if not np.isfinite(array).all():
+                    if finite and not np.isfinite(array).all():
                         raise _Foreign("it holds numbers that are not finite")
                 return self.arrays[name]
             case {"grid": [*shape], "origin": origin, "steps": steps}:
@@ -263,4 +308,5 @@ def _check_sizes(path: PathLike, description: int, unpacked: int) -> None:
 
 
 def _dtype(array: np.ndarray) -> str:
-    return "<i8" if array.dtype.kind in "iu" else "<f4" if array.dtype == np.float32 else "<f8"
+    little_endian = array.dtype.newbyteorder("<").str
+    return little_endian if little_endian in _DTYPES else "<f8"

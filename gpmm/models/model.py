@@ -26,6 +26,7 @@ from gpmm.models.posterior import observations
 from gpmm.models.posterior.conditioning import Conditioning, log_normal, positive_part
 from gpmm.models.reference import Reference, checked_field, shape_of
 from gpmm.models.spectrum import Modes, principal_modes, projection
+from gpmm.models.template import Template
 from gpmm.models.terms import Accuracy, ModelTerm, accuracy, error_curve
 from gpmm.parallel import chunks, parallel_map
 from gpmm.progress import Progress, silent
@@ -49,6 +50,7 @@ class Model:
     pairs: LandmarkPairs | None = None
     """The landmarks as they were given, each with its covariance."""
     pose: np.ndarray | None = None
+    template: Template | None = None
 
     @property
     def domain(self) -> Grid:
@@ -203,6 +205,12 @@ class Model:
     def with_pose(self, pose: Any) -> Model:
         """The same prior and landmarks under another pose."""
         return replace(self, pose=observations.chosen_pose(pose, self.pairs, self.domain.dimension))
+
+    def with_template(self, template: Template | None) -> Model:
+        """The same model with another template, or with none."""
+        if template is not None and template.image.GetDimension() != self.domain.dimension:
+            raise InputError(f"The model is {self.domain.dimension}D, and its template is not.")
+        return replace(self, template=template)
 
     @property
     def prior(self) -> Model:

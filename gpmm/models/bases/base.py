@@ -54,7 +54,7 @@ class Basis(ABC):
         """The size of the finest detail, in millimetres: cubic splines with knots this far apart can follow it."""
 
     @abstractmethod
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         """Prepare for repeated use at these places, computing in `dtype`."""
 
 
@@ -77,7 +77,7 @@ class SumBasis(Basis):
         """Where each term's coefficients are."""
         return [slice(*ends) for ends in pairwise(accumulate((term.rank for term in self.terms), initial=0))]
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         return SumOperator([term.at(places, dtype) for term in self.terms], self.slices)
 
 

@@ -38,7 +38,7 @@ class FeatureBasis(Basis):
     def scale(self) -> float:
         return min(self.kernel.scale, float(np.linalg.norm(self.domain.extent + self.domain.spacing)))
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         # Affine modes are cheaper to store than to interpolate.
         coarse = coarser(places, dtype, self.scale) if self.count > 6 else None
         operator = FeatureOperator(self, places if coarse is None else coarse, np.dtype(dtype))

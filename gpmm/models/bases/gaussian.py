@@ -30,7 +30,7 @@ class GaussianBasis(SeparableBasis):
     def knots(self) -> Grid:
         return Grid(tuple(map(len, self.coefficients)), self.frame.origin, self.frame.steps)
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         if isinstance(places, Grid) and (places.axes_in(self.frame) or coarser(places, dtype, ROUGHER * self.scale)):
             return super().at(places, dtype)
         points = as_points(places)

@@ -18,7 +18,7 @@ _HALVING = np.array([1, 4, 6, 4, 1]) / 8
 
 
 def nested_operator(
-    terms: Sequence[Basis], operators: Sequence[BasisOperator], dtype: DTypeLike = np.float64
+    terms: Sequence[Basis], operators: Sequence[BasisOperator], dtype: DTypeLike = np.float64, approximate: bool = False
 ) -> SumOperator:
     """The sum of the terms' operators at places within their domain."""
     runs: list[list[Any]] = []

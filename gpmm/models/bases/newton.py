@@ -37,7 +37,7 @@ _CELLS = 2000
 class NewtonBasis(FeatureBasis):
     kernel: Newton
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         if not isinstance(places, Grid):
             return super().at(places, dtype)
         return _OnLattice(self, places, np.dtype(dtype))

@@ -42,7 +42,7 @@ class Bumps(FiniteKernel):
 class BumpBasis(FeatureBasis):
     kernel: Bumps
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         square = isinstance(places, Grid) and np.allclose(
             places.direction.T @ places.direction, np.eye(places.dimension), atol=1e-6
         )

@@ -39,7 +39,7 @@ class SeparableBasis(Basis):
     def scale(self) -> float:
         return self.detail
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         axes = places.axes_in(self.frame) if isinstance(places, Grid) else None
         if axes is None and (coarse := coarser(places, dtype, ROUGHER * self.scale)):
             return InterpolatedOperator(self.at(coarse.points(), dtype), coarse, places)

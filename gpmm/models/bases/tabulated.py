@@ -23,7 +23,7 @@ _LOCK = Lock()
 class TabulatedBasis(FeatureBasis):
     _kept: dict[bytes, FeatureOperator] = field(default_factory=dict, repr=False)
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         if not isinstance(places, Grid) or np.dtype(dtype) != np.float32:
             return super().at(places, dtype)
         box = Grid.around(self.domain.pad(2).corners(), self.domain.spacing.min(), places.direction)

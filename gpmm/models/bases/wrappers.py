@@ -38,7 +38,7 @@ class WeightedBasis(_Wrapper):
     def scale(self) -> float:
         return min(self.inner.scale, self.region.scale)
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         """The inner basis is evaluated only where the weight is not zero: at those points, or in their box."""
         used: tuple[Any, ...]
         if isinstance(places, Grid):
@@ -98,7 +98,7 @@ class WeightedOperator(BasisOperator):
 class TransformedBasis(_Wrapper):
     output: np.ndarray
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         return TransformedOperator(self.inner.at(places, dtype), self.output.astype(dtype))
 
 
@@ -134,7 +134,7 @@ class WarpedBasis(_Wrapper):
     def scale(self) -> float:
         return min(self.rule.scale, self.inner.scale / self.rule.stretch)
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         linear = None if callable(self.rule.mapping) else self.rule.affine(_dimension(places))[0]
         return _moved(self.inner, self.rule.move, linear, places, dtype, self.scale)
 
@@ -145,7 +145,7 @@ class MirroredBasis(_Wrapper):
 
     rule: Symmetric
 
-    def at(self, places: Places, dtype: DTypeLike = np.float64) -> BasisOperator:
+    def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         flip, coarse = self.rule.reflection, coarser(places, dtype, ROUGHER * self.scale)
         if coarse is not None and Grid(coarse.shape, coarse.origin, flip @ coarse.steps).axes_in(coarse) is None:
             return InterpolatedOperator(self.at(coarse, dtype), coarse, places)  # Both halves are carried up as one.

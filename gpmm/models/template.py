@@ -1,0 +1,53 @@
+"""The image that a model was learned on, which lets the model segment a new scan by itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.segmentation import Segmentation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Template:
+    """An image in a model's own space, with its segments and landmarks.
+
+    A model file keeps the voxels, the geometry, the kind of values and the modality, and no other metadata.
+
+    Attributes
+    ----------
+    image
+        A 2D or 3D image, such as the mean of a cohort.
+    segmentation
+        Its named and coloured segments, on any grid, or None.
+    landmarks
+        Its named points, in LPS millimetres, or None.
+
+    Examples
+    --------
+    >>> image = sitk.Image([20, 20], sitk.sitkFloat32)
+    >>> gpmm.build(gpmm.kernels.Gaussian(10), image).with_template(Template(image)).template
+    <Template of 20 x 20 voxels, 0 segments and 0 landmarks>
+    """
+
+    image: sitk.Image
+    segmentation: Segmentation | None = None
+    landmarks: Landmarks | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.image, sitk.Image):
+            raise InputError(f"A template's image must be a SimpleITK image, not a {type(self.image).__name__}.")
+        dimension = self.image.GetDimension()
+        if self.segmentation is not None and self.segmentation.grid.dimension != dimension:
+            raise InputError(f"The template's image is {dimension}D, and its segmentation is not.")
+        if self.landmarks is not None and self.landmarks.points.shape != (len(self.landmarks.labels), dimension):
+            raise InputError(f"The template's image is {dimension}D. Give {dimension}D landmarks, each with a label.")
+
+    def __repr__(self) -> str:
+        size = " x ".join(map(str, self.image.GetSize()))
+        segments = 0 if self.segmentation is None else len(self.segmentation.segments)
+        landmarks = 0 if self.landmarks is None else len(self.landmarks)
+        return f"<Template of {size} voxels, {segments} segments and {landmarks} landmarks>"
