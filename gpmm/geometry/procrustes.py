@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
+from gpmm.geometry.rotations import nearest_rotation
 
 POSES = ("rigid", "similarity", "affine")
 
@@ -29,9 +30,7 @@ def fit_pose(source: ArrayLike, target: ArrayLike, kind: str = "rigid", weights:
     linear = np.eye(len(start))
     if np.trace(spread) > 1e-24 * (start @ start):
         # A trace of the identity picks the smallest among equally good rotations.
-        left, _, right = np.linalg.svd(cross + 1e-12 * np.trace(spread) * linear)
-        left[:, -1] *= np.sign(np.linalg.det(left @ right))
-        linear = left @ right
+        linear = nearest_rotation(cross + 1e-12 * np.trace(spread) * linear)
         if kind != "rigid":
             linear *= np.sum(linear * cross) / np.trace(spread)
         if kind == "affine":
@@ -41,9 +40,17 @@ def fit_pose(source: ArrayLike, target: ArrayLike, kind: str = "rigid", weights:
                 f"The best {kind} fit of these points mirrors or flattens them. "
                 "Check their order, and whether one set is from the left side and one from the right."
             )
-    pose = np.eye(len(start) + 1)
-    pose[:-1, :-1], pose[:-1, -1] = linear, end - linear @ start
-    return pose
+    return homogeneous(linear, end - linear @ start)
+
+
+def homogeneous(linear: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The matrices (..., d + 1, d + 1) of the poses `x -> linear @ x + shift`."""
+    d = shift.shape[-1]
+    poses = np.zeros((*shift.shape[:-1], d + 1, d + 1))
+    poses[..., :d, :d] = linear
+    poses[..., :d, d] = shift
+    poses[..., d, d] = 1
+    return poses
 
 
 def apply_pose(pose: np.ndarray, points: ArrayLike) -> np.ndarray:

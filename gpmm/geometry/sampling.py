@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from gpmm.geometry.bsplines import cubic_bspline as cubic_bspline
 from gpmm.parallel import chunks
 
 
@@ -95,10 +96,3 @@ def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:
 def linear_weights(index: np.ndarray, count: int) -> np.ndarray:
     """The float32 matrix that interpolates `count` samples linearly at continuous indices, holding the edge values."""
     return np.maximum(1 - np.abs(np.clip(index, 0, count - 1)[:, None] - np.arange(count)), 0).astype(np.float32)
-
-
-def cubic_bspline(t: np.ndarray) -> np.ndarray:
-    """The centred cubic B-spline with knots at the integers."""
-    t = np.abs(t)
-    outer, inner = np.maximum(2 - t, 0), np.maximum(1 - t, 0)
-    return (outer * outer * outer - 4 * inner * inner * inner) / 6  # A power takes three times as long.

@@ -1,12 +1,13 @@
 """Files in and out. Readers give LPS millimetres or an InputError; writers leave a whole file or none."""
 
 from gpmm.io.files.atomic import Outputs
+from gpmm.io.files.paths import PathLike
 from gpmm.io.files.text import write_json
-from gpmm.io.images import IMAGE_SUFFIXES, VOLUME_SUFFIXES, as_image, as_images, read_image, write_image
-from gpmm.io.landmarks import LANDMARK_SUFFIXES, as_landmarks, read_landmarks, write_landmarks
-from gpmm.io.segmentations import as_segmentation, read_segmentation, write_segmentation
-from gpmm.io.surfaces import SURFACE_SUFFIXES, as_surface, read_surface, write_surface
-from gpmm.io.transforms import TRANSFORM_SUFFIXES, as_transform, read_transform, write_transform
+from gpmm.io.images import IMAGE_SUFFIXES, VOLUME_SUFFIXES, ImageLike, as_image, as_images, read_image, write_image
+from gpmm.io.landmarks import LANDMARK_SUFFIXES, LandmarksLike, as_landmarks, read_landmarks, write_landmarks
+from gpmm.io.segmentations import SegmentationLike, as_segmentation, read_segmentation, write_segmentation
+from gpmm.io.surfaces import SURFACE_SUFFIXES, SurfaceLike, as_surface, read_surface, write_surface
+from gpmm.io.transforms import TRANSFORM_SUFFIXES, TransformLike, as_transform, read_transform, write_transform
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -14,7 +15,13 @@ __all__ = [
     "SURFACE_SUFFIXES",
     "TRANSFORM_SUFFIXES",
     "VOLUME_SUFFIXES",
+    "ImageLike",
+    "LandmarksLike",
     "Outputs",
+    "PathLike",
+    "SegmentationLike",
+    "SurfaceLike",
+    "TransformLike",
     "as_image",
     "as_images",
     "as_landmarks",

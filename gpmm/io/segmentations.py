@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,6 +16,9 @@ from gpmm.geometry.segmentation import Segment, Segmentation
 from gpmm.io.files.paths import PathLike, expanded, reading, suffix_of
 from gpmm.io.frames_of_reference import DICOM_SUFFIX, check_frame
 from gpmm.io.images import IMAGE_SUFFIXES, as_image, read_with_fields, write_image
+
+SegmentationLike: TypeAlias = Segmentation | sitk.Image | PathLike
+"""A segmentation, a label image, or the path of either."""
 
 SEGMENTATION_SUFFIX = ".seg.nrrd"
 
@@ -43,7 +47,7 @@ def read_segmentation(path: PathLike, reference: sitk.Image | None = None) -> Se
 
 
 def as_segmentation(
-    source: Segmentation | sitk.Image | PathLike, reference: sitk.Image | None = None, *, fine: bool = False
+    source: SegmentationLike, reference: sitk.Image | None = None, *, fine: bool = False
 ) -> Segmentation:
     """A segmentation as it is, from a label image, or from a file; `reference` is as for `read_segmentation`.
 

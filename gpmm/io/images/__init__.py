@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -21,6 +22,9 @@ from gpmm.io.images.others import read_other
 from gpmm.io.images.pictures import PICTURES, check_picture, read_picture
 from gpmm.io.images.voxels import compressible, unsheared
 from gpmm.parallel import parallel_map
+
+ImageLike: TypeAlias = sitk.Image | PathLike
+"""An image, or the path of an image file or a DICOM folder."""
 
 _VOLUMES = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".nii": read_nifti, ".nii.gz": read_nifti}
 _VOLUMES |= {".mha": read_metaimage, ".mhd": read_metaimage}
@@ -49,7 +53,7 @@ def read_with_fields(path: PathLike, series: str | int | None = None) -> tuple[s
         return copy_metadata(image, unsheared(image, file)), fields
 
 
-def as_image(image: sitk.Image | PathLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
+def as_image(image: ImageLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
     """An image as it is, or from a file or a DICOM folder."""
     if isinstance(image, str | os.PathLike):
         return read_image(image, series, channels)
@@ -59,7 +63,7 @@ def as_image(image: sitk.Image | PathLike, series: str | int | None = None, chan
     return image if channels else _scalar(image, "The image")
 
 
-def as_images(*images: sitk.Image | PathLike, series: Sequence[str | int | None] = ()) -> list[sitk.Image]:
+def as_images(*images: ImageLike, series: Sequence[str | int | None] = ()) -> list[sitk.Image]:
     """Several images, read at the same time. `series` has one choice for each."""
     return parallel_map(lambda item: as_image(*item), zip(images, [*series, *[None] * len(images)]))
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -19,6 +19,9 @@ from gpmm.io.files.text import read_text, write_json, write_text
 from gpmm.io.landmarks.markups import format_fcsv, format_markups, is_fcsv, parse_fcsv, parse_markups
 from gpmm.io.landmarks.point_tables import read_point_table, write_point_table
 from gpmm.io.space import lps_signs
+
+LandmarksLike: TypeAlias = Landmarks | ArrayLike | PathLike
+"""Landmarks, an (n, d) array in LPS millimetres, or the path of a point list."""
 
 LANDMARK_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".txt")
 
@@ -57,9 +60,7 @@ def read_landmarks(path: PathLike, space: str | None = None, reference: sitk.Ima
     return Landmarks(found.points * signs, found.labels, covariances)
 
 
-def as_landmarks(
-    landmarks: Landmarks | ArrayLike | PathLike, space: str | None = None, reference: sitk.Image | None = None
-) -> Landmarks:
+def as_landmarks(landmarks: LandmarksLike, space: str | None = None, reference: sitk.Image | None = None) -> Landmarks:
     """Landmarks as they are, from an (n, d) array in LPS, or from a file."""
     if isinstance(landmarks, str | os.PathLike):
         return read_landmarks(landmarks, space, reference)

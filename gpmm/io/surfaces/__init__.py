@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from typing import TypeAlias
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import NORMALS, Surface
@@ -13,6 +14,9 @@ from gpmm.io.space import lps_signs
 from gpmm.io.surfaces.obj import read_obj, write_obj
 from gpmm.io.surfaces.ply import read_ply, write_ply
 from gpmm.io.surfaces.vtk_formats import legacy_dataset, read_with_vtk, write_with_vtk
+
+SurfaceLike: TypeAlias = Surface | PathLike
+"""A mesh, or the path of its file."""
 
 SURFACE_SUFFIXES = (".ply", ".obj", ".stl", ".vtk", ".vtp")
 _READERS = {".ply": read_ply, ".obj": read_obj}
@@ -47,7 +51,7 @@ def is_surface_file(path: PathLike) -> bool:
     return suffix_of(path, SURFACE_SUFFIXES) is not None
 
 
-def as_surface(surface: Surface | PathLike, space: str | None = None) -> Surface:
+def as_surface(surface: SurfaceLike, space: str | None = None) -> Surface:
     """A mesh as it is, or from a file."""
     if isinstance(surface, str | os.PathLike):
         return read_surface(surface, space)

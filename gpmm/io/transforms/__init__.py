@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import SimpleITK as sitk
 
@@ -15,6 +16,9 @@ from gpmm.io.images import VOLUME_SUFFIXES
 from gpmm.io.transforms.elastix import is_elastix, read_elastix_transform
 from gpmm.io.transforms.fields import read_field
 from gpmm.io.transforms.itk import parts, read_itk_transform
+
+TransformLike: TypeAlias = sitk.Transform | PathLike
+"""A transform from fixed to moving points, or the path of its file."""
 
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 TRANSFORM_SUFFIXES = (*_HDF5_SUFFIXES, ".tfm", ".txt")
@@ -64,7 +68,7 @@ def read_with_scans(path: PathLike, moving_frame: str | None = None) -> tuple[si
 
 
 def as_transform(
-    transform: sitk.Transform | PathLike, fixed: sitk.Image | None = None, moving: sitk.Image | None = None
+    transform: TransformLike, fixed: sitk.Image | None = None, moving: sitk.Image | None = None
 ) -> sitk.Transform:
     """A transform as it is, or from a file as by `read_transform`."""
     if isinstance(transform, str | os.PathLike):
