@@ -1,9 +1,7 @@
 """Findings as tables of text, which the page and the terminal both show."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from gpmm.evaluation.report.findings import Findings
+from gpmm.pictures.tables import TextTable
 
 USED = "used in the fit"
 _AXES = ("left", "posterior", "superior")
@@ -39,26 +37,6 @@ _GROUPS = {
     },
     "Cost": {"parameters": ("Parameters", ","), "seconds": ("Time, with alignment (s)", ".2f")},
 }
-
-
-@dataclass(frozen=True)
-class TextTable:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    """A row of one cell is a heading."""
-    labels: int = 1
-    """How many columns hold text; the rest hold numbers."""
-    alarming: Sequence[str] = ()
-    """The texts of the cells that a page makes stand out."""
-
-    def __str__(self) -> str:
-        rows = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*(row for row in rows if len(row) > 1))]
-        sides = ["<" if k < self.labels else ">" for k in range(len(widths))]
-        return "\n".join(
-            row[0] if len(row) == 1 else "".join(f"  {c:{side}{n}}" for c, side, n in zip(row, sides, widths)).rstrip()
-            for row in rows
-        )
 
 
 def overview(findings: Findings) -> TextTable:
