@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import pairwise, product
 from typing import Any
@@ -21,9 +21,6 @@ from gpmm.kernels.stationary import Matern, Wendland, squared_distances
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.transforms.spline import Spline
 
-_CENTRES = 400
-"""How many vertices carry the smooth extension of a mesh's examples into space."""
-
 
 @node
 class SampleCovariance(FiniteKernel):
@@ -35,6 +32,7 @@ class SampleCovariance(FiniteKernel):
     places: Any
     displacements: np.ndarray
     extension: Kernel | None = None
+    centres: int = field(default=400, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.places, Grid):
@@ -45,6 +43,7 @@ class SampleCovariance(FiniteKernel):
             self._require(usable, "places must be a grid, or at least two different points (n, d)")
             self._set("extension", self.extension or Matern(np.ptp(self.places, axis=0).max()))
             self._require(isinstance(self.extension, Kernel) and self.extension.scalar, "extension must be scalar")
+        self._require(isinstance(self.centres, int) and 1 < self.centres <= 10_000, "centres must be from 2 to 10,000")
         single = getattr(self.displacements, "dtype", None) == np.float32
         examples = self._freeze("displacements", None, np.float32 if single else np.float64)
         self._require(examples.shape[1:] == shape, f"each example must be {shape}, not {examples.shape[1:]}")
@@ -56,8 +55,8 @@ class SampleCovariance(FiniteKernel):
         if len(fields) < 2:
             raise InputError("A sample covariance takes at least two examples.")
         grid = Grid.of(fields[0])
-        for number, field in enumerate(fields, 1):
-            if field.GetNumberOfComponentsPerPixel() != grid.dimension or not Grid.of(field).matches(grid):
+        for number, image in enumerate(fields, 1):
+            if image.GetNumberOfComponentsPerPixel() != grid.dimension or not Grid.of(image).matches(grid):
                 raise InputError(f"Example {number} is not a displacement field on the grid of the first. Resample it.")
         return cls(grid, np.stack([sitk.GetArrayViewFromImage(field).reshape(grid.count, -1) for field in fields]))
 
@@ -218,7 +217,7 @@ class SampleCovariance(FiniteKernel):
         axis = np.ptp(self.places, axis=0).argmax()
         order = self.places[:, axis].argsort()
         ordered, along = self.places[order], self.places[order, axis]
-        while len(rows) < _CENTRES:
+        while len(rows) < self.centres:
             # The newest centre can be the nearest one only within `gap` of it.
             slab = slice(*along.searchsorted(self.places[rows[-1], axis] + 1.001 * np.array([-gap, gap])))
             own = order[slab]
