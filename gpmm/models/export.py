@@ -13,6 +13,7 @@ from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.kernels.examples import mesh_vertices
 from gpmm.models.bases.base import Basis, Places, SumBasis
 from gpmm.models.bases.features import FeatureBasis
+from gpmm.models.bases.modulated import ModulatedBasis
 from gpmm.models.bases.newton import NewtonBasis
 from gpmm.models.bases.separable import SplineBasis, spline_basis
 from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WeightedBasis
@@ -128,6 +129,8 @@ def _corrected(spline: Spline, points: np.ndarray, wanted: np.ndarray) -> Spline
 
 
 def _opened(term: Basis, coefficients: np.ndarray) -> list[Part]:
+    if isinstance(term, ModulatedBasis):
+        return [(term.inner, term.modulated(coefficients))]
     return term.parts(coefficients) if isinstance(term, NewtonBasis) else [(term, coefficients)]
 
 

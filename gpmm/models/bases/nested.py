@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from gpmm.geometry.sampling import along_axes
 from gpmm.models.bases.base import Basis, BasisOperator, SumBasis, SumOperator
+from gpmm.models.bases.modulated import ModulatedBasis, ModulatedSum
 from gpmm.models.bases.separable import LatticeOperator, SplineBasis
 
 _HALVING = np.array([1, 4, 6, 4, 1]) / 8
@@ -26,8 +27,15 @@ def nested_operator(
         if not (runs and _nested(runs[-1][-1][0], term)):
             runs.append([])
         runs[-1].append((term, operator))
-    joined = [NestedOperator(*zip(*run), dtype=dtype) if len(run) > 1 else run[0][1] for run in runs]
+    joined = [_joined(*zip(*run), dtype) if len(run) > 1 else run[0][1] for run in runs]
     return SumOperator(joined, SumBasis(tuple(SumBasis(tuple(term for term, _ in run)) for run in runs)).slices)
+
+
+def _joined(levels: Any, operators: Any, dtype: DTypeLike) -> SumOperator:
+    if isinstance(levels[0], ModulatedBasis):
+        plain = _joined([level.inner for level in levels], [operator.inner for operator in operators], dtype)
+        return ModulatedSum(operators, plain)
+    return NestedOperator(levels, operators, dtype=dtype)
 
 
 class NestedOperator(SumOperator):
@@ -67,6 +75,8 @@ class NestedOperator(SumOperator):
 
 def _nested(coarse: Basis, fine: Basis) -> bool:
     """Whether the second level has every knot of the first, and one between each two."""
+    if isinstance(coarse, ModulatedBasis) and isinstance(fine, ModulatedBasis):
+        return _nested(coarse.inner, fine.inner)
     if not (isinstance(coarse, SplineBasis) and isinstance(fine, SplineBasis)):
         return False
     index = fine.frame.to_index(coarse.frame.origin)

@@ -12,9 +12,11 @@ from gpmm.kernels import BSpline, Gaussian, Kernel, Named, Scaled, Symmetric, Tr
 from gpmm.kernels.base import FiniteKernel, dot
 from gpmm.kernels.examples import mesh_vertices
 from gpmm.kernels.node import node
+from gpmm.kernels.varying import VaryingBSpline
 from gpmm.models.bases.base import Basis
 from gpmm.models.bases.features import FeatureBasis
 from gpmm.models.bases.gaussian import gaussian_basis, gaussian_rank
+from gpmm.models.bases.modulated import ModulatedBasis
 from gpmm.models.bases.separable import SeparableBasis, spline_basis
 from gpmm.models.bases.tabulated import TabulatedBasis
 from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WarpedBasis, WeightedBasis
@@ -47,6 +49,10 @@ def structured(
             check(domain.dimension * np.prod(knots.shape, dtype=float))
             basis = spline_basis(knots, gain * kernel.sd)
             return basis, Separable(basis)
+        case VaryingBSpline():
+            level = spline_basis(kernel.uniform.knots(domain.corners()), gain * kernel.sd)
+            check(level.rank)
+            return ModulatedBasis.of(level, kernel), kernel if gain == 1 else gain**2 * kernel
         case Gaussian() if domain.extent.max() < MAX_GAUSSIAN_SIGMAS * kernel.sigma:
             check(gaussian_rank(kernel, domain, tolerance))
             basis = gaussian_basis(kernel, domain, tolerance, gain)
