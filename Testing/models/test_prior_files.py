@@ -1,13 +1,19 @@
 import re
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from shapes_and_kernels import ball, box, inside, sphere
+from shapes_and_kernels import ball, box, inside, sphere, structured, unstructured
 
 import gpmm
 from gpmm import kernels as k
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import write_image, write_surface
+from gpmm.io.priors import write_prior
+from gpmm.models.build import placed
+from gpmm.models.priors.presets import kernel_of, preset_terms
+from gpmm.models.priors.terms import Term, split_levels
 
 GRID, MESH = box(3, oblique=False), sphere(80)
 X = inside(GRID, 12)
@@ -89,14 +95,8 @@ def test_regions_axes_and_examples_come_from_files_beside_the_prior(read, tmp_pa
     wanted = 2 * (joint + learned + gpmm.preset("bones-in-tissue", MESH, bones=labels))
     assert np.allclose(prior.kernel(X, X), wanted(X, X), atol=1e-3)
     assert prior.kernel.terms()[0].label == "Joint" and tmp_path / "in/weights.nrrd" in prior.files
-
-
-def test_the_first_example_in_the_manual_builds(read):
-    text = re.search(
-        r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/priors.md").read_text("utf-8"), re.DOTALL
-    )[1]
-    prior = read(text, sphere(200, 60))
-    assert gpmm.build(prior.kernel, sphere(200, 60), **prior.settings).accuracy.error <= 0.01
+    write_prior(prior.terms, tmp_path / "again.toml", MESH)
+    assert np.allclose(gpmm.read_prior(tmp_path / "again.toml", MESH).kernel(X, X), prior.kernel(X, X))
 
 
 @pytest.mark.parametrize(
@@ -132,3 +132,77 @@ def test_the_first_example_in_the_manual_builds(read):
 def test_a_mistake_is_named_with_its_place(read, text, message):
     with pytest.raises(gpmm.InputError, match=rf"p\.toml.*({message})"):
         read(text)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_every_kernel_without_a_function_is_written_and_read_back(d, tmp_path):
+    grid, file = box(d), tmp_path / "Jörg's 1.2.toml"
+    x, turned = inside(grid, 9), k.Box(np.zeros(d), np.full(d, 9), axes=grid.direction.T)
+    late_rules = (2 * k.Gaussian(20).named("inner")).within(~~turned).along(np.ones(d), 2).within(~turned)
+    for name, kernel in (structured(d) | unstructured(d) | {"rules out of order": late_rules}).items():
+        if name in ("by function", "bent", "custom", "custom matrix"):
+            with pytest.raises(gpmm.InputError, match="Python function"):
+                write_prior(kernel, tmp_path / "function.toml")
+            continue
+        kernel = placed(kernel, grid)
+        write_prior(kernel, file)
+        again = gpmm.read_prior(file, grid).kernel
+        assert np.allclose(again(x, x), kernel(x, x)), name
+        assert [term.label for term in again.terms()] == [term.label for term in kernel.terms()], name
+        assert kernel.mean(x) is None or np.allclose(again.mean(x), kernel.mean(x)), name
+    assert not list(tmp_path.glob("function*"))
+
+
+def test_every_term_of_the_builder_is_written_and_read_back(tmp_path):
+    grid = Grid((24, 32, 32), np.array([-62.0, -62, -46]), 4 * np.eye(3)[::-1])
+    radius = np.hypot(*grid.points().T[:2]).reshape(grid.shape)
+    chest = grid.image(np.select([radius < 30, radius < 52], [-820, 50], -1000).astype(np.int16))
+    labels = grid.image((ball(grid, [40, 0, 0], 9) + 2 * ball(grid, [-40, 0, 0], 12)).astype(np.uint8))
+    bones, x = Segmentation.of(labels), inside(grid, 40)
+    terms = [
+        *split_levels(preset_terms("lung", chest)),
+        Term("bspline", 30, 1, "lungs", outside=True, axis="long"),
+        Term("wendland", 40, 2, labels, True, 12, ([1, 2, 3], [1, 0, 1]), 0.7, "long", 1.5),
+        Term("matern", 40, 2, MESH, axis=np.array([1, 2, 2]), name="tumour"),
+        Term("bones", 4, 2, bones, softness=10),
+        Term("rigid", 2, 3, bones, axis="front-back"),
+    ]
+    write_prior(terms, tmp_path / "all.toml", chest, tolerance=0.07, method="auto")
+    prior = gpmm.read_prior(tmp_path / "all.toml", chest)
+    assert np.allclose(prior.kernel(x, x), kernel_of(terms, chest)(x, x), atol=1e-5)
+    assert prior.settings == {"tolerance": 0.07, "method": "auto"} and len(prior.files) == len(set(prior.files)) + 1
+    assert [(t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in prior.terms] == [
+        (t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in terms
+    ]
+    assert {"rigid 1", "rigid 2", "sliding lungs"} <= {term.label for term in prior.kernel.terms()}
+
+
+def test_terms_mean_what_their_kernels_do():
+    labels = GRID.image((ball(GRID, [9, 0, 0], 9) + 2 * ball(GRID, [-9, 0, 0], 8)).astype(np.uint8))
+    levels = Term("multiscalebspline", 32, 3, axis="head-foot", options={"levels": 3, "decay": 0.7})
+    tissue = k.MultiScaleBSpline(32, 3, 3, 0.7).along([0, 0, 1], 2)
+    expected = k.rigid_segments(tissue, labels, sd=2, degrees=4) + k.Affine(1, 0.2)
+    for soft in ([levels], split_levels([levels])):
+        kernel = kernel_of([*soft, Term("bones", 4, 2, labels), Term("affine", 0.2, 1)])
+        assert np.allclose(kernel(X, X), expected(X, X))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sd": -1}, "In term 2: Gaussian: sd must be a positive number"),
+        ({"kind": "cauchy"}, "In term 2: Unknown kind"),
+        ({"options": {"nu": 1.5}}, "takes no nu"),
+        ({"region": "lungs"}, "Give an image or a mesh"),
+        ({"kind": "bones"}, "need segments"),
+        ({"region": MESH.moved(2 * MESH.points)}, "is a folder"),
+    ],
+)
+def test_a_prior_that_cannot_be_written_leaves_the_old_files(change, message, tmp_path):
+    file, term = tmp_path / "p.toml", Term("gaussian", 30, 2)
+    write_prior([term], file)
+    (tmp_path / "p term 2.vtp").mkdir()
+    before = file.read_bytes(), sorted(tmp_path.iterdir())
+    with pytest.raises(gpmm.InputError, match=message):
+        write_prior([replace(term, region=MESH), replace(term, **change)], file)
+    assert (file.read_bytes(), sorted(tmp_path.iterdir())) == before

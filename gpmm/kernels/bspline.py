@@ -128,10 +128,14 @@ class MultiScaleBSpline(_Framed):
     def label(self) -> str:
         return f"{self.levels} B-spline levels"
 
+    def level(self, number: int) -> BSpline:
+        """One level without its region. The coarsest is 0."""
+        return BSpline(self.coarsest / 2**number, self.sd * self.decay**number, self.origin, self.direction)
+
     def terms(self) -> tuple[Kernel, ...]:
         terms = []
         for j, region in enumerate(self.regions or (None,) * self.levels):
-            level = BSpline(self.coarsest / 2**j, self.sd * self.decay**j, self.origin, self.direction)
+            level = self.level(j)
             terms.append(level if region is None else level.within(region))
         return tuple(terms)
 

@@ -140,9 +140,9 @@ class WeightMap(Region):
         self._require(self._freeze("values", self.grid.shape, np.float32).any(), "every weight is zero")
 
     @classmethod
-    def of(cls, image: sitk.Image) -> WeightMap:
+    def of(cls, image: sitk.Image, smooth: bool = False) -> WeightMap:
         """The values of an image, as they are."""
-        return cls(Grid.of(image), sitk.GetArrayFromImage(image))
+        return cls(Grid.of(image), sitk.GetArrayFromImage(image), smooth)
 
     @property
     def dimension(self) -> int:
@@ -221,19 +221,25 @@ class Outside(Region):
         return 1 - self.region.on(grid)
 
 
-def as_region(source: Any) -> Region:
+def as_region(source: Any, softness: float | None = None) -> Region:
     """A region as it is, a function or a floating-point image as weights, and any other shape with a soft edge."""
     if isinstance(source, Region):
         return source
     if callable(source):
         return WeightFunction(source)
-    if isinstance(source, sitk.Image) and source.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64):
-        values = sitk.GetArrayViewFromImage(source)
-        if ((values != 0) & (values != 1)).any():  # Masks are often stored as floats.
-            return WeightMap.of(source)
+    if holds_weights(source):
+        return WeightMap.of(source)
     from gpmm.kernels.shapes import region
 
-    return region(source)
+    return region(source, softness=softness)
+
+
+def holds_weights(source: object) -> bool:
+    """Whether this is a floating-point image, and no mask that was stored as one."""
+    if not isinstance(source, sitk.Image) or source.GetPixelID() not in (sitk.sitkFloat32, sitk.sitkFloat64):
+        return False
+    values = sitk.GetArrayViewFromImage(source)
+    return bool(((values != 0) & (values != 1)).any())
 
 
 def fade(t: np.ndarray) -> np.ndarray:

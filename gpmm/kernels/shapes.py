@@ -108,6 +108,23 @@ class Shape:
         return np.where(inside, 0, np.abs(sitk.GetArrayFromImage(distances)))
 
 
+def only_segments(source: Any, segments: Any) -> Any:
+    """A shape with the voxels of all but the chosen segments erased. A mesh has no segments, and stays."""
+    if segments is None or isinstance(source, Surface):
+        return source
+    segmentation = Segmentation.of(source) if isinstance(source, sitk.Image) else source
+    chosen = tuple(dict.fromkeys(segmentation.select(segments)))
+    layers = []
+    for number, layer in enumerate(segmentation.layers):
+        labels = sitk.GetArrayViewFromImage(layer)
+        kept = np.zeros_like(labels)
+        for segment in chosen:
+            if segment.layer == number:
+                kept[labels == segment.value] = segment.value
+        layers.append(segmentation.grid.image(kept))
+    return Segmentation(tuple(layers), chosen)
+
+
 def region(source: Any, segments: Any = None, softness: float | None = None) -> Region:
     """1 in the chosen segments (by default, all) of a segmentation or label map, or on and in a mesh, then fading."""
     shape = Shape.of(source, segments)
@@ -128,7 +145,7 @@ def principal_axes(source: Any, segments: Any = None) -> np.ndarray:
 
 def rigid_segments(
     soft: Kernel, bones: Any, segments: Any = None, sd: float = 5, degrees: float = 5, softness: float | None = None
-) -> Kernel:
+) -> Sum:
     """Rigid here, soft elsewhere: each segment moves on its own as a `Rigid`, and `soft` acts only outside them all.
 
     A bone carries the tissue within `softness` along, and shares it with its neighbours by distance.

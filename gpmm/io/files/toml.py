@@ -1,10 +1,14 @@
 """TOML as people type it: keys in any case and spelling, and messages that name the slip."""
 
+import json
 import re
 import tomllib
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.io.files.paths import check_limit
@@ -14,8 +18,8 @@ MAX_BYTES = 1_000_000
 MAX_NESTING = 12
 
 _SYNONYMS = {"center": "centre", "terms": "term", "segment": "segments", "localized": "localised"}
-_DOTTED = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+)+""")
-_SLIPS = {
+_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+)+""")
+_HINTS = {
     "\N{NO-BREAK SPACE}": "Replace the no-break spaces in that line",
     "[\u2018-\u201e]": "Use straight quotes",
     r'"[^"]*\\': "Put a path with backslashes in single quotes",
@@ -25,65 +29,107 @@ _SLIPS = {
     r"=\s*[-+]?[\d.]+\s*[a-z]": "Leave out the unit: lengths are millimetres",
     "": "Write key = value, with text in quotes",
 }
+"""For a line that cannot be parsed, the hint of the first pattern that it matches."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's tables, with every key as a `word`."""
-    check_limit(path, path.stat().st_size, MAX_BYTES, "bytes", "A prior is a short TOML text; check the file's name.")
-    text = "\n".join(split_lines(read_text(path)))
+    _check_size(path, path.stat().st_size)
+    return parse_toml("\n".join(split_lines(read_text(path))), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """As `read_toml`, for the text of the file at `path`."""
+    _check_size(path, len(text.encode("utf-8", "replace")))
     try:
         # The parser's time and memory grow with the square of a dotted key's length.
-        if sum(key.count(".") ** 2 for key in _DOTTED.findall(text)) > 2 * MAX_BYTES:
+        if sum(key.count(".") ** 2 for key in _DOTTED_KEY.findall(text)) > 2 * MAX_BYTES:
             raise RecursionError
-        return _tidied(tomllib.loads(text))
+        return _with_plain_keys(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1][:200] if place else ""
-        cure = next(cure for slip, cure in _SLIPS.items() if re.search(slip, line))
-        raise InputError(f"{path} is not valid TOML: {error}. {cure}.") from error
+        hint = next(hint for pattern, hint in _HINTS.items() if re.search(pattern, line))
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}.") from error
     except RecursionError:
         raise InputError(f"{path} nests deeper than the limit of {MAX_NESTING} levels. Simplify it.") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def entries(table: dict[str, Any], needed: str, optional: str, ignored: str = "") -> dict[str, Any]:
-    """The needed and optional entries, after checking that nothing is missing and nothing is unknown."""
-    own = f"{needed} {optional}".split()
-    known = own + ignored.split()
-    if unknown := [key for key in table if key not in known]:
-        guess = get_close_matches(unknown[0], known, 1)
-        cure = f"Did you mean {guess[0]}?" if guess else f"The keys here are {', '.join(known)}."
-        raise InputError(f"Unknown key {', '.join(map(repr, unknown[:10]))}. {cure}")
-    if missing := [key for key in needed.split() if key not in table]:
+def format_toml(table: dict[str, Any]) -> str:
+    """The text of a table whose list under "term" becomes `[[term]]` tables, to any depth. None is left out."""
+    return "\n".join(_lines(table, "term")).lstrip("\n") + "\n"
+
+
+def entries(
+    table: dict[str, Any], required: Sequence[str], optional: Sequence[str], ignored: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The required and optional entries, after checking that nothing is missing and nothing is unknown."""
+    allowed = [*required, *optional, *ignored]
+    if unknown := [key for key in table if key not in allowed]:
+        guesses = get_close_matches(unknown[0], allowed, 1)
+        hint = f"Did you mean {guesses[0]}?" if guesses else f"The keys here are {', '.join(allowed)}."
+        raise InputError(f"Unknown key {', '.join(map(repr, unknown[:10]))}. {hint}")
+    if missing := [key for key in required if key not in table]:
         raise InputError(f"It needs {' and '.join(missing)}.")
-    return {key: table[key] for key in own if key in table}
+    return {key: table[key] for key in (*required, *optional) if key in table}
 
 
 def as_table(value: Any, name: str) -> dict[str, Any]:
+    """The value of the key `name`, which must be a table."""
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a table such as {{ key = value }}, not {value!r}.")
     return value
 
 
 def as_list(value: Any) -> list[Any]:
+    """A list as it is, and any other value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
 def word(text: Any) -> str:
-    return str(text).casefold().translate({ord(c): None for c in " -_"} | {ord("é"): "e", ord("ö"): "o"})
+    """Text in lower case without separators, and without the accents of Matérn and Nyström."""
+    return str(text).casefold().translate(str.maketrans("éö", "eo", " -_"))
 
 
-def _tidied(value: Any, depth: int = 0) -> Any:
-    """The same, with every key in lower case and in one spelling."""
+def _check_size(path: Path, size: int) -> None:
+    check_limit(path, size, MAX_BYTES, "bytes", "A prior is a short TOML text; check the file's name.")
+
+
+def _with_plain_keys(value: Any, depth: int = 0) -> Any:
+    """The same value, with every key in lower case and in one spelling."""
     if depth > MAX_NESTING:
         raise RecursionError
+    if isinstance(value, list):
+        return [_with_plain_keys(item, depth + 1) for item in value]
     if not isinstance(value, dict):
-        return [_tidied(item, depth + 1) for item in value] if isinstance(value, list) else value
+        return value
     table = {}
     for key, item in value.items():
         name = _SYNONYMS.get(word(key), word(key))
         if name in table:
             raise InputError(f"The key {key!r} is given twice, in different spellings. Keep to one.")
-        table[name] = _tidied(item, depth + 1)
+        table[name] = _with_plain_keys(item, depth + 1)
     return table
+
+
+def _lines(table: dict[str, Any], header: str) -> list[str]:
+    lines = _assignments({key: value for key, value in table.items() if key != "term"})
+    for inner in table.get("term", ()):
+        lines += ["", f"[[{header}]]", *_lines(inner, f"{header}.term")]
+    return lines
+
+
+def _assignments(table: dict[str, Any]) -> list[str]:
+    return [f"{key} = {_inline(value)}" for key, value in table.items() if value is not None]
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_assignments(value))} }}" if value else "{}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    return json.dumps(value, ensure_ascii=False)  # JSON spells text, numbers and truth as TOML does.

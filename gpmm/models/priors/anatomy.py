@@ -13,7 +13,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window, bounding_box
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.kernels import WeightMap
+from gpmm.kernels import WeightMap, principal_axes
 from gpmm.kernels.shapes import Shape
 from gpmm.models.priors.default import default_detail
 from gpmm.models.priors.lungs import lung_region
@@ -36,6 +36,8 @@ class Anatomy:
 
     @cached_property
     def reference(self) -> Reference:
+        if self.source is None:
+            raise InputError("Presets, the lungs and the long axis are found in a reference. Give an image or a mesh.")
         return Reference.of(self.source)
 
     @cached_property
@@ -51,9 +53,14 @@ class Anatomy:
 
     @cached_property
     def lungs(self) -> WeightMap | None:
-        if self._overview is None:
+        if self.reference.surface is not None or self._overview is None:
             return None
         return lung_region(self.source, self.box, self.detail or default_detail(self.box))
+
+    @cached_property
+    def bone_axes(self) -> np.ndarray:
+        """The principal axes of `bone` as rows, the longest first."""
+        return principal_axes(self.bone())
 
     def bone(self) -> np.ndarray:
         """Points of a surface, of all segments, or of an image's largest connected bright structure."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from inspect import signature
 from typing import Any
 
@@ -10,9 +11,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
-from gpmm.kernels import Affine, Gaussian, Kernel, MultiScaleBSpline, Rigid, Sum, principal_axes, rigid_segments
+from gpmm.kernels import Kernel, principal_axes
+from gpmm.kernels.shapes import only_segments
 from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.assembly import assembled, terms_of
 from gpmm.models.priors.default import default_prior, typical_size
+from gpmm.models.priors.terms import (
+    BONES,
+    LEVELS,
+    LONG,
+    LUNGS,
+    MODEL,
+    SHARE,
+    SUM,
+    Term,
+    checked_terms,
+    rewritten,
+    split_levels,
+)
 
 _FEMUR = (450, 110, 75)
 """The size, in millimetres, of the bone for which the three Gaussians are stated."""
@@ -20,63 +36,76 @@ _GAUSSIANS = ((90, 10), (40, 5), (10, 3))
 """Their sigmas and variances."""
 
 
-def general(anatomy: Anatomy) -> Kernel:
+def general(anatomy: Anatomy) -> list[Term]:
     """B-spline levels and a broad affine term, and sliding if there are lungs: the default of a registration."""
     if anatomy.lungs is None:
-        return _smooth(anatomy)
-    return default_prior(anatomy.box, anatomy.detail, anatomy.lungs)
+        return _without_sliding(anatomy)
+    levels, sliding, affine = terms_of(default_prior(anatomy.box, anatomy.detail, anatomy.lungs))
+    # The lungs and their knots are found again in whichever reference the terms are built on.
+    levels = replace(levels, options={key: levels.options[key] for key in ("levels", "decay")})
+    return [levels, Term("bspline", sliding.size, sliding.sd, region=LUNGS), affine]
 
 
-def _smooth(anatomy: Anatomy) -> Kernel:
-    """The general prior without sliding."""
+def _without_sliding(anatomy: Anatomy) -> list[Term]:
+    """The B-spline levels and the affine term of the general prior."""
     if anatomy.reference.surface is None:
-        return default_prior(anatomy.box, anatomy.detail)
+        return terms_of(default_prior(anatomy.box, anatomy.detail))
     points = anatomy.reference.points
-    sides = np.ptp(points @ principal_axes(points).T, axis=0)
-    size = np.sqrt(sides[0] * max(sides[1], sides[0] / 10))
-    return MultiScaleBSpline(size / 2, 5, size / 60) + Affine(size / 60, 0.03)
+    length, width = np.ptp(points @ principal_axes(points).T, axis=0)[:2]
+    size = float(np.sqrt(length * max(width, length / 10)))
+    return [Term(LEVELS, size / 2, size / 60, options={"levels": 5}), Term("affine", 0.03, size / 60)]
 
 
-def long_bone(anatomy: Anatomy) -> Kernel:
+def long_bone(anatomy: Anatomy) -> list[Term]:
     """The thesis's three Gaussians, the widest of which acts mostly along the bone."""
-    points = anatomy.bone()
-    axes = principal_axes(points)
-    sides = np.ptp(points @ axes.T, axis=0) + anatomy.reference.grid.spacing.min()
+    sides = np.ptp(anatomy.bone() @ anatomy.bone_axes.T, axis=0) + anatomy.reference.grid.spacing.min()
     # The end of a bone is shorter than a whole one, but as thick.
-    unit = max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides)))
-    image: list[Kernel] = []
+    unit = float(max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides))))
+    image: list[Term] = []
     if anatomy.reference.surface is None:
         # An image also has soft tissue and a pose that is a little off, but no detail below the size of its patches.
-        *levels, broad = _smooth(anatomy).terms()
-        unit = max(unit, 2 * levels[-1].scale / _GAUSSIANS[-1][0])
-        image = [*(0.6 * level for level in levels), broad]
-    wide, middle, fine = (Gaussian(sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
-    return Sum((wide.along(axes[0], 10**0.5), middle, 0.1 * fine if image else fine, *image))
+        *levels, affine = split_levels(_without_sliding(anatomy))
+        unit = max(unit, 2 * levels[-1].size / _GAUSSIANS[-1][0])
+        image = [*(_scaled(level, 0.6) for level in levels), affine]
+    wide, middle, fine = (Term("gaussian", sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
+    return [replace(wide, axis=LONG, factor=10**0.5), middle, _scaled(fine, 0.1) if image else fine, *image]
 
 
-def lung(anatomy: Anatomy) -> Kernel:
+def lung(anatomy: Anatomy) -> list[Term]:
     """Breathing is wide and smooth, and runs from head to foot: the general prior, with its variance moved that way."""
-    *levels, broad = general(anatomy).terms()
-    head = np.eye(anatomy.box.dimension)[-1]
-    sliding = [] if anatomy.lungs is None else [levels.pop()]
-    factors, lengthwise = np.geomspace(3, 0.6, len(levels)), np.geomspace(2, 1.25, len(levels))
-    return Sum((*(f * level.along(head, more) for level, f, more in zip(levels, factors, lengthwise)), *sliding, broad))
+    all_levels, *others = general(anatomy)
+    levels = split_levels([all_levels])
+    head_foot = "head-foot" if anatomy.box.dimension == 3 else (0, 1)
+    variance_factors = np.geomspace(3, 0.6, len(levels)).tolist()
+    lengthwise_factors = np.geomspace(2, 1.25, len(levels)).tolist()
+    breathing = [
+        replace(_scaled(level, variance_factor), axis=head_foot, factor=lengthwise)
+        for level, variance_factor, lengthwise in zip(levels, variance_factors, lengthwise_factors)
+    ]
+    return [*breathing, *others]
 
 
-def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: float = 0.8) -> Kernel:
+def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: float = SHARE) -> list[Term]:
     """The general prior, with the coarser half of its levels mostly mirror-symmetric about a plane."""
-    *levels, broad = _smooth(anatomy).terms()
+    *levels, affine = split_levels(_without_sliding(anatomy))
     half = len(levels) // 2
-    return Sum((Sum(tuple(levels[:half])).symmetric(point, normal, share), *levels[half:], broad))
+    mirrored = [replace(level, plane=(point, normal), share=share) for level in levels[:half]]
+    return [*mirrored, *levels[half:], affine]
 
 
-def bones_in_tissue(anatomy: Anatomy, bones: Any, segments: Any = None, softness: float | None = None) -> Kernel:
+def bones_in_tissue(anatomy: Anatomy, bones: Any, segments: Any = None, softness: float | None = None) -> list[Term]:
     """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
     size = typical_size(anatomy.box)
-    return rigid_segments(_smooth(anatomy), bones, segments, size / 50, 5, softness) + Rigid(size / 30, 2).named("pose")
+    rigid_bones = Term(BONES, 5.0, size / 50, only_segments(bones, segments), softness=softness)
+    return [*_without_sliding(anatomy), rigid_bones, Term("rigid", 2.0, size / 30, name="pose")]
 
 
-PRESETS: dict[str, Callable[..., Kernel]] = {
+def _scaled(term: Term, variance_factor: float) -> Term:
+    assert term.sd is not None
+    return replace(term, sd=term.sd * variance_factor**0.5)
+
+
+PRESETS: dict[str, Callable[..., list[Term]]] = {
     "general": general,
     "long-bone": long_bone,
     "lung": lung,
@@ -91,17 +120,46 @@ def preset_name(text: str) -> str | None:
     return name if name in PRESETS else None
 
 
-def preset(name: str, reference: Any, **options: Any) -> Kernel:
-    """The kernel of a preset. `symmetric` needs `point` and `normal`, and `bones-in-tissue` needs `bones`."""
-    known = preset_name(name)
-    if known is None:
-        raise InputError(f"Unknown preset {name!r}. Choose one of {', '.join(PRESETS)}.")
-    _, *parameters = signature(PRESETS[known]).parameters.values()
+def checked_preset_name(text: str) -> str:
+    """As `preset_name`, for text that has to name one."""
+    name = preset_name(text)
+    if name is None:
+        raise InputError(f"Unknown preset {text!r}. Choose one of {', '.join(PRESETS)}.")
+    return name
+
+
+def preset_terms(name: str, reference: Any, **options: Any) -> list[Term]:
+    """As `preset`, but the terms, to edit."""
+    name = checked_preset_name(name)
+    _, *parameters = signature(PRESETS[name]).parameters.values()
     if unknown := sorted(set(options) - {parameter.name for parameter in parameters}):
-        raise InputError(f"The preset {known} takes no {' or '.join(unknown)}.")
-    if missing := [p.name for p in parameters if p.default is p.empty and p.name not in options]:
+        raise InputError(f"The preset {name} takes no {' or '.join(unknown)}.")
+    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    if missing := [key for key in required if key not in options]:
         raise InputError(
-            f"The preset {known} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
+            f"The preset {name} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
             "(--plane or --bones), or in a prior file."
         )
-    return PRESETS[known](Anatomy.of(reference), **options)
+    return PRESETS[name](Anatomy.of(reference), **options)
+
+
+def preset(name: str, reference: Any, **options: Any) -> Kernel:
+    """The kernel of a preset. `symmetric` needs `point` and `normal`, and `bones-in-tissue` needs `bones`."""
+    anatomy = Anatomy.of(reference)
+    return kernel_of(preset_terms(name, anatomy, **options), anatomy)
+
+
+def kernel_of(terms: Iterable[Term], reference: Any = None) -> Kernel:
+    """The kernel that terms add up to. Presets, the lungs and named axes are found in the reference."""
+    return kernel_of_term(Term(SUM, terms=checked_terms(terms)), Anatomy.of(reference))
+
+
+def kernel_of_term(whole: Term, anatomy: Anatomy) -> Kernel:
+    """As `kernel_of`, for one term that holds the whole prior."""
+
+    def with_preset_sized(term: Term) -> Term:
+        if preset_name(term.kind) is None:
+            return term
+        return replace(term, kind=MODEL, options={"file": preset(term.kind, anatomy, **term.arguments)})
+
+    return assembled(rewritten(whole, with_preset_sized), anatomy)
