@@ -45,6 +45,15 @@ def test_presets_build_on_an_image(prior):
     assert gpmm.read_model("m.gpmm").domain.matches(GRID)
 
 
+def test_a_preset_or_a_model_becomes_a_prior_file_that_builds_the_same(capsys):
+    assert run("build bones-in-tissue --bones ball.nrrd --reference ball.nrrd --output m.gpmm") == 0
+    model, x = gpmm.read_model("m.gpmm"), GRID.points()[::701]
+    for source in ("m.gpmm", "bones-in-tissue --bones ball.nrrd --reference ball.nrrd"):
+        assert run(f"build {source} --output p.toml") == 0 and "[[term]]" in capsys.readouterr().out
+        assert run("build p.toml --reference ball.nrrd --output again.gpmm") == 0
+        assert np.allclose(gpmm.read_model("again.gpmm").kernel(x, x), model.kernel(x, x))
+
+
 def test_samples_as_meshes_and_modes():
     run("build rough.toml --reference ball.ply --output m.gpmm")
     model = gpmm.read_model("m.gpmm")

@@ -67,5 +67,14 @@ def test_symmetric_correlates_mirror_images():
 def test_an_unknown_or_incomplete_preset_is_named():
     with pytest.raises(gpmm.InputError, match="Choose one of general, long-bone"):
         gpmm.build("liver", GRID)
-    with pytest.raises(gpmm.InputError, match="needs bones"):
+    with pytest.raises(gpmm.InputError, match="needs point and normal"):
+        gpmm.build("symmetric", GRID)
+    with pytest.raises(gpmm.InputError, match="Give the bones"):
         gpmm.build("bones-in-tissue", GRID)
+
+
+def test_bones_in_tissue_finds_the_bone_of_a_ct():
+    image, labels = limb()
+    rigid = [term for term in gpmm.preset("bones-in-tissue", image).terms() if term.label.startswith("rigid")]
+    in_bone = GRID.points()[sitk.GetArrayFromImage(labels).ravel() > 0]
+    assert len(rigid) == 1 and rigid[0].kernel.region(in_bone).min() > 0.99

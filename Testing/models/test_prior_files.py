@@ -206,3 +206,28 @@ def test_a_prior_that_cannot_be_written_leaves_the_old_files(change, message, tm
     with pytest.raises(gpmm.InputError, match=message):
         write_prior([replace(term, region=MESH), replace(term, **change)], file)
     assert (file.read_bytes(), sorted(tmp_path.iterdir())) == before
+
+
+def test_a_learned_kernel_is_edited_as_a_file(tmp_path):
+    rng, file = np.random.default_rng(0), tmp_path / "learned.toml"
+    roots = rng.normal(size=(2, *GRID.shape, 3, 3))
+    coarse, fine = (k.VaryingBSpline(s, 2, GRID, root @ root.swapaxes(-1, -2)) for s, root in zip((20, 10), roots))
+    modes = k.PrincipalComponents(GRID, rng.normal(size=(3, GRID.count, 3)), count=5)
+    write_prior(0.5 * modes + coarse + fine, file)
+    kernel = gpmm.read_prior(file, GRID).kernel
+    assert np.allclose(kernel(X, X), (0.5 * modes + coarse + fine)(X, X), atol=1e-3)
+    assert np.allclose(kernel.mean(X), modes.mean(X)) and kernel.parts[0].kernel.count == 5
+
+    without_fine = file.read_text("utf-8").rpartition("[[term]]")[0]
+    file.write_text(without_fine.replace("sd = 2.0", "sd = 3"), "utf-8")
+    write_image(GRID.image(np.full(GRID.shape, 2, np.uint8)), tmp_path / "learned term 2.nrrd")
+    expected = 0.5 * modes + k.BSpline(20, 6, GRID.origin, GRID.direction)
+    assert np.allclose(gpmm.read_prior(file, GRID).kernel(X, X), expected(X, X), atol=1e-3)
+
+
+def test_displacement_fields_are_examples(read, tmp_path):
+    fields = np.random.default_rng(0).normal(size=(2, GRID.count, 3))
+    for name, field in zip(("a.nrrd", "b.nii.gz"), fields):
+        write_image(GRID.image(field.reshape(*GRID.shape, 3)), tmp_path / name)
+    kernel = read('kernel = "examples"\nfiles = ["a.nrrd", "b.nii.gz"]').kernel
+    assert np.allclose(kernel(X, X), k.SampleCovariance(GRID, fields)(X, X), atol=1e-4)

@@ -5,7 +5,7 @@
     gpmm build femur.gpmm --tolerance 0.001 --output finer.gpmm
     gpmm build learned.gpmm --output learned.toml
 
-The presets are general, long-bone, lung, symmetric (with --plane) and bones-in-tissue (with --bones).
+The presets are general, long-bone, lung, symmetric (with --plane) and bones-in-tissue (on a CT, or with --bones).
 An output that ends in .toml gets the terms of the preset or the model as a prior file, to edit and build again.
 """
 

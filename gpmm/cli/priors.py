@@ -27,7 +27,11 @@ def add_prior_arguments(parser: ArgumentParser) -> None:
     )
     add("--memory", type=float, metavar="GB", help="the gigabytes that one term may take (default 2)")
     add("--plane", type=float, nargs="+", metavar="X", help="for symmetric: a point and then the normal, in LPS mm")
-    add("--bones", metavar="SEGMENTATION", help="for bones-in-tissue: one segment for each rigid bone")
+    add(
+        "--bones",
+        metavar="SEGMENTATION",
+        help="for bones-in-tissue: one segment for each rigid bone (default: found in the CT)",
+    )
 
 
 class PriorSource:

@@ -10,6 +10,7 @@ from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, W
 from gpmm.kernels.rules import Named, Product, Scaled, Sum, Weighted
 from gpmm.kernels.shapes import principal_axes, region, rigid_segments
 from gpmm.kernels.stationary import Custom, Gaussian, Matern, Wendland
+from gpmm.kernels.varying import VaryingBSpline, amplitude_maps
 
 __all__ = [
     "Affine",
@@ -33,11 +34,13 @@ __all__ = [
     "Sum",
     "Symmetric",
     "Transformed",
+    "VaryingBSpline",
     "Warped",
     "WeightFunction",
     "WeightMap",
     "Weighted",
     "Wendland",
+    "amplitude_maps",
     "principal_axes",
     "region",
     "rigid_segments",

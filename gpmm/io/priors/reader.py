@@ -19,6 +19,7 @@ from gpmm.io.files.toml import as_list, as_table, entries, word
 from gpmm.io.images import read_image
 from gpmm.io.segmentations import read_segmentation
 from gpmm.io.surfaces import is_surface_file, read_surface
+from gpmm.io.transforms.fields import read_field
 from gpmm.kernels.regions import as_region
 from gpmm.kernels.shapes import only_segments
 from gpmm.models.priors.assembly import TOP_LEVEL, naming_term, place_of_term
@@ -95,6 +96,7 @@ class TermReader:
             "direction": lambda rows: np.transpose([self.point(column) for column in np.transpose(rows)]),
             "regions": lambda tables: [self.level_region(table) for table in as_list(tables)],
             "bones": self.shape,
+            "amplitudes": lambda name: read_image(self.path(name), channels=True),
             "files": lambda names: [self.example(name) for name in as_list(names)],
             "extension": lambda table: self.term(table, "extension"),
             "file": self.saved_kernel,
@@ -172,7 +174,12 @@ class TermReader:
 
     def example(self, name: Any) -> Surface | sitk.Image:
         path = self.path(name)
-        return read_surface(path) if is_surface_file(path) else read_image(path)
+        if is_surface_file(path):
+            return read_surface(path)
+        transform = read_field(path)
+        if not isinstance(transform, sitk.DisplacementFieldTransform):
+            raise InputError(f"{path} is marked as the inverse of its field. Save the example as a plain field.")
+        return transform.GetDisplacementField()
 
     def saved_kernel(self, name: Any) -> kernels.Kernel:
         from gpmm.io.models import read_model  # Presets and most prior files do not pay for it.

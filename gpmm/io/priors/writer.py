@@ -71,7 +71,7 @@ class TermWriter:
             return [self.sidecar(example, f"{place} example {number}") for number, example in enumerate(value, 1)]
         if key == "extension":
             return self.table(value, f"{place} extension")
-        return self.sidecar(value, place) if key in ("bones", "file") else value
+        return self.sidecar(value, place) if key in ("bones", "amplitudes", "file") else value
 
     def region(self, region: Any, place: str, outside: bool = False, softness: float | None = None) -> Table:
         table: Table

@@ -26,6 +26,7 @@ from gpmm.models.priors.terms import (
     MODEL,
     PRINCIPAL,
     SUM,
+    VARYING,
     Term,
 )
 
@@ -74,8 +75,8 @@ def _own_kernel(term: Term, anatomy: Anatomy) -> Kernel:
     if term.kind == BONES:
         raise InputError("Rigid bones need a term before them for the tissue.")
     arguments = _checked_arguments(term)
-    if kernel_class := KINDS[term.kind].kernel:
-        return kernel_class(**arguments)
+    if make_kernel := KINDS[term.kind].kernel:
+        return make_kernel(**arguments)
     if term.kind == EXAMPLES:
         return _examples(anatomy, **arguments)
     if not isinstance(arguments["file"], Kernel):
@@ -199,6 +200,8 @@ def terms_of(kernel: Kernel) -> list[Term]:
             return _ruled(kernel.kernel, variance_factor=kernel.factor)
         case kernels.Named():
             return _ruled(kernel.kernel, name=kernel.name)
+        case kernels.VaryingBSpline():
+            return [Term(VARYING, kernel.spacing, kernel.sd, options={"amplitudes": kernel.amplitudes()})]
     if type(kernel) not in _KIND_OF_KERNEL:
         return [Term(MODEL, options={"file": kernel})]
     arguments = {field.name: getattr(kernel, field.name) for field in fields(kernel)}

@@ -15,6 +15,7 @@ from gpmm.kernels import Kernel, principal_axes
 from gpmm.kernels.shapes import only_segments
 from gpmm.models.priors.anatomy import Anatomy
 from gpmm.models.priors.assembly import assembled, terms_of
+from gpmm.models.priors.bones import find_bones
 from gpmm.models.priors.default import default_prior, typical_size
 from gpmm.models.priors.terms import (
     BONES,
@@ -93,8 +94,12 @@ def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: floa
     return [*mirrored, *levels[half:], affine]
 
 
-def bones_in_tissue(anatomy: Anatomy, bones: Any, segments: Any = None, softness: float | None = None) -> list[Term]:
+def bones_in_tissue(
+    anatomy: Anatomy, bones: Any = None, segments: Any = None, softness: float | None = None
+) -> list[Term]:
     """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
+    if bones is None:
+        bones = find_bones(anatomy.source)
     size = typical_size(anatomy.box)
     rigid_bones = Term(BONES, 5.0, size / 50, only_segments(bones, segments), softness=softness)
     return [*_without_sliding(anatomy), rigid_bones, Term("rigid", 2.0, size / 30, name="pose")]
@@ -138,7 +143,7 @@ def preset_terms(name: str, reference: Any, **options: Any) -> list[Term]:
     if missing := [key for key in required if key not in options]:
         raise InputError(
             f"The preset {name} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
-            "(--plane or --bones), or in a prior file."
+            "(--plane), or in a prior file."
         )
     return PRESETS[name](Anatomy.of(reference), **options)
 

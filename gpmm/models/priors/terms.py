@@ -13,8 +13,14 @@ from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel
 
-SUM, BONES, LEVELS, EXAMPLES, MODEL = "sum", "bones", "multiscalebspline", "examples", "model"
-"""The kinds of term that have rules of their own."""
+# The kinds of term that are treated apart.
+SUM = "sum"
+BONES = "bones"
+LEVELS = "multiscalebspline"
+VARYING = "varyingbspline"
+EXAMPLES = "examples"
+MODEL = "model"
+
 LUNGS = "lungs"
 """The region that is found in the reference."""
 AXES = {"left-right": (1, 0, 0), "front-back": (0, 1, 0), "head-foot": (0, 0, 1)}
@@ -27,7 +33,7 @@ SHARE = 0.8
 class Kind(NamedTuple):
     """How a kind of term names its values. The names are a kernel's arguments and a prior file's keys."""
 
-    kernel: type[Kernel] | None
+    kernel: Callable[..., Kernel] | None
     size: str | None
     """The value that `Term.size` holds."""
     required: tuple[str, ...]
@@ -42,6 +48,7 @@ KINDS = {
     LEVELS: Kind(
         kernels.MultiScaleBSpline, "coarsest", ("coarsest", "levels", "sd"), ("decay", "regions", "origin", "direction")
     ),
+    VARYING: Kind(kernels.VaryingBSpline.of, "spacing", ("spacing", "sd", "amplitudes")),
     "affine": Kind(kernels.Affine, "strain", (), ("sd", "strain", "centre")),
     "rigid": Kind(kernels.Rigid, "degrees", (), ("sd", "degrees", "centre")),
     "constant": Kind(kernels.Constant, None, ("sd",)),
@@ -63,9 +70,9 @@ class Term:
     Parameters
     ----------
     kind
-        "gaussian", "matern", "wendland", "bspline", "multiscalebspline", "affine", "rigid" or "constant" for that
-        kernel; the name of a preset; "examples"; "model", for the kernel of a saved model; "sum", for `terms` alone; or
-        "bones": each segment of `region` is rigid, and the terms before this one act only between the segments.
+        "gaussian", "matern", "wendland", "bspline", "multiscalebspline", "varyingbspline", "affine", "rigid" or
+        "constant" for that kernel; the name of a preset; "examples"; "model", for the kernel of a saved model; "sum",
+        for `terms` alone; or "bones": each segment of `region` is rigid, and the terms before act only between them.
     size
         The kernel's sigma, length, radius, spacing or coarsest spacing, in millimetres; the strain of "affine"; the
         degrees of "rigid" and "bones".
@@ -90,7 +97,8 @@ class Term:
         What multiplies the standard deviation along the axis: one number, or one for each axis.
     options
         The other arguments of the kernel or preset, such as `{"levels": 3, "decay": 0.6}`. Data stand in place of file
-        names: "examples" has meshes or displacement fields as its "files", and "model" a kernel as its "file".
+        names: "varyingbspline" has an image as its "amplitudes", "examples" has meshes or displacement fields as its
+        "files", and "model" has a kernel as its "file".
     terms
         Further terms, which are added before the rules apply.
     times
