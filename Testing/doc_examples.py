@@ -17,7 +17,7 @@ import treatments
 from bones import LANDMARKS, bone, part, posed
 
 import gpmm
-from gpmm import io, kernels
+from gpmm import io
 from gpmm.geometry.segmentation import Segment, Segmentation
 from gpmm.transforms import to_itk
 
@@ -158,26 +158,3 @@ def write_files(code):
                 write(original)
             copy = shutil.copytree if original.is_dir() else shutil.copy
             copy(original, name)
-
-
-def objects():
-    """The names that a Python example may use without making them."""
-    faces = dict(zip(["neutral", "scan", "open_jaw", "smile", "raised_brows"], map(bone, [None, 1, 2, 3, 4])))
-    return faces | {
-        "gpmm": gpmm,
-        "kernels": kernels,
-        "fixed": fixed(),
-        "moving": moving(),
-        "segmentation": segment("radius"),
-        "transform": to_itk(np.eye(4) + 2 * np.eye(4, k=3)),
-        "points": POINTS,
-        "fixed_points": POINTS,
-        "moving_points": phantoms.bend(POINTS),
-        "kernel_or_preset": "general",
-        "domain": bone(),
-        "nose_tip": (0, 0, 60),
-        "centre": (0, 0, 40),
-        "size": (40, 40, 40),
-        "five": bone().points[LANDMARKS],
-        "five_on_scan": bone(1).points[LANDMARKS],
-    }

@@ -29,14 +29,23 @@ from gpmm.evaluation.elastix.parameters import parameters
 from gpmm.workflows.analyze import METHODS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SITE_ONLY = {"index.md", "changelog.md"}  # They only include other files.
+PAGES = [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/**/*.md")) if page.name not in SITE_ONLY)]
+GUIDE = [
+    ROOT / f"docs/{name}.md" for name in ("registration", "slicer", "radiotherapy", "segmenting", "priors", "shapes")
+]
+NEED_SLICER = {"slicer.md", "platforms.md"}
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 OTHER_PROGRAMS_OPTIONS = {"--nthreads"}
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: name_of(page).removeprefix("docs/"))
 
 
 def blocks(page):
@@ -68,9 +77,9 @@ def run_shell(code, names):
 
 
 def run_prior(code, names):
-    Path("example.toml").write_text(code, "utf-8")
+    Path("prior.toml").write_text(code, "utf-8")
     doc_examples.write_files("fixed.nrrd")
-    assert main(["info", "example.toml", "--reference", "fixed.nrrd"]) == 0
+    assert main(["info", "prior.toml", "--reference", "fixed.nrrd"]) == 0
 
 
 def read_table(code, names):
@@ -100,13 +109,14 @@ def parse_benchmark(script, *words):
         runpy.run_path(ROOT / script, run_name="__main__")
 
 
-@each([page for page in PAGES if blocks(page) and page.name != "slicer.md"])
+@each([page for page in PAGES if blocks(page) and page.name not in NEED_SLICER])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Elastix takes as long on tiny scans as on real ones, unless it is stopped early.
     brief = parameters(MaximumNumberOfIterations=10, AutomaticParameterEstimation=False, SP_a=1)
     monkeypatch.setattr(presets, "REQUIRED", presets.REQUIRED | brief)
-    names, unrun = doc_examples.objects(), False
+    names = {"gpmm": gpmm}
+    unrun = False
     for language, code in blocks(page):
         assert language in RULES, f"no rule runs this block; is its language named?\n{code}"
         if re.search(r"gpmm[ .]compare", code) and not shutil.which("elastix"):
@@ -130,7 +140,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in prose(PAGES[0])] == []
+    assert [name for name in map(name_of, PAGES[1:]) if name not in prose(PAGES[0])] == []
+
+
+def test_the_guide_reads_in_twenty_minutes():
+    assert sum(len(page.read_text("utf-8").split()) for page in GUIDE) <= 4000
 
 
 @pytest.mark.parametrize("script", [".github/workflows/test.yml", ".ci/run"])
@@ -155,13 +169,13 @@ def test_commands_and_options_exist(page):
     scripts = set(re.findall(r"benchmarks/\w+\.py", page.read_text("utf-8")))
     anywhere = options().union(OTHER_PROGRAMS_OPTIONS, *map(options, scripts))
     for span in spans(page):
-        known = anywhere
+        allowed = anywhere
         if command := re.match(r"gpmm ([a-z]+)", span):
             assert command[1] in COMMANDS, span
-            known = options(command[1])
+            allowed = options(command[1])
         elif script := re.match(r"(?:python benchmarks/)?(\w+\.py) ", span):
-            known = options(f"benchmarks/{script[1]}")
-        assert set(OPTION.findall(span)) <= known, span
+            allowed = options(f"benchmarks/{script[1]}")
+        assert set(OPTION.findall(span)) <= allowed, span
 
 
 @each(PAGES)
