@@ -35,11 +35,12 @@ autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
-napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_math_renderer = "mathml"  # Browsers draw MathML themselves, so no script is needed.
+html_static_path = ["static"]
+html_css_files = ["site.css"]
 html_show_copyright = html_copy_source = False
 
 SECTIONS = {
@@ -130,6 +131,13 @@ def generate(app, name, source):
         source[0] = generators[name](source[0])
 
 
+def keep_stars(app, kind, name, value, options, lines):
+    """In a docstring, the star of a shape such as (d, *grid.shape) or of a pattern begins no emphasis."""
+    for number, line in enumerate(lines):
+        if not line.lstrip().startswith((">>>", "...")):
+            lines[number] = re.sub(r"""(`.*?`)|(?<=[ ("'])\*(?=[\w./])""", lambda match: match[1] or r"\*", line)
+
+
 def write_mathml(writer, node):
     display = "block" if isinstance(node, nodes.math_block) else "inline"
     writer.body.append(convert(node.astext(), display=display))
@@ -138,5 +146,6 @@ def write_mathml(writer, node):
 
 def setup(app):
     app.connect("source-read", generate)
+    app.connect("autodoc-process-docstring", keep_stars, priority=400)  # Before napoleon adds stars of its own.
     app.add_lexer("csv", TextLexer)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))

@@ -18,6 +18,8 @@ jobs:
         run: python3 -m venv .venv && .venv/bin/pip install -q -e ".[test]" && .venv/bin/pytest -q -n auto
       - name: Lint and types
         run: .venv/bin/pip install -q -e ".[lint]" && .venv/bin/ruff check . && .venv/bin/ruff format --check . && .venv/bin/mypy
+      - name: The manual's site
+        run: .venv/bin/pip install -q -e ".[docs]" && .venv/bin/sphinx-build -q docs build/site
 
   slicer:
     runs-on: ubuntu-24.04
