@@ -1,8 +1,10 @@
 """Presets and tailored priors against the default, in accuracy and time.
 
     python benchmarks/presets.py DATA [SET ...] [--cases N]
+    python benchmarks/presets.py DATA --folds [--samples N]
 
 Every prior is made from the fixed side alone, and making it counts towards its time.
+With --folds, the table says instead how many samples of each preset have no fold anywhere in the model's box.
 """
 
 import argparse
@@ -22,10 +24,12 @@ from scipy.spatial.transform import Rotation
 import gpmm
 from gpmm import kernels
 from gpmm.geometry.grid import Grid
-from gpmm.io import read_image, read_landmarks
+from gpmm.io import read_image, read_landmarks, read_surface
 from gpmm.kernels.shapes import Shape
 from gpmm.models.priors.anatomy import Anatomy
 from gpmm.models.priors.default import default_prior
+from gpmm.models.reference import Reference
+from gpmm.transforms import jacobian_range
 from gpmm.workflows.forearms import forearm, forearms
 
 
@@ -151,12 +155,54 @@ def compare(name, cases):
         print(f"{name:15}{prior:23}{own[:, 2].mean():7.3f}{wall:7.2f}x{cpu:7.2f}x  {wins}", flush=True)
 
 
+def references(data):
+    """By name: what makes a reference, and the presets that are drawn on it."""
+    smooth = ("general", "long-bone", "lung", "symmetric")
+    every = (*smooth, "bones-in-tissue")
+    arm = forearm(voxel=2)
+    return {
+        "forearm, 2 mm": (lambda: arm.image, every),
+        "forearm slice, 2D": (lambda: forearm(voxel=1).image[:, 58, :], every),
+        "photograph, 2D": (lambda: read_image(min((data / "faces2d/images").iterdir())), smooth),
+        "head": (lambda: read_image(data / "head_neck/pt_1_ct.nii.gz"), ("general", "symmetric", "bones-in-tissue")),
+        "lung": (lambda: read_image(data / "lung_4dct/dirlab02/T00.nii.gz"), ("general", "lung")),
+        "mouse": (lambda: read_image(data / f"mouse_skulls/{REFERENCE_MOUSE}.nii.gz"), ("symmetric",)),
+        "femur mesh": (lambda: read_surface(data / "femur/z009_R.ply"), smooth),
+        "mandible mesh": (lambda: read_surface(data / "mandibles/specimen_01.ply"), smooth),
+        "hand outline, 2D": (lambda: read_surface(data / "outlines/hands_statismo/hand-0.vtk").points[:, :2], smooth),
+    }
+
+
+def least_jacobians(name, reference, samples):
+    """The smallest determinant of each sample's transform, on four points for each finest knot, or two a voxel."""
+    box = Reference.of(reference).grid
+    plane = {"point": box.centre, "normal": np.eye(box.dimension)[0]} if name == "symmetric" else {}
+    model = gpmm.build(gpmm.preset(name, reference, **plane), reference)
+    spacing = max(model.kernel.scale / 4, box.spacing.min() / 2)
+    lattice = Grid(tuple(int(n) + 1 for n in box.extent / spacing), box.origin, box.direction * spacing)
+    return np.array([jacobian_range(model.transform(model.draw(seed)), lattice).minimum for seed in range(samples)])
+
+
+def count_folds(data, samples):
+    print(f"{'reference':20}{'preset':17}{'without a fold':>15}{'least Jacobian: median':>24}{'lowest':>8}")
+    for label, (make, names) in references(data).items():
+        reference = make()
+        for name in names:
+            least = least_jacobians(name, reference, samples)
+            unfolded = f"{np.count_nonzero(least > 0)} of {samples}"
+            print(f"{label:20}{name:17}{unfolded:>15}{np.median(least):24.2f}{least.min():8.2f}", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
     parser.add_argument("--cases", type=int, metavar="N", help="only the first N of each set")
+    parser.add_argument("--folds", action="store_true", help="count the samples that fold")
+    parser.add_argument("--samples", type=int, default=5, metavar="N", help="of each preset on each reference")
     arguments = parser.parse_args()
+    if arguments.folds:
+        raise SystemExit(count_folds(arguments.data, arguments.samples))
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     print("Scores are landmark errors in mm, and for head_neck the mandible's Dice.")
     print(f"{'set':15}{'prior':23}{'score':>7}{'time':>8}{'CPU':>8}  better in")

@@ -149,10 +149,17 @@ class WeightMap(Region):
         return self.grid.dimension
 
     @cached_property
+    def steepest_slope(self) -> float:
+        """The largest change of the values along an axis of the grid, per millimetre."""
+        steps = [np.abs(np.diff(self.values, axis=axis)).max(initial=0) for axis in range(self.dimension)]
+        return float(max(steps / self.grid.spacing))
+
+    @cached_property
     def scale(self) -> float:
-        steps = [np.abs(np.diff(self.values, axis=k)).max(initial=0) / h for k, h in enumerate(self.grid.spacing)]
+        if not self.steepest_slope:
+            return np.inf
         # `fade` has a slope of 1.5 / softness, and knots softness / 2 apart follow it.
-        return 0.75 * float(np.abs(self.values).max() / max(steps)) if max(steps) else np.inf
+        return 0.75 * float(np.abs(self.values).max()) / self.steepest_slope
 
     @cached_property
     def hull(self) -> np.ndarray | None:

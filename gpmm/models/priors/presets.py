@@ -17,6 +17,7 @@ from gpmm.models.priors.anatomy import Anatomy
 from gpmm.models.priors.assembly import assembled, terms_of
 from gpmm.models.priors.bones import find_bones
 from gpmm.models.priors.default import default_prior, typical_size
+from gpmm.models.priors.folding import without_folds
 from gpmm.models.priors.terms import (
     BONES,
     LEVELS,
@@ -145,7 +146,11 @@ def preset_terms(name: str, reference: Any, **options: Any) -> list[Term]:
             f"The preset {name} needs {' and '.join(missing)}. Give that to gpmm.preset, to gpmm build "
             "(--plane), or in a prior file."
         )
-    return PRESETS[name](Anatomy.of(reference), **options)
+    anatomy = Anatomy.of(reference)
+    terms = PRESETS[name](anatomy, **options)
+    if anatomy.fitted is not None:
+        return terms  # A registration has its own barrier against folds, and learns the amplitudes from these.
+    return without_folds(terms, anatomy)
 
 
 def preset(name: str, reference: Any, **options: Any) -> Kernel:
