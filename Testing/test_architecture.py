@@ -10,9 +10,12 @@ LAYERS = [
     {"pictures"},
     {"geometry"},
     {"transforms"},
+    {"io"},
     {"kernels"},
     {"models"},
-    {"io"},
+    {"io.statismo"},
+    {"io.models"},
+    {"io.priors"},
     {"registration"},
     {"evaluation"},
     {"analysis"},
@@ -20,6 +23,7 @@ LAYERS = [
     {"cli", "scene"},
     {"__init__", "__main__"},
 ]
+HEIGHTS = {name: height for height, layer in enumerate(LAYERS) for name in layer}
 BUNDLED = {"numpy", "scipy", "SimpleITK", "vtk", "vtkmodules", "PIL", "pydicom", "packaging"}
 ONLY_IN = {
     "scene/": {"slicer", "qt", "ctk", "Elastix", "SampleData"},
@@ -43,15 +47,21 @@ def imports():
             yield from ((path.relative_to(PACKAGE).as_posix(), module) for module in modules)
 
 
+def layer_of(module):
+    """The longest name in `LAYERS` that a dotted name within the package starts with, or None."""
+    parts = module.split(".")
+    return next((name for name in (".".join(parts[:2]), parts[0]) if name in HEIGHTS), None)
+
+
 def test_no_folder_imports_from_a_later_one():
-    height = {name: k for k, layer in enumerate(LAYERS) for name in layer}
     wrong = []
     for file, module in imports():
-        own, (package, *parts) = file.split("/")[0].removesuffix(".py"), module.split(".")
-        if package != "gpmm" or parts[:1] in ([own], ["__version__"]):
+        package, _, name = module.partition(".")
+        importer, imported = layer_of(file.removesuffix(".py").replace("/", ".")), layer_of(name)
+        if package != "gpmm" or imported == importer or name == "__version__":
             continue
         # A public name, such as gpmm.register, could come from any layer up to the workflows.
-        if height.get("".join(parts[:1]), height["analysis"]) >= max(height[own], 1):
+        if HEIGHTS[imported or "analysis"] >= max(HEIGHTS[importer], 1):
             wrong.append(f"{file} imports {module}")
     assert not wrong
 

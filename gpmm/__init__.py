@@ -22,18 +22,33 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.errors import GPMMWarning as GPMMWarning
     from gpmm.errors import InputError as InputError
     from gpmm.errors import RegistrationError as RegistrationError
+    from gpmm.geometry.grid import Grid as Grid
+    from gpmm.geometry.landmarks import LandmarkPairs as LandmarkPairs
+    from gpmm.geometry.landmarks import Landmarks as Landmarks
+    from gpmm.geometry.segmentation import Segment as Segment
+    from gpmm.geometry.segmentation import Segmentation as Segmentation
+    from gpmm.geometry.surface import Surface as Surface
     from gpmm.io.models import read_model as read_model
     from gpmm.io.models import write_model as write_model
+    from gpmm.io.priors import Prior as Prior
     from gpmm.io.priors import read_prior as read_prior
+    from gpmm.io.priors import write_prior as write_prior
     from gpmm.models.build import build as build
     from gpmm.models.learning.tuning import tune as tune
     from gpmm.models.model import Model as Model
+    from gpmm.models.priors.presets import kernel_of as kernel_of
     from gpmm.models.priors.presets import preset as preset
+    from gpmm.models.priors.presets import preset_terms as preset_terms
+    from gpmm.models.priors.terms import Term as Term
+    from gpmm.models.spectrum import Modes as Modes
+    from gpmm.models.template import Template as Template
+    from gpmm.models.terms import Accuracy as Accuracy
     from gpmm.registration.diagnostics import Diagnostic as Diagnostic
     from gpmm.registration.register import register as register
     from gpmm.registration.result import Registration as Registration
     from gpmm.registration.settings import Settings as Settings
     from gpmm.registration.surfaces.fit import fit as fit
+    from gpmm.registration.surfaces.result import SurfaceFit as SurfaceFit
     from gpmm.workflows.accumulate.fractions import Fraction as Fraction
     from gpmm.workflows.accumulate.run import accumulate as accumulate
     from gpmm.workflows.analyze import analyze as analyze
@@ -58,33 +73,48 @@ _HOMES = {
     "GPMMWarning": "gpmm.errors",
     "InputError": "gpmm.errors",
     "RegistrationError": "gpmm.errors",
-    "accumulate": "gpmm.workflows.accumulate.run",
+    "Grid": "gpmm.geometry.grid",
+    "LandmarkPairs": "gpmm.geometry.landmarks",
+    "Landmarks": "gpmm.geometry.landmarks",
+    "Segment": "gpmm.geometry.segmentation",
+    "Segmentation": "gpmm.geometry.segmentation",
+    "Surface": "gpmm.geometry.surface",
+    "read_model": "gpmm.io.models",
+    "write_model": "gpmm.io.models",
+    "Prior": "gpmm.io.priors",
+    "read_prior": "gpmm.io.priors",
+    "write_prior": "gpmm.io.priors",
+    "build": "gpmm.models.build",
+    "tune": "gpmm.models.learning.tuning",
+    "Model": "gpmm.models.model",
+    "kernel_of": "gpmm.models.priors.presets",
+    "preset": "gpmm.models.priors.presets",
+    "preset_terms": "gpmm.models.priors.presets",
+    "Term": "gpmm.models.priors.terms",
+    "Modes": "gpmm.models.spectrum",
+    "Template": "gpmm.models.template",
+    "Accuracy": "gpmm.models.terms",
+    "Diagnostic": "gpmm.registration.diagnostics",
+    "register": "gpmm.registration.register",
+    "Registration": "gpmm.registration.result",
+    "Settings": "gpmm.registration.settings",
+    "fit": "gpmm.registration.surfaces.fit",
+    "SurfaceFit": "gpmm.registration.surfaces.result",
     "Fraction": "gpmm.workflows.accumulate.fractions",
+    "accumulate": "gpmm.workflows.accumulate.run",
     "analyze": "gpmm.workflows.analyze",
-    "assess": "gpmm.workflows.evaluate",
+    "cohort": "gpmm.workflows.cohort.run",
     "compare": "gpmm.workflows.compare",
+    "assess": "gpmm.workflows.evaluate",
     "evaluate": "gpmm.workflows.evaluate",
     "structure_changes": "gpmm.workflows.evaluate",
     "subtract": "gpmm.workflows.evaluate",
-    "register": "gpmm.registration.register",
-    "Registration": "gpmm.registration.result",
-    "register_phases": "gpmm.workflows.phases.run",
+    "learn": "gpmm.workflows.learn",
     "Breathing": "gpmm.workflows.phases.result",
-    "segment": "gpmm.workflows.segment.run",
+    "register_phases": "gpmm.workflows.phases.run",
     "Atlas": "gpmm.workflows.segment.atlases",
     "Segmented": "gpmm.workflows.segment.result",
-    "Settings": "gpmm.registration.settings",
-    "Diagnostic": "gpmm.registration.diagnostics",
-    "fit": "gpmm.registration.surfaces.fit",
-    "cohort": "gpmm.workflows.cohort.run",
-    "learn": "gpmm.workflows.learn",
-    "Model": "gpmm.models.model",
-    "build": "gpmm.models.build",
-    "preset": "gpmm.models.priors.presets",
-    "read_model": "gpmm.io.models",
-    "read_prior": "gpmm.io.priors",
-    "write_model": "gpmm.io.models",
-    "tune": "gpmm.models.learning.tuning",
+    "segment": "gpmm.workflows.segment.run",
 }
 _SUBPACKAGES = ("io", "kernels", "scene", "transforms")
 

@@ -33,11 +33,12 @@ def test_a_converged_step_is_the_dense_posterior_mean(d):
     rows = np.einsum("imk,imkr->kr", constraints.slopes, dense.reshape(d, lattice.count, -1)[:, places])
     held = np.kron(np.linalg.inv(noise), np.eye(4))
     system = np.eye(basis.rank) + dense.T @ blocks(precision) @ dense + rows.T @ rows + at_points.T @ held @ at_points
-    target = dense.T @ pull.ravel() + rows.T @ constraints.wanted - start
+    target = dense.T @ pull.ravel() + rows.T @ constraints.residuals - start
     target += at_points.T @ held @ (seen.ravel() - at_points @ start)
 
     observed = Observations(basis.at(lattice), precision, pull, constraints)
-    step = posterior_step([observed], start, 500, LandmarkTerm(basis, points, seen, np.array([noise] * 4)))
+    landmark_term = LandmarkTerm(basis, points, seen, np.array([noise] * 4))
+    step = posterior_step([observed, *landmark_term.observe(start)], start, 500)
     assert np.allclose(step, np.linalg.solve(system, target), atol=1e-6)
 
 
@@ -46,7 +47,8 @@ def test_a_few_iterations_honour_tight_landmarks():
     points, seen = rng.random((5, 3)) * 7, rng.normal(size=(3, 5))
     landmark_term = LandmarkTerm(basis, points, seen, np.array([np.eye(3) * 1e-8] * 5))
     observed = Observations(basis.at(lattice), precision, 10 * rng.normal(size=(3, lattice.count)))
-    step = posterior_step([observed], np.zeros(basis.rank), 3, landmark_term)
+    start = np.zeros(basis.rank)
+    step = posterior_step([observed, *landmark_term.observe(start)], start, 3)
     assert np.abs(landmark_term.operator.apply(step) - seen).max() < 1e-3
 
 

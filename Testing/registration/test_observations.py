@@ -29,7 +29,7 @@ def test_patches_ask_for_the_true_shift(similarity, d):
     centres = patches.cells(grid, 1)
     fixed = patches.Patches(waves(grid.pad(8), 0).on(patches.samples(centres), 1), similarity)
     corners = (patches.corners(centres).points() - centres.origin).T.astype(np.float32)
-    seen = fixed.compare(patches.Target(moving, np.eye(d + 1), centres, 1), corners)
+    seen = fixed.compare(patches.MovingSampler(moving, np.eye(d + 1), centres, 1), corners)
     assert np.allclose(np.linalg.solve(seen.precision.sum(-1), seen.information.sum(-1)), shift, atol=0.06)
     assert np.median(seen.agreement) > 0.85
 
@@ -40,8 +40,8 @@ def test_the_barrier_is_the_linearised_loss_of_volume(d):
     lattice = Grid((5,) * d, np.zeros(d), special_ortho_group.rvs(d, random_state=rng) * [-2, 3, 2.5][:d])
     field, change = rng.normal(0, 0.7, (2, d, lattice.count))
     before, after = folds.barrier(field, lattice), folds.barrier(field + 1e-5 * change, lattice)
-    assert len(before.wanted) > 1
-    assert np.allclose((before.wanted - after.wanted) / 1e-5, before.seen(change), atol=1e-2)
+    assert len(before.residuals) > 1
+    assert np.allclose((before.residuals - after.residuals) / 1e-5, before.apply(change), atol=1e-2)
     assert folds.barrier(0.05 * field, lattice) is None
 
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 from trunk import BLOCK, PLANE, bone_distance, ct, trunk, within_trunk
 
 import gpmm
-from gpmm.registration import task
+from gpmm.registration import problem
 from gpmm.registration.images.similarity import BlurTolerantCorrelation
 
 pytestmark = pytest.mark.filterwarnings("error::gpmm.errors.GPMMWarning")
@@ -89,8 +89,8 @@ def test_a_wall_stays_while_an_organ_slides_along_it(monkeypatch):
         assert misses(result, breath, POINTS * 0.6).mean() < 0.5
         return misses(result, same, np.c_[np.repeat([-54, 54], 21), np.tile(np.linspace(-50, 50, 21), 2)]).mean()
 
-    with_rest, fit = wall_error(), task.fit
-    monkeypatch.setattr(task, "fit", lambda forward, backward, levels, size, *_: fit(forward, backward, levels, size))
+    with_rest, fit = wall_error(), problem.fit
+    monkeypatch.setattr(problem, "fit", lambda forward, backward, levels, *_: fit(forward, backward, levels))
     assert with_rest < min(1.5, 0.3 * wall_error())
 
 

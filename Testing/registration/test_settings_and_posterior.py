@@ -15,7 +15,8 @@ from gpmm.cli.main import main
 from gpmm.geometry.grid import Grid
 from gpmm.models.bases.separable import spline_basis
 from gpmm.registration import amplitudes
-from gpmm.registration.images import direction, uncertainty
+from gpmm.registration.driver import GaussNewton
+from gpmm.registration.images import one_way, uncertainty
 from gpmm.registration.scan import Source
 
 POINTS = inner(d=2)
@@ -69,12 +70,12 @@ def test_the_order_of_the_voxels_changes_nothing(bent):
 
 
 def test_the_fit_stops_when_it_has_converged(monkeypatch):
-    steps, step = [], direction.Direction._step
-    monkeypatch.setattr(direction.Direction, "_step", lambda *given: steps.append(1) or step(*given))
+    steps, step = [], GaussNewton.step
+    monkeypatch.setattr(GaussNewton, "step", lambda *given: steps.append(1) or step(*given))
     assert gpmm.register(scan(SLICE), scan(SLICE)).summary()["converged"]
     needed = len(steps)
     steps.clear()
-    monkeypatch.setattr(direction, "CONVERGED", 0)
+    monkeypatch.setattr(one_way, "CONVERGED", 0)
     assert not gpmm.register(scan(SLICE), scan(SLICE)).summary()["converged"]
     assert len(steps) > needed
 
@@ -113,7 +114,7 @@ def test_the_uncertainty_shows_where_the_directions_disagree(monkeypatch):
     result = gpmm.register(*images)
     with_disagreement = np.einsum("pii->p", result.covariance(points))
     monkeypatch.setattr(uncertainty, "DISAGREEMENT", 0)
-    added = with_disagreement - np.einsum("pii->p", uncertainty.Posterior(result.fit).covariance(points))
+    added = with_disagreement - np.einsum("pii->p", uncertainty.Uncertainty(result.fit).covariance(points))
     assert added.min() > -1e-5 and added.max() > 0.1 * result.summary()["disagreement_mm"] ** 2 > 0
 
 

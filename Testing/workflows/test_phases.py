@@ -70,7 +70,7 @@ def test_the_joint_term_is_the_dense_one():
     phases = [[Observations(operator, np.eye(2)[..., None] * p, pull)] for p, pull in zip(precisions, pulls)]
     joint, dense = JointObservations(modes, phases), np.kron(modes, basis)
     hessian = dense.T @ (np.tile(precisions, 2).reshape(-1, 1) * dense)
-    information, diagonal = joint.linearised()
+    information, diagonal = joint.information_and_diagonal()
     assert information.ravel() == pytest.approx(dense.T @ pulls.ravel(), abs=1e-5)
     assert diagonal.ravel() == pytest.approx(np.diag(hessian), abs=1e-5)
     change = rng.normal(size=information.shape)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from gpmm.io.dicom_rt import ReferenceSeries
 
 _SIDES = ("fixed", "moving")
-_FILES = [f"{side}_{what}" for side in _SIDES for what in ("landmarks", "mask", "exclude", "segments")]
+_FILES = [f"{side}_{what}" for side in _SIDES for what in ("landmarks", "mask", "exclude", "segments", "surface")]
 _OUTPUTS = {
     "transform": (*TRANSFORM_SUFFIXES, DICOM_SUFFIX),
     "field": VOLUME_SUFFIXES,
@@ -71,6 +71,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--report", metavar="R.html", help="a page with pictures or, as .json, the settings and the outcome")
     add("--keep-failed", action="store_true", default=None, help="write them all for inspection even if the fit fails")
     add_fit_arguments(parser)
+    parser.add_argument("--previous", metavar="T.h5", help="correct this result, only round the landmarks it misses")
     scoring.add_check_arguments(parser)
 
 
@@ -84,6 +85,7 @@ def add_fit_arguments(parser: ArgumentParser) -> None:
         add(f"--{side}-mask", metavar="FILE", help=f"match only this part of the {side} image")
         add(f"--{side}-exclude", metavar="FILE", help=f"do not match this part of the {side} image")
         add(f"--{side}-segments", metavar="FILE", help="segments to bring onto those of the same name")
+        add(f"--{side}-surface", metavar="MESH", help="a mesh to bring onto the other side's")
         add(f"--{side}-series", metavar="N", help="the series to read, if the DICOM folder holds several")
     add("--landmark-sd", type=float, metavar="MM", help="the uncertainty of each pair, in place of the files' own")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
@@ -117,7 +119,8 @@ def run(arguments: Namespace) -> None:
     if suffix_of(paths.get("warped", ""), [DICOM_SUFFIX]):
         raise InputError(f"{arguments.warped} cannot hold a scan, which DICOM keeps as a series. Give a folder.")
     outputs = Outputs(
-        *((path, _OUTPUTS[name]) for name, path in paths.items()), inputs=input_files(arguments) + checked
+        *((path, _OUTPUTS[name]) for name, path in paths.items()),
+        inputs=[*input_files(arguments), *checked, arguments.previous],
     )
     series_reference = series_folder and dicom_reference_for(series_folder, arguments.fixed, arguments.fixed_series)
     registered_series = _registered_series(arguments)
@@ -125,7 +128,7 @@ def run(arguments: Namespace) -> None:
     with show_progress() as progress:
         options = fit_options(arguments)
         options["keep_failed"] = bool(arguments.keep_failed or "report" in paths)
-        result, findings = register(**options, progress=part(progress, 0, 0.8)), None
+        result, findings = register(**options, previous=arguments.previous, progress=part(progress, 0, 0.8)), None
         if result.failed and not arguments.keep_failed:
             paths, series_folder, registered_series = {"report": paths["report"]}, None, []
             outputs = Outputs((paths["report"], _OUTPUTS["report"]))
@@ -144,6 +147,8 @@ def run(arguments: Namespace) -> None:
     line, summary = f"Registered in {result.seconds:.2f} s", result.summary()
     if result.fit is not None:
         line += f", down to a detail of {summary['detail_mm']:.3g} mm; agreement {summary['agreement']:.2f}"
+    if "corrections" in summary:
+        line += f", corrected at {sum(group['landmarks'] for group in summary['corrections'])} of the landmarks"
     if arguments.inverse:
         line += f"; the inverse is true to {result.inverse_residual:.2g} mm"
     show("\n".join([f"{line}.", _choices(result), *(findings.headlines() if findings else ())]))
@@ -212,7 +217,7 @@ def _scores(findings: Report) -> dict[str, Any]:
 def _plausibility(result: Registration) -> dict[str, Any]:
     """Every voxel of a full-size CT would take longer than the fit, so it is sampled unless it folds."""
     grid = result.fixed.grid
-    found = jacobian_range(result.transform, grid.crop(*thinning(grid, 16_000_000)))
-    if found.folds and found.voxels < grid.count:
-        found = jacobian_range(result.transform, grid)
-    return {"jacobian_min": found.minimum, "jacobian_max": found.maximum, "folds": found.folds}
+    jacobians = jacobian_range(result.transform, grid.crop(*thinning(grid, 16_000_000)))
+    if jacobians.folds and jacobians.voxels < grid.count:
+        jacobians = jacobian_range(result.transform, grid)
+    return {"jacobian_min": jacobians.minimum, "jacobian_max": jacobians.maximum, "folds": jacobians.folds}

@@ -16,6 +16,7 @@ import numpy as np
 from gpmm.geometry.smoothing import smoothed
 from gpmm.kernels import Sum
 from gpmm.models.bases.base import Basis, SumBasis
+from gpmm.models.bases.modulated import ModulatedBasis
 from gpmm.models.bases.separable import SeparableBasis
 from gpmm.models.bases.wrappers import TransformedBasis, WeightedBasis
 from gpmm.models.low_rank.growth import structured_term
@@ -65,7 +66,7 @@ class Amplitudes:
                 continue
             values, hessian, precision = coefficients[rows], hessian_diagonal[rows], self.precision[rows]
             information = np.abs(information_vector[rows])  # From noise alone, its variance would be the Hessian.
-            pulled = information > np.maximum(np.sqrt(hessian), OUTLIER * OVERLAP * hessian) + 1e-3
+            is_outlier = information > np.maximum(np.sqrt(hessian), OUTLIER * OVERLAP * hessian) + 1e-3
             determined = _determined(hessian / precision, len(knots))
             if determined.sum() >= MIN_DETERMINED:
                 energy = UNCONVERGED * values**2
@@ -74,7 +75,7 @@ class Amplitudes:
                 sums = smoothed(np.reshape([energy, determined], (2, -1, *knots)), NEIGHBOURHOOD, len(knots))
                 local = (sums[0] + POOLING * variance) / (sums[1] + POOLING)
                 precision = 1 / np.clip(local, RANGE[0] ** 2, (3 * RANGE[1]) ** 2).ravel()
-            self.precision[rows] = np.where(pulled, np.minimum(precision, 1), precision)
+            self.precision[rows] = np.where(is_outlier, np.minimum(precision, 1), precision)
 
 
 def rescaled(model: Model, amplitudes: np.ndarray) -> Model:
@@ -83,17 +84,16 @@ def rescaled(model: Model, amplitudes: np.ndarray) -> Model:
         return model
     terms = []
     for term, amplitude in zip(model.terms, amplitudes.tolist()):
-        kernel = amplitude**2 * term.kernel
-        scaled = (
-            None if amplitude == 1 else structured_term(term.name, kernel, model.reference, model.tolerance, np.inf)
-        )
+        scaled = None
+        if amplitude != 1:
+            scaled = structured_term(term.name, amplitude**2 * term.kernel, model.reference, model.tolerance, np.inf)
         terms.append(scaled or term)
     return replace(model, kernel=Sum(tuple(term.kernel for term in terms)), terms=tuple(terms))
 
 
 def _knots(term: Basis) -> tuple[int, ...]:
     """The shape of a term's lattice of functions, or () if they lie on none."""
-    while isinstance(term, WeightedBasis | TransformedBasis):
+    while isinstance(term, WeightedBasis | TransformedBasis | ModulatedBasis):
         term = term.inner
     return term.frame.shape if isinstance(term, SeparableBasis) and term.frame.count > 1 else ()
 

@@ -9,24 +9,22 @@ from typing import Any
 
 from gpmm.errors import GPMMWarning
 
-_HINT = "Check that both show the same anatomy, or add three or more landmarks."
-SURFACE_HINT = "Check that both show the same anatomy, or add three or more landmarks."
+HINT = "Check that both show the same anatomy, or add three or more landmarks."
 MESSAGES = {
     "no-overlap": "The images do not overlap in their starting pose. Use the automatic alignment.",
     "mirrored": "The two images are mirror images, as a left and a right bone are. To register them so, ask for "
     "mirroring.",
-    "no-match": "The images do not match (agreement {agreement:.2f}). " + _HINT,
-    "poor-match": "The images match poorly (agreement {agreement:.2f}), so look at the result. " + _HINT,
+    "no-match": "The images do not match (agreement {agreement:.2f}). " + HINT,
+    "poor-match": "The images match poorly (agreement {agreement:.2f}), so look at the result. " + HINT,
     "ambiguous-pose": "Another pose, {distance_mm:.3g} mm away, matches about as well, so look at the result. "
     "A landmark would settle it.",
     "landmarks-contradicted": "The images contradict these landmarks, which were left out: {listing}.",
     "landmarks-missed": "These landmarks conflict with the images or with each other, and are missed: {listing}.",
     "other-side": "The target fits better mirrored. For a left and a right side, ask for mirroring (either side).",
     "same-side": "The target fits better unmirrored. Fit without mirroring.",
-    "partly-matched": "Only {reference:.0%} of the reference and {target:.0%} of the target are matched. "
-    + SURFACE_HINT,
-    "surfaces-apart": "The surfaces remain a mean {distance_mm:.2g} mm apart. " + SURFACE_HINT,
-    "distorted": "The reference had to be strongly distorted. " + SURFACE_HINT,
+    "partly-matched": "Only {reference:.0%} of the reference and {target:.0%} of the target are matched. " + HINT,
+    "surfaces-apart": "The surfaces remain a mean {distance_mm:.2g} mm apart. " + HINT,
+    "distorted": "The reference had to be strongly distorted. " + HINT,
     "triangles-turned": "The fit turned {count:,} triangles over. Check the landmarks, or use a smoother prior.",
 }
 FAILURES = ("no-overlap", "mirrored", "no-match")
@@ -45,7 +43,7 @@ class Diagnostic:
 
     Examples
     --------
-    >>> Diagnostic("no-match", {"agreement": 0.1}).failed
+    >>> gpmm.Diagnostic("no-match", {"agreement": 0.1}).failed
     True
     """
 
@@ -59,14 +57,44 @@ class Diagnostic:
 
     @property
     def message(self) -> str:
-        """The cause and the cure, in a sentence or two."""
+        """The cause and a hint, in a sentence or two."""
         misses = zip(self.values.get("labels", ())[:10], self.values.get("misses_mm", ()))
         listing = ", ".join(f"{label} ({miss:.1f} mm)" for label, miss in misses)
         return MESSAGES[self.code].format(listing=listing, **self.values)
 
     def summary(self) -> dict[str, Any]:
-        """The code and the values, ready for JSON."""
+        """The code and the values, ready for JSON.
+
+        Returns
+        -------
+        dict
+            With the code under "code".
+        """
         return {"code": self.code, **self.values}
+
+
+class Diagnosed:
+    """What the results of image and surface fits share."""
+
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The messages of the diagnostics."""
+        return tuple(finding.message for finding in self.diagnostics)
+
+    @property
+    def failed(self) -> bool:
+        """Whether this is a failed fit, kept for inspection by `keep_failed`."""
+        return any(finding.failed for finding in self.diagnostics)
+
+    def _verdict(self) -> str:
+        if self.failed:
+            return ", failed"
+        return ", doubtful" if self.diagnostics else ""
+
+    def _diagnostics_summary(self) -> dict[str, Any]:
+        return {"doubts": list(self.doubts), "diagnostics": [finding.summary() for finding in self.diagnostics]}
 
 
 def warn(diagnostics: Iterable[Diagnostic]) -> None:

@@ -11,44 +11,46 @@ from gpmm.models.posterior.solver import Constraints
 from gpmm.transforms import Spline
 from gpmm.transforms.matrices import cofactors, determinant
 
-FLOOR = 0.2
+BARRIER_VOLUME = 0.2
 """The barrier resists where a piece of tissue keeps less than this share of its volume."""
 STIFFNESS = 10.0
-LEAST = 0.06
+MIN_VOLUME = 0.06
 """The exported spline is smoothed wherever it keeps less than this share."""
 ATTEMPTS = 24
 
 
 def barrier(displacements: np.ndarray, lattice: Grid) -> Constraints | None:
     """Observations that push squeezed cells of a lattice open again, for its displacements (d, n)."""
-    d, found = lattice.dimension, []
+    d, parts = lattice.dimension, []
     strides = np.array([np.prod(lattice.shape[k + 1 :]) for k in range(d)], int)
     for sign, edges, volumes in _simplices(displacements.reshape(d, *lattice.shape), lattice):
-        squeezed = np.nonzero(volumes < FLOOR)
+        squeezed = np.nonzero(volumes < BARRIER_VOLUME)
         if len(squeezed[0]):
             corner = strides @ squeezed + (sign < 0) * strides.sum()
-            own = np.array([[edge[squeezed] for edge in row] for row in edges])
+            squeezed_edges = np.array([[edge[squeezed] for edge in row] for row in edges])
             # Volume changes with each edge by its cofactors; with the shared corner, by minus their sum.
-            slopes = cofactors(own) * np.float32(sign * STIFFNESS / np.linalg.det(lattice.steps))
+            slopes = cofactors(squeezed_edges) * np.float32(sign * STIFFNESS / np.linalg.det(lattice.steps))
             slopes = np.concatenate([slopes, -slopes.sum(1, keepdims=True)], axis=1)
             places = corner + sign * np.append(strides, 0)[:, None]
-            found.append((places, slopes, STIFFNESS * (FLOOR - volumes[squeezed])))
-    return Constraints(*(np.concatenate(parts, axis=-1) for parts in zip(*found))) if found else None
+            parts.append((places, slopes, STIFFNESS * (BARRIER_VOLUME - volumes[squeezed])))
+    if not parts:
+        return None
+    return Constraints(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts)))
 
 
 def unfolded(spline: Spline) -> Spline:
-    """The spline, smoothed locally until no place is squeezed below `LEAST`. It is the same object if none was."""
+    """The spline, smoothed locally until no place is squeezed below `MIN_VOLUME`. It is the same object if none was."""
     d = spline.knots.dimension
     within = (np.indices((3,) * d).reshape(d, -1).T + 0.5) / 3
     changed = np.ones(spline.knots.shape, bool)
     for attempt in range(ATTEMPTS):
         # The control net exaggerates the spline, so cells where the net is roomy need no closer look.
         net = spline.coefficients.astype(np.float32)
-        tight = np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots))) < 3 * LEAST
+        tight = np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots))) < 3 * MIN_VOLUME
         cells = np.argwhere(tight & changed[(slice(-1),) * d])
         points = spline.knots.to_world(cells[:, None] + within).reshape(-1, d)
         slopes = spline.sample(points.T.astype(np.float32), gradient=True)[:, 1:] + np.eye(d, dtype="f4")[..., None]
-        cells = cells[determinant(slopes).reshape(len(cells), len(within)).min(1) < LEAST]
+        cells = cells[determinant(slopes).reshape(len(cells), len(within)).min(1) < MIN_VOLUME]
         if not len(cells):
             return spline
         spline, changed = _smoothed(spline, cells, attempt)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,8 +13,9 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.landmarks import Landmarks, check_space
+from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io import as_landmarks, as_segmentation
+from gpmm.io import ImageLike, LandmarksLike, SegmentationLike, SurfaceLike, as_landmarks, as_segmentation, as_surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +32,19 @@ class Side:
     exclude: sitk.Image | None
     """What it covers is not matched."""
     segments: Segmentation | None
+    surface: Mesh | None = None
 
     @classmethod
     def read(
-        cls, role: str, source: Any, image: sitk.Image, landmarks: Any, mask: Any, exclude: Any, segments: Any
+        cls,
+        role: str,
+        source: ImageLike,
+        image: sitk.Image,
+        landmarks: LandmarksLike | None = None,
+        mask: SegmentationLike | None = None,
+        exclude: SegmentationLike | None = None,
+        segments: SegmentationLike | None = None,
+        surface: SurfaceLike | None = None,
     ) -> Side:
         """`source` is what `image` was read from. The others are objects, paths or None."""
         grid = Grid.of(image)
@@ -56,6 +65,7 @@ class Side:
             None if kept is None else kept.mask(),
             None if left_out is None else left_out.mask(),
             _segmentation(segments, image, f"The {role} segmentation"),
+            None if surface is None else _mesh(surface, grid, f"The {role} surface"),
         )
 
     @cached_property
@@ -78,11 +88,10 @@ class Side:
         """Both masks as one: 1 where the image takes part in the fit."""
         if self.exclude is None:
             return self.mask
-        on_grid = [
-            None if mask is None else sitk.Resample(mask, self.image, interpolator=sitk.sitkNearestNeighbor)
-            for mask in (self.mask, self.exclude)
-        ]
-        return on_grid[1] == 0 if on_grid[0] is None else on_grid[0] > on_grid[1]
+        excluded = sitk.Resample(self.exclude, self.image, interpolator=sitk.sitkNearestNeighbor)
+        if self.mask is None:
+            return excluded == 0
+        return sitk.Resample(self.mask, self.image, interpolator=sitk.sitkNearestNeighbor) > excluded
 
 
 def check_dimensions(fixed: Side, moving: Side) -> None:
@@ -93,8 +102,8 @@ def check_dimensions(fixed: Side, moving: Side) -> None:
         )
 
 
-def check_both(what: str, fixed: Any, moving: Any) -> None:
-    """Refuse landmarks or segments on one side only."""
+def check_both(what: str, fixed: object, moving: object) -> None:
+    """Refuse landmarks, segments or surfaces on one side only."""
     if (fixed is None) != (moving is None):
         given, side, other = (fixed, "fixed", "moving") if moving is None else (moving, "moving", "fixed")
         raise InputError(
@@ -102,22 +111,34 @@ def check_both(what: str, fixed: Any, moving: Any) -> None:
         )
 
 
-def _name(source: Any, otherwise: str) -> str:
+def _name(source: object, otherwise: str) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
-def _segmentation(source: Any, scan: sitk.Image, role: str, may_be_empty: bool = False) -> Segmentation | None:
+def _mesh(source: SurfaceLike, grid: Grid, role: str) -> Mesh:
+    mesh, name = Mesh.of(as_surface(source)), _name(source, role)
+    if mesh.points.shape[1] != grid.dimension:
+        raise InputError(f"{name} is {mesh.points.shape[1]}D, but its image is {grid.dimension}D. Give the same.")
+    check_space(mesh.points, grid, name)
+    return mesh
+
+
+def _segmentation(
+    source: SegmentationLike | None, scan: sitk.Image, role: str, may_be_empty: bool = False
+) -> Segmentation | None:
     if source is None:
         return None
-    found, name, image = as_segmentation(source, scan), _name(source, role), Grid.of(scan)
-    if found.grid.dimension != image.dimension:
-        raise InputError(f"{name} is {found.grid.dimension}D, but its image is {image.dimension}D. Give the same.")
-    layers = [layer for layer in map(sitk.GetArrayViewFromImage, found.layers) if layer.any()]
-    if not (layers and found.segments):
+    segmentation, name, image = as_segmentation(source, scan), _name(source, role), Grid.of(scan)
+    if segmentation.grid.dimension != image.dimension:
+        raise InputError(
+            f"{name} is {segmentation.grid.dimension}D, but its image is {image.dimension}D. Give the same."
+        )
+    layers = [layer for layer in map(sitk.GetArrayViewFromImage, segmentation.layers) if layer.any()]
+    if not (layers and segmentation.segments):
         if may_be_empty:
             return None
         raise InputError(f"{name} is empty. Mark the region to match with values other than 0, or leave it out.")
-    reached = image.to_index(np.vstack([found.grid.crop(*bounding_box(layer)).corners() for layer in layers]))
+    reached = image.to_index(np.vstack([segmentation.grid.crop(*bounding_box(layer)).corners() for layer in layers]))
     if (reached.max(0) < -0.5).any() or (reached.min(0) > np.array(image.shape) - 0.5).any():
         raise InputError(f"{name} lies outside its image. Check that the two files belong together.")
-    return found
+    return segmentation

@@ -9,9 +9,9 @@ from gpmm.models.posterior.observations import displacements
 from gpmm.models.priors.default import PATCH
 from gpmm.parallel import chunks
 from gpmm.registration.diagnostics import Diagnostic
-from gpmm.registration.start.survey import Survey, View
+from gpmm.registration.start.coarse_fit import CoarseFit, SharedView
 
-MISSED = 25
+MAX_SQUARED_MISS = 25
 """A squared miss of this many variances is no error of placement."""
 SURE_MATCH = 0.55
 """The images can contradict a landmark only where their own fit reaches this squared agreement."""
@@ -19,19 +19,21 @@ KEPT_SHARE = 0.65
 """They do if following the landmark keeps less than this share of it."""
 
 
-def screened(pairs: LandmarkPairs, view: View, multimodal: bool) -> tuple[LandmarkPairs | None, tuple[Diagnostic, ...]]:
+def screened(
+    pairs: LandmarkPairs, view: SharedView, multimodal: bool
+) -> tuple[LandmarkPairs | None, tuple[Diagnostic, ...]]:
     """The pairs without those that would tear apart what the images match well, and the finding about those.
 
-    A landmark that corrects the images is told from one that is wrong by surveying with and without it: round a right
-    one, the images match about as well as before.
+    A landmark that corrects the images is told from one that is wrong by a coarse fit with it and one without:
+    round a right one, the images match about as well as before.
     """
-    free = Survey(view, multimodal)
+    free = CoarseFit(view, multimodal)
     scores, lengths = _misses(pairs, view.pose, free.mapped(pairs.fixed))
     match = free.match_at(pairs.fixed)
-    suspect = (scores > MISSED) & (lengths > PATCH * free.level.voxel / 2) & (match > SURE_MATCH)
+    suspect = (scores > MAX_SQUARED_MISS) & (lengths > PATCH * free.level.voxel / 2) & (match > SURE_MATCH)
     suspect &= view.box.contains(pairs.fixed)
     if suspect.any():
-        suspect &= Survey(view, multimodal, pairs).match_at(pairs.fixed) < KEPT_SHARE * match
+        suspect &= CoarseFit(view, multimodal, pairs).match_at(pairs.fixed) < KEPT_SHARE * match
     if not suspect.any():
         return pairs, ()
     kept = None if suspect.all() else pairs.selected(np.flatnonzero(~suspect))
@@ -41,7 +43,7 @@ def screened(pairs: LandmarkPairs, view: View, multimodal: bool) -> tuple[Landma
 def missed(pairs: LandmarkPairs, pose: np.ndarray, mapped: np.ndarray) -> tuple[Diagnostic, ...]:
     """The finding about landmarks that end far from their partners, given where the fit takes the fixed ones."""
     scores, lengths = _misses(pairs, pose, mapped)
-    far = (scores > MISSED) & (lengths > 0.05)
+    far = (scores > MAX_SQUARED_MISS) & (lengths > 0.05)
     return (_named("landmarks-missed", pairs, lengths, far),) if far.any() else ()
 
 
@@ -49,10 +51,10 @@ def check_order(pairs: LandmarkPairs, pose: np.ndarray) -> None:
     """Refuse two landmarks that swap places, which only a fold could honour."""
     fixed, moving = pairs.fixed, pairs.fixed + displacements(pairs, pose)
     variances = np.einsum("pii->p", np.asarray(pairs.covariances)) / fixed.shape[1]
-    own = np.vecdot(fixed, moving)
+    products = np.vecdot(fixed, moving)
     for rows in chunks(len(fixed), 256):
         # The product of each two landmarks' offsets in the two images is negative for very few.
-        first, second = np.nonzero(own[rows, None] + own < fixed[rows] @ moving.T + moving[rows] @ fixed.T)
+        first, second = np.nonzero(products[rows, None] + products < fixed[rows] @ moving.T + moving[rows] @ fixed.T)
         first += rows.start
         before, after = fixed[first] - fixed[second], moving[first] - moving[second]
         along, lengths = np.vecdot(before, after), np.linalg.norm(before, axis=1) * np.linalg.norm(after, axis=1)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
+from gpmm.io import PathLike
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.priors.default import PATCH, default_detail
-from gpmm.registration.images.channels import Scans
+from gpmm.registration.images.channels import ScanPair
 
-MOST_SAMPLES = 200_000_000
+PriorLike = Model | Kernel | PathLike
+"""A model, a kernel, a preset's name, or a prior or model file."""
+MAX_SAMPLES = 200_000_000
 """At the finest level. They take about 6 GB."""
 
 
-def read_if_saved(model: Any) -> Any:
+def read_if_saved(model: PriorLike | None) -> PriorLike | None:
     """The model in a model file; anything else as it is."""
     if isinstance(model, str | os.PathLike):
         from gpmm.io.models import read_model
@@ -31,24 +33,32 @@ def read_if_saved(model: Any) -> Any:
     return model
 
 
-def given_prior(model: Any, scans: Scans, detail: float | None = None) -> Model | Kernel | None:
-    """What the user gave as a model or a kernel, or None for the default. Presets follow the mask and the detail."""
-    if isinstance(model, str | os.PathLike):
-        from gpmm.io.priors import as_prior
-        from gpmm.models.priors.anatomy import Anatomy
-        from gpmm.models.priors.presets import preset_name
+def axes_of(model: PriorLike | None, dimension: int) -> np.ndarray | None:
+    """The direction of the grid on which a model lies, along which the fixed scan is then read."""
+    return model.domain.direction if isinstance(model, Model) and model.domain.dimension == dimension else None
 
-        if isinstance(model, str) and preset_name(model) == "general":
-            return None
-        box = fitted_box(None, scans)
-        prior = as_prior(model, Anatomy(scans.sides[0].image, box, chosen_detail(detail, box)))
-        return build(prior.kernel, scans.box(), **prior.settings) if prior.settings else prior.kernel
+
+def is_preset(model: PriorLike | None) -> bool:
+    return _preset_name(model) is not None
+
+
+def given_prior(model: PriorLike | None, scans: ScanPair, detail: float | None = None) -> Model | Kernel | None:
+    """What the user gave as a model or a kernel, or None for the default. Presets follow the mask and the detail."""
     if model is None or isinstance(model, Model | Kernel):
         return model
-    raise InputError(f"The model must be a Model, a kernel, a preset's name or a file, not {type(model).__name__}.")
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"The model must be a Model, a kernel, a preset's name or a file, not {type(model).__name__}.")
+    if _preset_name(model) == "general":
+        return None
+    from gpmm.io.priors import as_prior
+    from gpmm.models.priors.anatomy import Anatomy
+
+    box = fitted_box(None, scans)
+    prior = as_prior(model, Anatomy(scans.sides[0].image, box, chosen_detail(detail, box)))
+    return build(prior.kernel, scans.box(), **prior.settings) if prior.settings else prior.kernel
 
 
-def fitted_box(prior: Model | Kernel | None, scans: Scans) -> Grid:
+def fitted_box(prior: Model | Kernel | None, scans: ScanPair) -> Grid:
     """The fixed anatomy, within the fixed mask and the model's domain."""
     fixed, box = scans.sides[0], scans.masked_box()
     if not isinstance(prior, Model):
@@ -73,13 +83,21 @@ def chosen_detail(detail: float | None, box: Grid) -> float:
     """The size of the finest patches and knots, in millimetres."""
     if detail is None:
         return default_detail(box)
-    finest = max(PATCH * (box.count * box.spacing.prod() / MOST_SAMPLES) ** (1 / box.dimension), box.spacing.min())
+    finest = max(PATCH * (box.count * box.spacing.prod() / MAX_SAMPLES) ** (1 / box.dimension), box.spacing.min())
     if not finest <= detail < np.inf:
         raise InputError(
             f"A detail of {detail:g} mm is not possible here. Give {np.ceil(finest * 100) / 100:g} mm or more; "
             "a fixed mask round a smaller region allows finer detail, down to the voxel size."
         )
     return float(detail)
+
+
+def _preset_name(model: PriorLike | None) -> str | None:
+    if not isinstance(model, str):
+        return None
+    from gpmm.models.priors.presets import preset_name
+
+    return preset_name(model)
 
 
 def _span(grid: Grid) -> str:

@@ -4,44 +4,50 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
-from gpmm.errors import RegistrationError
-from gpmm.io import as_images
-from gpmm.models.model import Model
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from gpmm.errors import InputError, RegistrationError
+from gpmm.io import ImageLike, LandmarksLike, SegmentationLike, SurfaceLike, TransformLike, as_images, as_transform
 from gpmm.models.priors.default import SLIDING
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
-from gpmm.registration import landmarks
+from gpmm.registration import landmarks, refit
 from gpmm.registration.diagnostics import Diagnostic, warn
 from gpmm.registration.export import to_spline
-from gpmm.registration.images.channels import Scans
+from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
-from gpmm.registration.prior import given_prior, read_if_saved
-from gpmm.registration.result import Registration
-from gpmm.registration.settings import Settings
-from gpmm.registration.task import Task
+from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
+from gpmm.registration.problem import Problem
+from gpmm.registration.result import Refit, Registration
+from gpmm.registration.settings import Choices, Settings
 from gpmm.transforms import map_points, to_itk
 
 
 def register(
-    fixed: Any,
-    moving: Any,
+    fixed: ImageLike,
+    moving: ImageLike,
     *,
-    model: Any = None,
-    fixed_landmarks: Any = None,
-    moving_landmarks: Any = None,
-    landmark_sd: Any = None,
-    landmark_covariance: Any = None,
-    fixed_mask: Any = None,
-    moving_mask: Any = None,
-    fixed_exclude: Any = None,
-    moving_exclude: Any = None,
-    fixed_segments: Any = None,
-    moving_segments: Any = None,
+    model: PriorLike | None = None,
+    fixed_landmarks: LandmarksLike | None = None,
+    moving_landmarks: LandmarksLike | None = None,
+    landmark_sd: ArrayLike | None = None,
+    landmark_covariance: ArrayLike | None = None,
+    fixed_mask: SegmentationLike | None = None,
+    moving_mask: SegmentationLike | None = None,
+    fixed_exclude: SegmentationLike | None = None,
+    moving_exclude: SegmentationLike | None = None,
+    fixed_segments: SegmentationLike | None = None,
+    moving_segments: SegmentationLike | None = None,
+    fixed_surface: SurfaceLike | None = None,
+    moving_surface: SurfaceLike | None = None,
+    previous: Registration | TransformLike | None = None,
     settings: Settings | None = None,
     progress: Progress = silent,
-    **choices: Any,
+    **choices: Unpack[Choices],
 ) -> Registration:
     """Find the mapping from the fixed image to the moving one. Every input is an object or a path.
 
@@ -52,15 +58,25 @@ def register(
     model
         The prior, as a `Model`, a kernel, a preset's name or a file. By default, multi-scale B-splines.
     fixed_landmarks, moving_landmarks
-        Corresponding points, in LPS millimetres.
+        Corresponding points in LPS millimetres, paired by label, or by order if they share no label. They also propose
+        a pose. A pair that would tear apart what the images match well is left out, and named in a warning.
     landmark_sd, landmark_covariance
-        The uncertainty of all pairs or of each: in millimetres, or as (d, d) matrices in square millimetres.
+        The uncertainty of all pairs or of each: in millimetres, or as (d, d) matrices in square millimetres along the
+        fixed image's world axes. By default it is what the files state, or else a 250th of the anatomy's longest side.
+        0 makes the pairs exact.
     fixed_mask, moving_mask
-        Match only this.
+        Match only this: any value but 0, on any grid. A small mask gives its region finer detail, and the result then
+        holds only within it.
     fixed_exclude, moving_exclude
-        Match everything but this.
+        Match everything but this, such as a tumour or a resection. The prior carries the deformation across it.
     fixed_segments, moving_segments
-        Segments of the same name are brought to overlap.
+        Segments of the same name, or label value, are brought to overlap.
+    fixed_surface, moving_surface
+        Two meshes of one structure, which are brought onto each other. Either may be partial.
+    previous
+        A last result, or any transform between these images, to correct. It is fitted again only round the landmarks
+        that it misses by more than their uncertainty, freely whatever the `model`, and stays the same elsewhere. Give
+        all landmarks, the earlier ones too. A `Registration` also brings its settings.
     settings
         How to register. By default the images decide.
     progress
@@ -82,48 +98,120 @@ def register(
 
     Examples
     --------
-    >>> result = register("inhale.nii.gz", "exhale.nii.gz", subjects="same")  # doctest: +SKIP
+    >>> result = gpmm.register("fixed.nrrd", "moving.nrrd")
+    >>> gpmm.io.write_image(result.warp(), "warped.nrrd")
+    >>> points = {"fixed_landmarks": "F.mrk.json", "moving_landmarks": "M.mrk.json"}
+    >>> gpmm.register("fixed.nrrd", "moving.nrrd", previous=result, **points).start
+    'previous'
     """
     progress(0, "Reading")
-    requested = replace(settings or Settings(), **choices)
+    if settings is None:
+        settings = previous.settings if isinstance(previous, Registration) else Settings()
+    requested = replace(settings, **choices)
     check_both("landmarks", fixed_landmarks, moving_landmarks)
     check_both("segments", fixed_segments, moving_segments)
-    images = as_images(fixed, moving)
-    first = Side.read("fixed", fixed, images[0], fixed_landmarks, fixed_mask, fixed_exclude, fixed_segments)
-    second = Side.read("moving", moving, images[1], moving_landmarks, moving_mask, moving_exclude, moving_segments)
-    check_dimensions(first, second)
+    check_both("surfaces", fixed_surface, moving_surface)
+    fixed_image, moving_image = as_images(fixed, moving)
+    fixed_side = Side.read(
+        "fixed", fixed, fixed_image, fixed_landmarks, fixed_mask, fixed_exclude, fixed_segments, fixed_surface
+    )
+    moving_side = Side.read(
+        "moving", moving, moving_image, moving_landmarks, moving_mask, moving_exclude, moving_segments, moving_surface
+    )
+    check_dimensions(fixed_side, moving_side)
     model = read_if_saved(model)
     began = time.perf_counter()
     with single_threaded_blas():
         progress(0.05, "Aligning")
-        fits_grid = isinstance(model, Model) and model.domain.dimension == first.grid.dimension
-        scans = Scans(first, second, requested, model.domain.direction if fits_grid else None)
-        task = Task.of(scans, given_prior(model, scans, requested.detail), requested, landmark_sd, landmark_covariance)
-        start = task.align()
-        task, aligned = task.resolved(start), time.perf_counter()
-        chosen, diagnostics, fit, transform = task.settings, start.diagnostics, None, to_itk(start.pose)
-        hopeless = any(finding.failed and finding.code != "no-match" for finding in diagnostics)
-        if not scans.sides[0].masked and not scans.sides[1].masked:  # Masks at fault are named by the fit.
-            _raise_if_failed(diagnostics, requested)
-        if requested.deformable and not hopeless:
-            task, contradicted = task.screened(start)
-            fit = task.deform(start, requested.bones == "auto", part(progress, 0.2, 0.95))
-            diagnostics = (task.check(fit) or diagnostics) + contradicted
-            assert chosen.detail is not None
-            transform = to_itk(
-                start.pose, to_spline(fit.model, fit.coefficients, fit.domain, chosen.detail, first.grid)
-            )
-            if task.pairs is not None:
-                diagnostics += landmarks.missed(task.pairs, start.pose, map_points(transform, task.pairs.fixed))
-            lungs = "sliding" if SLIDING in fit.model.names else "attached"
-            chosen = replace(chosen, bones="rigid" if fit.rigid_bones else "free", lungs=lungs)
-    _raise_if_failed(diagnostics, requested)
-    warn(diagnostics)
+        scans = ScanPair(fixed_side, moving_side, requested, axes_of(model, fixed_side.grid.dimension))
+        problem = Problem.of(scans, model, requested, landmark_sd, landmark_covariance)
+        if previous is None:
+            result = _registered(problem, began, progress)
+        else:
+            result = _refitted(problem, previous, began, progress)
+    _raise_if_failed(result.diagnostics, requested)
+    warn(result.diagnostics)
     progress(1, "Registered")
-    seconds = (time.perf_counter() - began, aligned - began)
+    return result
+
+
+def _registered(problem: Problem, began: float, progress: Progress) -> Registration:
+    """`began` is the time from which the result's seconds count."""
+    requested, (fixed, moving) = problem.settings, problem.scans.sides
+    start = problem.align()
+    problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
+    settings, diagnostics, solution, transform = problem.settings, start.diagnostics, None, to_itk(start.pose)
+    if not fixed.masked and not moving.masked:  # Masks at fault are named by the fit.
+        _raise_if_failed(diagnostics, requested)
+    is_hopeless = any(finding.failed and finding.code != "no-match" for finding in diagnostics)
+    if requested.deformable and not is_hopeless:
+        problem, contradicted = problem.screened(start)
+        solution = problem.deform(start, requested.bones == "auto", part(progress, 0.2, 0.95))
+        diagnostics = (problem.check_overlap(solution) or diagnostics) + contradicted
+        spline = to_spline(solution.model, solution.coefficients, solution.domain, problem.detail, fixed.grid)
+        transform = to_itk(start.pose, spline)
+        diagnostics += _missed_landmarks(problem, start.pose, transform)
+        lungs = "sliding" if SLIDING in solution.model.names else "attached"
+        settings = replace(settings, bones="rigid" if solution.rigid_bones else "free", lungs=lungs)
     return Registration(
-        transform, start.pose, first, second, task.pairs, fit, chosen, requested, start.origin, *seconds, diagnostics
+        transform=transform,
+        pose=start.pose,
+        fixed=fixed,
+        moving=moving,
+        landmarks=problem.pairs,
+        fit=solution,
+        settings=settings,
+        requested=requested,
+        start=start.origin,
+        seconds=time.perf_counter() - began,
+        alignment_seconds=alignment_seconds,
+        diagnostics=diagnostics,
     )
+
+
+def _refitted(problem: Problem, previous: Registration | TransformLike, began: float, progress: Progress) -> Refit:
+    requested, (fixed, moving) = problem.settings, problem.scans.sides
+    if not requested.deformable:
+        raise InputError("An alignment alone cannot be corrected locally. Leave the previous result out.")
+    diagnostics: tuple[Diagnostic, ...] = ()
+    earlier_solution, earlier_corrections = None, tuple[refit.Correction, ...]()
+    if isinstance(previous, Registration):
+        if not (previous.fixed.grid.matches(fixed.grid) and previous.moving.grid.matches(moving.grid)):
+            raise InputError("The previous result is of other images, or of these exchanged. Register without it.")
+        last, earlier_solution = previous.transform, previous.fit
+        diagnostics = tuple(finding for finding in previous.diagnostics if not finding.code.startswith("landmarks"))
+        if isinstance(previous, Refit):
+            earlier_solution, earlier_corrections = previous.earlier, previous.corrections
+    else:
+        last = as_transform(previous)
+    start = refit.previous_start(problem, last)
+    problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
+    if problem.pairs is not None:
+        landmarks.check_order(problem.pairs, start.pose)
+    transform, corrections = refit.corrected(problem, start, last, part(progress, 0.2, 0.95))
+    return Refit(
+        transform=transform,
+        pose=start.pose,
+        fixed=fixed,
+        moving=moving,
+        landmarks=problem.pairs,
+        fit=None,
+        settings=problem.settings,
+        requested=requested,
+        start=start.origin,
+        seconds=time.perf_counter() - began,
+        alignment_seconds=alignment_seconds,
+        diagnostics=diagnostics + _missed_landmarks(problem, start.pose, transform),
+        corrections=earlier_corrections + corrections,
+        prior=problem.prior,
+        earlier=earlier_solution,
+    )
+
+
+def _missed_landmarks(problem: Problem, pose: np.ndarray, transform: sitk.Transform) -> tuple[Diagnostic, ...]:
+    if problem.pairs is None:
+        return ()
+    return landmarks.missed(problem.pairs, pose, map_points(transform, problem.pairs.fixed))
 
 
 def _raise_if_failed(diagnostics: tuple[Diagnostic, ...], settings: Settings) -> None:

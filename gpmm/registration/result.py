@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,82 +16,170 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, Landmarks
 from gpmm.geometry.segmentation import Segmentation
+from gpmm.geometry.surface import Surface
+from gpmm.io import ImageLike, as_image
+from gpmm.kernels import Kernel
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
 from gpmm.parallel import single_threaded_blas
-from gpmm.registration.diagnostics import Diagnostic
+from gpmm.registration.diagnostics import Diagnosed, Diagnostic
 from gpmm.registration.export import to_spline
-from gpmm.registration.images.fitting import Fit
-from gpmm.registration.images.uncertainty import Posterior
+from gpmm.registration.images.channels import ScanPair
+from gpmm.registration.images.fitting import ImageSolution
+from gpmm.registration.images.uncertainty import Uncertainty
 from gpmm.registration.inputs import Side
+from gpmm.registration.prior import axes_of
+from gpmm.registration.problem import Problem
+from gpmm.registration.refit import Correction, whole_solution
 from gpmm.registration.settings import Settings
 
+Data = TypeVar("Data", sitk.Image, Segmentation, Surface, Landmarks, np.ndarray)
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Registration:
-    """The mapping `T(x) = pose(x + u(x))` from fixed to moving points, in LPS millimetres."""
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Registration(Diagnosed):
+    """The mapping `T(x) = pose(x + u(x))` from fixed to moving points, in LPS millimetres. It has no folds.
+
+    Attributes
+    ----------
+    transform : SimpleITK.Transform
+        The whole mapping, for SimpleITK, Slicer and `gpmm warp`.
+    pose : numpy.ndarray
+        Its linear part, as a (d + 1, d + 1) matrix.
+    landmarks : LandmarkPairs or None
+        Those used in the fit.
+    settings, requested : Settings
+        The choices that were made, and those that were asked for.
+    start : str
+        Where the pose came from: "stored", "centred", "images", "landmarks", "given" or "previous".
+    seconds, alignment_seconds : float
+        The time of the whole registration and of finding its pose, without reading files.
+    diagnostics : tuple of Diagnostic
+        The findings about this result.
+
+    Examples
+    --------
+    >>> result = gpmm.register("fixed.nrrd", "moving.nrrd")
+    >>> result.warp(gpmm.io.read_segmentation("M.seg.nrrd")).segments[0].name
+    'ulna'
+    >>> points = gpmm.io.read_landmarks("F.mrk.json").points
+    >>> np.allclose(result.to_fixed(result.to_moving(points)), points, atol=0.01)
+    True
+    >>> gpmm.io.write_image(result.uncertainty(), "uncertainty.nrrd")
+    """
 
     transform: sitk.Transform
     pose: np.ndarray
     fixed: Side
     moving: Side
     landmarks: LandmarkPairs | None
-    """Those used in the fit."""
-    fit: Fit | None
+    fit: ImageSolution | None
     """None if the alignment was the only step."""
     settings: Settings
-    """The choices that were made."""
     requested: Settings
-    """Those that were asked for."""
     start: str
-    """Where the pose came from: "stored", "centred", "images", "landmarks" or "given"."""
     seconds: float
     alignment_seconds: float
     diagnostics: tuple[Diagnostic, ...] = ()
 
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        """The messages of the diagnostics."""
-        return tuple(finding.message for finding in self.diagnostics)
-
-    @property
-    def failed(self) -> bool:
-        """Whether this is a failed fit, kept for inspection by `keep_failed`."""
-        return any(finding.failed for finding in self.diagnostics)
-
     def __repr__(self) -> str:
-        how = "alignment only" if self.fit is None else f"agreement {self.fit.agreement:.2f}"
-        verdict = ", failed" if self.failed else ", doubtful" if self.diagnostics else ""
-        return f"<Registration in {self.seconds:.2f} s, {how}{verdict}>"
+        return f"<Registration in {self.seconds:.2f} s, {self._outcome()}{self._verdict()}>"
 
-    def warp(self, data: Any = None, inverse: bool = False) -> Any:
-        """Carry moving data to the fixed side or, with `inverse`, fixed data to the moving side.
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
 
-        `data` is an image, a `Segmentation`, a `Surface`, `Landmarks` or points (n, d); by default, that side's own
-        image. Images land on the other side's grid, each as its kind of values asks: labels are never blended.
+        figures = {
+            "Outcome": self._outcome(),
+            "Subjects": self.settings.subjects,
+            "Similarity": self.settings.similarity,
+            "Pose from": self.start,
+            "Detail (mm)": self.settings.detail,
+            "Landmarks": None if self.landmarks is None else len(self.landmarks.fixed),
+            "Seconds": self.seconds,
+        }
+        picture = notebook.overlay_picture(self.fixed.image, self.moving.image, self.transform, caption="After")
+        return notebook.summary("Registration", figures, picture, warnings=self.doubts)
+
+    def warp(self, data: Data | None = None, inverse: bool = False) -> Data:
+        """Carry moving data to the fixed side, or the other way.
+
+        Parameters
+        ----------
+        data
+            An image, a `Segmentation`, a `Surface`, `Landmarks`, points (n, d), or a file of one. By default, that
+            side's own image.
+        inverse
+            Carry fixed data to the moving side.
+
+        Returns
+        -------
+        As `data`
+            Images land on the other side's grid, each as its kind of values asks: labels are never blended.
         """
+        source = self.fixed if inverse else self.moving
+        if data is None and self.settings.similarity != "none":  # What was matched by its intensities is no label map.
+            return self._resample(transforms.warp_image, source.image, inverse)
         if data is None:
-            data = (self.fixed if inverse else self.moving).image
-            if self.settings.similarity != "none":  # What was matched by its intensities is no label map.
-                return self._resample(transforms.warp_image, data, inverse)
+            data = source.image
         if isinstance(data, sitk.Image | Segmentation):
             return self._resample(transforms.warp, data, inverse)
         return transforms.warp(data, self.transform, inverse=inverse)
 
-    def warp_labels(self, labels: sitk.Image, inverse: bool = False) -> sitk.Image:
-        """As `warp`, always by nearest neighbour."""
-        return self._resample(transforms.warp_labels, labels, inverse)
+    def warp_labels(self, labels: ImageLike, inverse: bool = False) -> sitk.Image:
+        """As `warp`, always by nearest neighbour.
+
+        Parameters
+        ----------
+        labels
+            An image or its file.
+        inverse
+            Carry fixed labels to the moving side.
+
+        Returns
+        -------
+        SimpleITK.Image
+            On the other side's grid.
+        """
+        return self._resample(transforms.warp_labels, as_image(labels), inverse)
 
     def to_moving(self, points: ArrayLike) -> np.ndarray:
-        """Fixed points (n, d) in the moving image."""
+        """Where fixed points lie in the moving image.
+
+        Parameters
+        ----------
+        points
+            (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, d).
+        """
         return transforms.map_points(self.transform, points)
 
     def to_fixed(self, points: ArrayLike) -> np.ndarray:
-        """Moving points (n, d) in the fixed image."""
+        """Where moving points lie in the fixed image.
+
+        Parameters
+        ----------
+        points
+            (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, d).
+        """
         return transforms.map_points(self.transform, points, inverse=True)
 
     def inverse(self) -> sitk.Transform:
-        """The transform from moving to fixed points."""
+        """The transform from moving to fixed points.
+
+        Returns
+        -------
+        SimpleITK.Transform
+            True to `inverse_residual`.
+        """
         return self._inverse.transform
 
     @property
@@ -99,88 +188,198 @@ class Registration:
         return self._inverse.residual
 
     def jacobian(self) -> sitk.Image:
-        """On the fixed grid: moving volume over fixed volume. Above 1, the anatomy is larger in the moving image."""
+        """The local change of volume.
+
+        Returns
+        -------
+        SimpleITK.Image
+            On the fixed grid: moving volume over fixed volume. Above 1, the anatomy is larger in the moving image.
+        """
         return transforms.jacobian(self.transform, self.fixed.grid)
 
     @property
     def model(self) -> Model:
         """The posterior: the prior, with the amplitudes that were learned, given the images and the landmarks."""
-        return self._posterior.model
+        return self._uncertainty.model
 
     @property
     def coefficients(self) -> np.ndarray:
-        return self._deformable().coefficients
+        """The model's most probable ones."""
+        return self._solution.coefficients
 
-    def parts(self, places: Any = None) -> dict[str, np.ndarray]:
-        """The displacements (n, d) that each term of the prior explains, at fixed points or on a grid."""
-        return self._deformable().model.parts(self.coefficients, places)
+    def parts(self, places: ArrayLike | Grid | sitk.Image | None = None) -> dict[str, np.ndarray]:
+        """What each term of the prior explains.
 
-    def uncertainty(self, grid: Grid | sitk.Image | None = None) -> sitk.Image:
-        """The expected error in millimetres, `sqrt(trace(covariance))`, on the fixed grid or on another."""
-        return self._posterior.sd(self.fixed.grid if grid is None else Grid.of(grid))
+        Parameters
+        ----------
+        places
+            Fixed points (n, d), or a grid. By default, the model's `points`.
+
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            The displacements (n, d) in millimetres, by the terms' names.
+        """
+        return self._solution.model.parts(self.coefficients, places)
+
+    def uncertainty(self, grid: Grid | ImageLike | None = None) -> sitk.Image:
+        """The expected error, `sqrt(trace(covariance))`.
+
+        Parameters
+        ----------
+        grid
+            In the fixed image's space. By default, its own.
+
+        Returns
+        -------
+        SimpleITK.Image
+            In millimetres.
+        """
+        if grid is None:
+            grid = self.fixed.grid
+        return self._uncertainty.sd(grid if isinstance(grid, Grid) else Grid.of(as_image(grid)))
 
     def covariance(self, points: ArrayLike) -> np.ndarray:
-        """The covariance (n, d, d) of where fixed points (n, d) land, along the moving image's world axes."""
-        return self._posterior.covariance(checked_points(points, "The points", len(self.pose) - 1))
+        """The covariance of where fixed points land.
+
+        Parameters
+        ----------
+        points
+            (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, d, d), in square millimetres along the moving image's world axes.
+        """
+        return self._uncertainty.covariance(checked_points(points, "The points", len(self.pose) - 1))
 
     @single_threaded_blas()
     def alternatives(self, count: int = 1, seed: int = 0) -> list[sitk.Transform]:
-        """Other transforms that the images and the prior find plausible."""
-        rng, fit = np.random.default_rng(seed), self._deformable()
-        draws = (self.model.draw(rng) for _ in range(count))
-        splines = (
-            to_spline(fit.model, draw, fit.domain, fit.centres.spacing.mean(), self.fixed.grid) for draw in draws
-        )
-        return [transforms.to_itk(self.pose, spline) for spline in splines]
+        """Other transforms that the images and the prior find plausible.
+
+        Parameters
+        ----------
+        count
+            How many to draw from the posterior.
+        seed
+            The same one gives the same transforms.
+
+        Returns
+        -------
+        list of SimpleITK.Transform
+            Each like `transform`.
+        """
+        rng, solution = np.random.default_rng(seed), self._solution
+        detail, alternatives = solution.centres.spacing.mean(), []
+        for _ in range(count):
+            spline = to_spline(solution.model, self.model.draw(rng), solution.domain, detail, self.fixed.grid)
+            alternatives.append(transforms.to_itk(self.pose, spline))
+        return alternatives
 
     @single_threaded_blas()
     def suggest_landmarks(self, count: int = 5, candidates: ArrayLike | None = None) -> Landmarks:
-        """Fixed points at which a landmark would help most, the best first: any, or some of the candidates (n, d)."""
+        """Fixed points at which a landmark would help most.
+
+        Parameters
+        ----------
+        count
+            How many.
+        candidates
+            Points (n, d) to choose from. By default, all places with contrast in every direction.
+
+        Returns
+        -------
+        Landmarks
+            The best first.
+        """
         points = None if candidates is None else checked_points(candidates, "The candidates", len(self.pose) - 1)
-        return Landmarks(self._posterior.suggest(count, points), tuple(f"S{k + 1}" for k in range(count)))
+        return Landmarks(self._uncertainty.suggest(count, points), tuple(f"S{k + 1}" for k in range(count)))
 
     def summary(self) -> dict[str, Any]:
-        """The settings and the outcome, ready for JSON."""
-        summary: dict[str, Any] = {
+        """The settings and the outcome, ready for JSON and free of paths.
+
+        Returns
+        -------
+        dict
+            The fields of `settings`, the pose, the times and the diagnostics. A deformable fit adds: `agreement`, the
+            mean match of the patches with contrast, where 1 is perfect; `overlap`, the share of those for which the
+            moving image has data; `detail_mm`, the finest scale; `converged`, whether the last step was short;
+            `disagreement_mm`, the 95th percentile of the distance between the two directions before their last
+            averaging; and `term_amplitudes`, the factor that the pair put on each term's standard deviation. A refit
+            has `corrections` in their place.
+        """
+        settings = self.settings.summary()
+        del settings["detail"]
+        return {
             "start": self.start,
             "landmarks": 0 if self.landmarks is None else len(self.landmarks.fixed),
-        }
-        summary |= self.settings.summary()
-        detail = summary.pop("detail")
-        if self.fit is not None:
-            model = self.fit.model
-            summary |= {
-                "detail_mm": detail,
-                "prior": repr(model.kernel),
-                "term_amplitudes": dict(zip(model.names, self.fit.amplitudes.round(3).tolist())),
-                "parameters": model.rank,
-                "converged": self.fit.converged,
-                "agreement": self.fit.agreement,
-                "overlap": self.fit.overlap,
-                "disagreement_mm": self.fit.typical_disagreement,
-            }
-        return summary | {
+            **settings,
+            **self._fit_summary(),
             "seconds": self.seconds,
             "alignment_seconds": self.alignment_seconds,
             "pose": self.pose.tolist(),
             "failed": self.failed,
-            "doubts": list(self.doubts),
-            "diagnostics": [finding.summary() for finding in self.diagnostics],
+            **self._diagnostics_summary(),
         }
+
+    def _fit_summary(self) -> dict[str, Any]:
+        if self.fit is None:
+            return {}
+        return {
+            "detail_mm": self.settings.detail,
+            "prior": repr(self.fit.model.kernel),
+            "term_amplitudes": dict(zip(self.fit.model.names, self.fit.amplitudes.round(3).tolist())),
+            "parameters": self.fit.model.rank,
+            "converged": self.fit.converged,
+            "agreement": self.fit.agreement,
+            "overlap": self.fit.overlap,
+            "disagreement_mm": self.fit.typical_disagreement,
+        }
+
+    def _outcome(self) -> str:
+        return "alignment only" if self.fit is None else f"agreement {self.fit.agreement:.2f}"
 
     @cached_property
     def _inverse(self) -> transforms.Inverse:
         return transforms.invert(self.transform, self.fixed.grid, self.moving.grid)
 
     @cached_property
-    def _posterior(self) -> Posterior:
-        return Posterior(self._deformable())
-
-    def _resample(self, warp: Any, data: Any, inverse: bool) -> Any:
-        grid: Grid = (self.moving if inverse else self.fixed).grid
-        return warp(data, self.transform, grid, inverse=inverse)
-
-    def _deformable(self) -> Fit:
+    def _solution(self) -> ImageSolution:
         if self.fit is None:
             raise InputError("This result is an alignment alone and has no model. Register with the deformable fit.")
         return self.fit
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._solution)
+
+    def _resample(self, warp: Callable[..., Any], data: sitk.Image | Segmentation, inverse: bool) -> Any:
+        return warp(data, self.transform, (self.moving if inverse else self.fixed).grid, inverse=inverse)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Refit(Registration):
+    """An earlier transform, corrected round landmarks. The model of the whole is fitted to it when first needed."""
+
+    corrections: tuple[Correction, ...]
+    prior: Model | Kernel | None
+    earlier: ImageSolution | None
+    """That of the registration that was corrected, if it is known."""
+
+    def _fit_summary(self) -> dict[str, Any]:
+        corrections = [
+            {"landmarks": correction.landmark_count, "agreement": correction.solution.agreement}
+            for correction in self.corrections
+        ]
+        return {"detail_mm": self.settings.detail, "corrections": corrections}
+
+    def _outcome(self) -> str:
+        return f"corrected at {sum(correction.landmark_count for correction in self.corrections)} of its landmarks"
+
+    @cached_property
+    @single_threaded_blas()
+    def _solution(self) -> ImageSolution:
+        scans = ScanPair(self.fixed, self.moving, self.settings, axes_of(self.prior, self.fixed.grid.dimension))
+        problem = Problem(scans, self.prior, self.landmarks, self.settings, adapts=False)
+        return whole_solution(problem, self.pose, self.transform, self.corrections, self.earlier)

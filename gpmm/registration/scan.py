@@ -9,9 +9,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
+from gpmm.geometry.bsplines import cubic_bspline
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window, bounding_box
-from gpmm.geometry.sampling import BandedAxes, cubic_bspline, interpolate, linear_weights, reach
+from gpmm.geometry.sampling import BandedAxes, interpolate, linear_weights, reach
 from gpmm.parallel import chunks, parallel_map
 from gpmm.registration.images.cuts import Cut, Cylinder, find_cuts, find_field_of_view
 from gpmm.transforms import to_itk, warp_labels
@@ -37,15 +38,35 @@ class Scan:
 
     @classmethod
     def of(cls, image: sitk.Image, mask: sitk.Image | None = None, name: str = "the image") -> Scan:
-        """The anatomy in an image, cropped with a margin of background."""
+        """The anatomy in an image, cropped with a margin of background.
+
+        Parameters
+        ----------
+        image
+            A 2D or 3D scan.
+        mask
+            Only where this is not zero is the scan valid. It may have any grid.
+        name
+            What messages call the image.
+
+        Returns
+        -------
+        Scan
+            Averaged down, if the image is very large.
+
+        Examples
+        --------
+        >>> float(Scan.of(gpmm.io.read_image("fixed.nrrd")).values.max())
+        1.0
+        """
         return Source(image, name).overview.masked(mask)
 
     def masked(self, keep: sitk.Image | None, leave_out: sitk.Image | None = None) -> Scan:
         """This scan, valid only where `keep` is not zero and `leave_out` is zero or absent. They may have any grid."""
         valid = self.valid
-        for mask, wanted in ((keep, True), (leave_out, False)):
+        for mask, keeps_inside in ((keep, True), (leave_out, False)):
             if mask is not None:
-                inside = (self.covered(mask) == wanted).astype(np.float32)
+                inside = (self.covered(mask) == keeps_inside).astype(np.float32)
                 valid = inside if valid is None else inside * valid
         return Scan(self.values, self.grid, valid)
 
@@ -73,12 +94,12 @@ class Scan:
 
     def read(self, points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
         """The values at points (n, d) as seen with voxels of the given size, and whether the scan has data there."""
-        seen = self.at(voxel)
-        index = np.ascontiguousarray(seen.grid.to_index(points).T, np.float32)
+        blurred = self.at(voxel)
+        index = np.ascontiguousarray(blurred.grid.to_index(points).T, np.float32)
         has_data = self.grid.contains(points)
-        if seen.valid is not None:
-            has_data &= interpolate(seen.valid, index) > 0.9
-        return interpolate(seen.values, index), has_data
+        if blurred.valid is not None:
+            has_data &= interpolate(blurred.valid, index) > 0.9
+        return interpolate(blurred.values, index), has_data
 
     def reduced(self, voxel: float) -> Scan:
         """The smallest of this scan's halved copies that still serves for voxels of the given size."""
@@ -139,9 +160,9 @@ class Source:
         self.voxels, self.grid = Grid.of(image).reoriented(sitk.GetArrayViewFromImage(image), direction)
         self.window = window or Window.of(self.voxels, name)
         voxel = (self.grid.spacing.prod() * self.grid.count / OVERVIEW_VOXELS) ** (1 / self.grid.dimension)
-        factors = (
-            np.ones(self.grid.dimension, int) if self.grid.count <= OVERVIEW_VOXELS else self._factors(1.3 * voxel)
-        )
+        factors = np.ones(self.grid.dimension, int)
+        if self.grid.count > OVERVIEW_VOXELS:
+            factors = self._factors(1.3 * voxel)
         values, grid = self._read(tuple(slice(0, n) for n in self.grid.shape), factors)
         body = values > BODY
         if not body.any():

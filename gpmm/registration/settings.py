@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import SimpleITK as sitk
@@ -35,29 +35,39 @@ class Settings:
     Parameters
     ----------
     subjects
-        "same" if both scans show one person, whose pose is then rigid; or "different".
+        "same" if both scans show one person, or "different". By default, one person's scans are told by a fine rigid
+        match of their bones, or by little strain.
     similarity
-        "correlation"; "difference", for equal values; "multimodal"; or "none", to match segments alone.
+        "correlation" is local, and ignores contrast agent, shading and changes in lung density; it also serves for
+        cone-beam CT. "multimodal" is correlation through a fitted contrast curve, for CT against MR. One of those two
+        is the default. "difference" is for images whose values should be equal up to an offset. With "none" the
+        segments alone drive the fit, so label maps can serve as their own images.
     alignment
         "rigid", "similarity" or "affine" to find such a pose; "none" for the stored one; or a linear transform from
-        fixed to moving points, as a matrix, a SimpleITK transform or a file.
+        fixed to moving points, as a matrix, a SimpleITK transform or a file. By default it is rigid for one person,
+        and otherwise affine.
     deformable
         False makes the alignment the only step.
     mirror
         Register a left side to a right one.
     detail
-        The finest scale, in millimetres.
+        The finest scale, in millimetres. By default about 5 million samples fill the fitted box, and the finest knots
+        are 4 samples apart, but no closer than 2.4 voxels. Half the detail takes about eight times the work in 3D.
     amplitudes
-        "learned" lets the pair set the prior's standard deviations, as it does for the default prior; "given" keeps
-        them, as it does for any other.
+        "learned" lets the pair set the prior's standard deviations, as it does for the default prior and the presets;
+        "given" keeps them, as it does for any other prior.
     bones
-        "rigid" keeps the shape of what is bone in CT, as the default prior does for one person; or "free".
+        "rigid" keeps the shape of what is bone in CT; or "free". They are rigid for one person under the default prior
+        and the presets, unless they have clearly deformed.
     lungs
-        "sliding" lets the lungs of a CT slide along the ribs in the default prior; or "attached".
+        "sliding" lets the lungs of a CT slide along the ribs, as the default prior does if it finds them; or
+        "attached".
     directions
-        "both" also fits from moving to fixed and makes the two agree, as with the default prior; or "forward".
+        "both" also fits from moving to fixed and makes the two agree, as with the default prior and the presets.
+        "forward" takes about half the work, and depends on which scan is fixed.
     fixed_units, moving_units
-        How a CT is stored: "hu", "hu+1024" or "hu/1000"; or "other", as for MR.
+        How a CT is stored: "hu", "hu+1024" or "hu/1000"; or "other", as for MR. By default CT is told by its peak of
+        soft tissue. Units matter only for finding bone, lung and the padding outside the scan circle.
     grow
         The number of functions that a Newton basis may gain where the images ask for them.
     keep_failed
@@ -65,7 +75,7 @@ class Settings:
 
     Examples
     --------
-    >>> Settings(subjects="Same", detail=5).subjects
+    >>> gpmm.Settings(subjects="Same", detail=5).subjects
     'same'
     """
 
@@ -94,8 +104,33 @@ class Settings:
             raise InputError(f"The detail must be a number of millimetres, not {self.detail!r}.")
 
     def summary(self) -> dict[str, Any]:
-        """The settings, ready for JSON and free of paths: a given pose is only said to be "given"."""
+        """The settings, ready for JSON and free of paths: a given pose is only said to be "given".
+
+        Returns
+        -------
+        dict
+            By the fields' names.
+        """
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         if not isinstance(self.alignment, str) or "." in self.alignment:
             values["alignment"] = "none" if self.alignment is None else "given"
         return values
+
+
+class Choices(TypedDict, total=False):
+    """The fields of `Settings`, as keywords."""
+
+    subjects: str
+    similarity: str
+    alignment: str | os.PathLike[str] | np.ndarray | sitk.Transform | None
+    deformable: bool
+    mirror: bool
+    detail: float | None
+    amplitudes: str
+    bones: str
+    lungs: str
+    directions: str
+    fixed_units: str
+    moving_units: str
+    grow: int
+    keep_failed: bool

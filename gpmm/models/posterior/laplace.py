@@ -38,7 +38,11 @@ class Sampler:
     """Draws from `N(0, inverse(I + B' W B))`, each as the fit to a perturbed prior and perturbed data."""
 
     def __init__(self, basis: Basis, lattice: Grid, precision: np.ndarray) -> None:
-        self.rank, self.precision, self.operator = basis.rank, precision, basis.at(lattice, np.float32)
+        self.rank, self.precision, self.operator = (
+            basis.rank,
+            precision,
+            basis.at(lattice, np.float32, approximate=True),
+        )
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -97,7 +101,8 @@ class FittedModel(Model):
         noise = np.asarray(pairs.covariances)
         misses = displacements(pairs, self.pose) - self.mean(pairs.fixed)
         landmark_term = LandmarkTerm(self.basis, pairs.fixed, misses.T, noise / laplace.scale)
-        change = posterior_step([self._sampler.observing()], np.zeros(self.rank, np.float32), ITERATIONS, landmark_term)
+        no_change = np.zeros(self.rank, np.float32)
+        change = posterior_step([self._sampler.observing(), *landmark_term.observe(no_change)], no_change, ITERATIONS)
         precision = with_landmarks(laplace.precision, laplace.lattice, pairs.fixed, noise / laplace.scale)
         added = (precision - laplace.precision).T / laplace.scale
         covariances = np.linalg.solve(np.eye(len(misses.T)) + laplace.covariances.T @ added, laplace.covariances.T).T

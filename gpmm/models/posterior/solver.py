@@ -1,11 +1,15 @@
-"""One Gauss-Newton step towards the most probable coefficients, given what the data say at the current fit."""
+"""One Gauss-Newton step towards the most probable coefficients, given what the data say at the current fit.
+
+With the prior `a ~ N(0, inverse(P))`, and data that ask for changes `r` of the displacement `B a` with precisions `W`,
+the step solves `(P + B' W B) change = B' W r - P a`. `W r` is the information vector, and `B' W B` the Hessian.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Protocol
 
 import numpy as np
 
@@ -20,37 +24,46 @@ OVERLAP = 4
 """Neighbouring basis functions overlap, so the data hold each one this much harder than the diagonal says."""
 
 
-class Linearised(Protocol):
+class Linearised(ABC):
     """A data term to second order about the current coefficients."""
 
-    def linearised(self) -> tuple[np.ndarray, np.ndarray]:
+    @abstractmethod
+    def information_and_diagonal(self) -> tuple[np.ndarray, np.ndarray]:
         """Its information vector, which is minus its gradient, and the diagonal of its Hessian."""
 
-    def hessian_product(self, direction: np.ndarray) -> np.ndarray:
+    @abstractmethod
+    def hessian_product(self, change: np.ndarray) -> np.ndarray:
         """Its Hessian times a change of coefficients."""
+
+    def preconditioner(self, diagonal: np.ndarray) -> LinearMap | None:
+        """The inverse of a diagonal plus its Hessian, if its own diagonal would be a poor guide; otherwise None."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """k observations of the form `sum over m of slopes[:, m, k] . change[:, places[m, k]] = wanted[k]`, with sd 1."""
+    """k observations with sd 1, each of a change of the displacement at m places.
+
+    Observation k is `sum over m of slopes[:, m, k] . change[:, places[m, k]] = residuals[k]`.
+    """
 
     places: np.ndarray
     slopes: np.ndarray
-    wanted: np.ndarray
+    residuals: np.ndarray
 
-    def seen(self, change: np.ndarray) -> np.ndarray:
+    def apply(self, change: np.ndarray) -> np.ndarray:
+        """The left sides (k,) for a change (d, n)."""
         return np.einsum("imk,imk->k", self.slopes, change.take(self.places, axis=1))
 
-    def spread(self, amounts: np.ndarray, into: np.ndarray) -> np.ndarray:
+    def scatter(self, amounts: np.ndarray, field: np.ndarray) -> None:
         """Add the amounts (d, m, k) to their places in a field (d, n)."""
-        for row, own in zip(into, amounts):
-            np.add.at(row, self.places.ravel(), own.ravel())
-        return into
+        for component, along_axis in zip(field, amounts):
+            np.add.at(component, self.places.ravel(), along_axis.ravel())
 
 
 @dataclass(frozen=True, eq=False)
-class Observations:
-    """What the data say at the places of an operator."""
+class Observations(Linearised):
+    """What the data say at the places of a basis operator."""
 
     operator: BasisOperator
     precision: np.ndarray
@@ -59,33 +72,31 @@ class Observations:
     """(d, n): the precision times the change of displacement that the data ask for."""
     constraints: Constraints | None = None
 
-    def linearised(self) -> tuple[np.ndarray, np.ndarray]:
-        """`B' information` and the diagonal of `B' W B`."""
+    def information_and_diagonal(self) -> tuple[np.ndarray, np.ndarray]:
         information, precision, constraints = self.information, self.precision, self.constraints
         if constraints is not None:
-            information, precision = (
-                constraints.spread(constraints.slopes * constraints.wanted, information.copy()),
-                precision.copy(),
-            )
-            constraints.spread(constraints.slopes**2 / OVERLAP, np.einsum("iip->ip", precision))
+            information, precision = information.copy(), precision.copy()
+            constraints.scatter(constraints.slopes * constraints.residuals, information)
+            constraints.scatter(constraints.slopes**2 / OVERLAP, np.einsum("iip->ip", precision))
         return self.operator.adjoint(information), self.operator.hessian_diagonal(precision)
 
-    def hessian_product(self, direction: np.ndarray) -> np.ndarray:
-        """`B' W B` times a change of coefficients."""
-        change = self.operator.apply(direction)
-        force = np.einsum("ijp,jp->ip", self.precision, change)
+    def hessian_product(self, change: np.ndarray) -> np.ndarray:
+        field = self.operator.apply(change.astype(self.precision.dtype, copy=False))
+        weighted = np.einsum("ijp,jp->ip", self.precision, field)
         if self.constraints is not None:
-            self.constraints.spread(self.constraints.slopes * self.constraints.seen(change), force)
-        return self.operator.adjoint(force)
+            self.constraints.scatter(self.constraints.slopes * self.constraints.apply(field), weighted)
+        return self.operator.adjoint(weighted)
 
 
 class LandmarkTerm:
-    """Landmarks, which take part in every step. A few plain steps would not honour a tight one, so their own small
-    system is solved exactly inside the preconditioner."""
+    """Landmarks as a data term.
 
-    def __init__(self, basis: Basis, points: np.ndarray, seen: np.ndarray, noise: np.ndarray) -> None:
-        """The basis should give the displacements `seen` (d, n) at the points, up to the covariances (n, d, d)."""
-        self.operator, self.seen, self.noise = basis.at(points), seen, noise
+    A few plain iterations would not honour a tight landmark, so their small system is solved in the preconditioner.
+    """
+
+    def __init__(self, basis: Basis, points: np.ndarray, targets: np.ndarray, noise: np.ndarray) -> None:
+        """The basis should give the displacements `targets` (d, n) at the points, up to the covariances (n, d, d)."""
+        self.operator, self.targets, self.noise = basis.at(points), targets, noise
         self.precision = np.linalg.inv(noise).transpose(1, 2, 0)
         self._preconditioner: LinearMap | None = None
         self._diagonal = np.ones(1)
@@ -96,12 +107,20 @@ class LandmarkTerm:
         pairs = model.landmarks
         if pairs is None:
             return None
-        seen, mean = displacements(pairs, model.pose), model.prior_mean(pairs.fixed)
-        waiting = [term.at(pairs.fixed).covariance().T for term in model.basis.terms if term not in basis.terms]
-        noise = sum(waiting, np.asarray(pairs.covariances))
-        return cls(basis, pairs.fixed, (seen if mean is None else seen - mean).T, noise)
+        targets, mean = displacements(pairs, model.pose), model.prior_mean(pairs.fixed)
+        if mean is not None:
+            targets = targets - mean
+        noise = np.asarray(pairs.covariances)
+        for term in model.basis.terms:
+            if term not in basis.terms:
+                noise = noise + term.at(pairs.fixed).covariance().T
+        return cls(basis, pairs.fixed, targets.T, noise)
 
-    def force(self, displacements: np.ndarray) -> np.ndarray:
+    def observe(self, coefficients: np.ndarray) -> list[Linearised]:
+        return [_LandmarkResiduals(self, self.targets - self.operator.apply(coefficients.astype(float)))]
+
+    def weighted_adjoint(self, displacements: np.ndarray) -> np.ndarray:
+        """`B' W` times displacements (d, n) at the landmarks."""
         return self.operator.adjoint(np.einsum("ijp,jp->ip", self.precision, displacements))
 
     def preconditioner(self, diagonal: np.ndarray) -> LinearMap:
@@ -111,43 +130,49 @@ class LandmarkTerm:
         return self._preconditioner
 
     def _inverse(self, diagonal: np.ndarray) -> LinearMap:
-        """The inverse of the diagonal plus these landmarks' information, by Woodbury's identity."""
+        """Of `D + B' W B`, by Woodbury's identity: `S - S B' inverse(inverse(W) + B S B') B S`, with `S = 1 / D`."""
         if len(self.noise) > DENSE_POINTS:
-            scale = 1 / (diagonal + OVERLAP * self.operator.hessian_diagonal(self.precision))
-            return lambda residual: scale * residual
+            return partial(np.multiply, 1 / (diagonal + OVERLAP * self.operator.hessian_diagonal(self.precision)))
         scale, matrix = 1 / diagonal.astype(float), self.operator.matrix()
         inverse = np.linalg.inv(with_noise(np.ascontiguousarray(dense((matrix * scale) @ matrix.T)), self.noise))
         return lambda residual: scale * (residual - matrix.T @ (inverse @ (matrix @ (scale * residual))))
+
+
+@dataclass(frozen=True, eq=False)
+class _LandmarkResiduals(Linearised):
+    term: LandmarkTerm
+    residuals: np.ndarray
+
+    def information_and_diagonal(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.term.weighted_adjoint(self.residuals), np.zeros(1, np.float32)  # The preconditioner has it all.
+
+    def hessian_product(self, change: np.ndarray) -> np.ndarray:
+        return self.term.weighted_adjoint(self.term.operator.apply(change))
+
+    def preconditioner(self, diagonal: np.ndarray) -> LinearMap:
+        return self.term.preconditioner(diagonal)
 
 
 def posterior_step(
     observations: Sequence[Linearised],
     coefficients: np.ndarray,
     iterations: int,
-    landmark_term: LandmarkTerm | None = None,
-    prior_precision: np.ndarray | int = 1,
+    prior_precision: np.ndarray | float = 1,
 ) -> np.ndarray:
-    """The change of coefficients after some conjugate-gradient iterations. Observations are handled in parallel.
+    """The change of coefficients after some conjugate-gradient iterations, for the diagonal `prior_precision`.
 
-    It solves `(P + B' W B) change = B' information - P coefficients`, where `P` is the diagonal `prior_precision`.
+    The observations are handled in parallel.
     """
-    dtype = coefficients.dtype
-    informations, diagonals = zip(*parallel_map(lambda part: part.linearised(), observations))
-    target = reduce(np.add, informations) - prior_precision * coefficients
+    informations, diagonals = zip(*parallel_map(lambda part: part.information_and_diagonal(), observations))
+    right_side = reduce(np.add, informations) - prior_precision * coefficients
     diagonal = prior_precision + OVERLAP * reduce(np.add, diagonals)
-    if landmark_term is not None:
-        target = target + landmark_term.force(
-            landmark_term.seen - landmark_term.operator.apply(coefficients.astype(float))
-        )
-    preconditioner = (
-        partial(np.multiply, 1 / diagonal) if landmark_term is None else landmark_term.preconditioner(diagonal)
-    )
+    preconditioner: LinearMap = partial(np.multiply, 1 / diagonal)
+    for part in observations:
+        preconditioner = part.preconditioner(diagonal) or preconditioner
 
-    def system(direction: np.ndarray) -> np.ndarray:
-        narrow = direction.astype(dtype, copy=False)
-        total, *others = parallel_map(lambda part: part.hessian_product(narrow), observations)
-        for other in (*others, prior_precision * narrow):
-            total += other
-        return total if landmark_term is None else total + landmark_term.force(landmark_term.operator.apply(direction))
+    def system(change: np.ndarray) -> np.ndarray:
+        products = parallel_map(lambda part: part.hessian_product(change), observations)
+        return reduce(np.add, [*products, prior_precision * change])
 
-    return conjugate_gradients(system, target, preconditioner, 1e-12, iterations)[0].astype(dtype, copy=False)
+    change, _ = conjugate_gradients(system, right_side, preconditioner, 1e-12, iterations)
+    return change.astype(coefficients.dtype, copy=False)

@@ -4,15 +4,15 @@ from itertools import product
 
 import numpy as np
 
+from gpmm.geometry.procrustes import homogeneous
 from gpmm.registration.alignment.feature_image import FeatureImage, moments
-from gpmm.registration.alignment.poses import homogeneous
 
 MAX_SCALE = 1.5
 """A larger ratio of lengths is put down to different fields of view."""
 
 
 def principal_poses(small: FeatureImage, large: FeatureImage, scale: bool, mirror: bool) -> np.ndarray:
-    """The poses that lay the principal axes of one sketch on those of the other, in each direction."""
+    """The poses that lay the principal axes of one feature image on those of the other, in each direction."""
     (source, source_spread), (target, target_spread) = moments(small), moments(large)
     (source_variances, source_axes), (target_variances, target_axes) = map(
         np.linalg.eigh, (source_spread, target_spread)
@@ -26,9 +26,9 @@ def principal_poses(small: FeatureImage, large: FeatureImage, scale: bool, mirro
     return homogeneous(linear, target - linear @ source)
 
 
-def reflections(sketch: FeatureImage) -> np.ndarray:
+def reflections(image: FeatureImage) -> np.ndarray:
     """The reflection in each principal plane."""
-    centre, spread = moments(sketch)
+    centre, spread = moments(image)
     normals = np.linalg.eigh(spread)[1].T
     linear = np.eye(len(centre)) - 2 * normals[:, :, None] * normals[:, None]
     return homogeneous(linear, centre - linear @ centre)

@@ -25,12 +25,12 @@ CAP = 1.3
 
 @dataclass(frozen=True, eq=False)
 class FeatureImage:
-    """A feature image with cubic voxels, about 1 in bright tissue."""
+    """A small copy of a scan, with cubic voxels, about 1 in bright tissue."""
 
     values: np.ndarray
     valid: np.ndarray
     grid: Grid
-    clear: np.ndarray
+    is_open: np.ndarray
     """(d, 2): whether each face of the grid shows only background, which is then taken to go on beyond it."""
 
     @classmethod
@@ -40,11 +40,11 @@ class FeatureImage:
         values = along_axes(scan.values, matrices)
         valid = np.ones_like(values) if scan.valid is None else along_axes(scan.valid, matrices) ** 2
         anatomy = 0.25 * _bright(values, valid)
-        clear = [[np.mean(values.take(end, k) > anatomy) < 0.002 for end in (0, -1)] for k in range(values.ndim)]
+        is_open = [[np.mean(values.take(end, k) > anatomy) < 0.002 for end in (0, -1)] for k in range(values.ndim)]
         if multimodal:
             values = np.linalg.norm(gradient(values), axis=0)
         values = np.minimum(values / _bright(values, valid), CAP) ** (EDGE_POWER if multimodal else BONE_POWER)
-        return cls(values, valid, grid, np.array(clear))
+        return cls(values, valid, grid, np.array(is_open))
 
     @property
     def voxel(self) -> float:
@@ -59,20 +59,20 @@ class FeatureImage:
     def thinned(self, step: int) -> FeatureImage:
         """Every `step`-th voxel along each axis."""
         box = tuple(slice((n - 1) % step // 2, None, step) for n in self.grid.shape)
-        return FeatureImage(self.values[box].copy(), self.valid[box].copy(), self.grid.crop(*box), self.clear)
+        return FeatureImage(self.values[box].copy(), self.valid[box].copy(), self.grid.crop(*box), self.is_open)
 
     def nearest(self, array: np.ndarray, index: np.ndarray) -> np.ndarray:
-        """An array on this grid at the voxels nearest to the indices (d, ...); 0 beyond a face that is not clear."""
+        """An array on this grid at the voxels nearest to the indices (d, ...); 0 beyond a face that is not open."""
         flat = np.zeros(index.shape[1:], np.int32)
-        for position, length, (low, high) in zip(index, array.shape, self.clear.tolist()):
+        for position, length, (low, high) in zip(index, array.shape, self.is_open.tolist()):
             flat *= length + 2
             flat += np.clip(position + 1.5, int(low), length + 1 - high).astype(np.int32)
         return np.pad(array, 1).take(flat)
 
     def inside(self, index: np.ndarray) -> np.ndarray:
-        """1 at indices (d, ...) within the grid or beyond a clear face, fading to 0 one voxel beyond the others."""
+        """1 at indices (d, ...) within the grid or beyond an open face, fading to 0 one voxel beyond the others."""
         share = np.ones_like(index[0])
-        for position, length, (low, high) in zip(index, self.grid.shape, self.clear):
+        for position, length, (low, high) in zip(index, self.grid.shape, self.is_open):
             if not low:
                 share *= np.clip(position + 1, 0, 1)
             if not high:
@@ -80,8 +80,10 @@ class FeatureImage:
         return share
 
 
-def sketches(fixed: Scan, moving: Scan, multimodal: bool, zoom: float = 1) -> tuple[FeatureImage, FeatureImage, bool]:
-    """The sketch of the smaller anatomy, that of the larger, and whether the smaller is the moving one.
+def feature_images(
+    fixed: Scan, moving: Scan, multimodal: bool, zoom: float = 1
+) -> tuple[FeatureImage, FeatureImage, bool]:
+    """The feature image of the smaller anatomy, that of the larger, and whether the smaller is the moving one.
 
     They are `zoom` times finer than usual, as far as the scans' own voxels allow.
     """

@@ -9,7 +9,7 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 
 TRIALS = 120
-THIN = 0.02
+MIN_THICKNESS = 0.02
 """Points lie on a line or a plane if they spread across it by less than this share of their length."""
 VARIATION = 0.1
 """How far a correct pair may miss under a rigid pose, as a share of the set's radius."""
@@ -18,7 +18,25 @@ VARIATION = 0.1
 def pose_from_landmarks(pairs: LandmarkPairs, mirror: bool = False) -> np.ndarray | None:
     """The rigid pose from fixed to moving points, or None with fewer than d pairs in general position.
 
-    With `mirror`, the pose includes a reflection.
+    It is the least-median-of-squares pose, refitted to the pairs that agree with it.
+
+    Parameters
+    ----------
+    pairs
+        Corresponding points, in millimetres.
+    mirror
+        Whether the pose includes a reflection.
+
+    Returns
+    -------
+    numpy.ndarray or None
+        A (d + 1, d + 1) matrix.
+
+    Examples
+    --------
+    >>> corners = 50 * np.eye(3)
+    >>> pose_from_landmarks(gpmm.LandmarkPairs(corners, corners + [0, 0, 7], ("a", "b", "c")))[2, 3].round(3)
+    np.float64(7.0)
     """
     count, d = pairs.fixed.shape
     reflection = np.diag([-1.0 if mirror else 1.0] + [1.0] * d)
@@ -43,7 +61,24 @@ def pose_from_landmarks(pairs: LandmarkPairs, mirror: bool = False) -> np.ndarra
 
 
 def landmarks_mirrored(pairs: LandmarkPairs) -> bool:
-    """Whether the sets fit far better with a reflection, as those of a left and a right bone do."""
+    """Whether the sets fit far better with a reflection, as those of a left and a right bone do.
+
+    Parameters
+    ----------
+    pairs
+        Corresponding points, in millimetres.
+
+    Returns
+    -------
+    bool
+        False also if they are too few or too flat to tell.
+
+    Examples
+    --------
+    >>> points = np.array([[0.0, 0, 0], [40, 0, 0], [0, 30, 0], [0, 0, 20], [20, 20, 20]])
+    >>> landmarks_mirrored(gpmm.LandmarkPairs(points, points * [-1, 1, 1], tuple("abcde")))
+    True
+    """
     count, d = pairs.fixed.shape
     if count <= d or min(_rank(pairs.fixed), _rank(pairs.moving)) < d:
         return False
@@ -55,7 +90,7 @@ def landmarks_mirrored(pairs: LandmarkPairs) -> bool:
         trusted = np.argsort(np.linalg.norm(moved - pairs.moving, axis=1))[: max(d + 2, count - count // 6)]
         moved, moving = moved[trusted], pairs.moving[trusted]
         misfits.append(np.sqrt(np.mean(_misses(fit_pose(moved, moving, "similarity"), moved, moving) ** 2)))
-    return bool(misfits[0] > 2 * misfits[1] + THIN * _radius(pairs.moving))
+    return bool(misfits[0] > 2 * misfits[1] + MIN_THICKNESS * _radius(pairs.moving))
 
 
 def _subsets(count: int, size: int) -> list[list[int]]:
@@ -78,4 +113,4 @@ def _radius(points: np.ndarray) -> float:
 def _rank(points: np.ndarray) -> int:
     """The number of directions in which the points spread."""
     spreads = np.linalg.svd(points - points.mean(0), compute_uv=False)
-    return int(np.sum(spreads > THIN * spreads[0] + 1e-9))
+    return int(np.sum(spreads > MIN_THICKNESS * spreads[0] + 1e-9))

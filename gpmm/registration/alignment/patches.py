@@ -1,21 +1,22 @@
-"""Small patches of one sketch, correlated with another under many poses at once."""
+"""Small patches of one feature image, correlated with another under many poses at once."""
 
 import numpy as np
 
+from gpmm.geometry.procrustes import homogeneous
 from gpmm.geometry.sampling import along_axes, interpolate
 from gpmm.registration.alignment.feature_image import FeatureImage, gradient
-from gpmm.registration.alignment.poses import homogeneous, index_to_world
+from gpmm.registration.alignment.poses import index_to_world
 
 SIDE, STRIDE = 4, 2
 NOISE = 0.035
-"""Contrast below this, in sketch values, counts as flat."""
+"""Contrast below this, in feature image values, counts as flat."""
 
 
 class PosePatches:
-    """Up to `count` informative patches of the small sketch.
+    """Up to `count` informative patches of the small image.
 
-    Poses here go from `frame` coordinates, the small sketch's voxels counted from the patches' middle, to indices of
-    the large sketch.
+    Poses here go from `frame` coordinates, the small feature image's voxels counted from the patches' middle, to
+    indices of the large one.
     """
 
     def __init__(self, small: FeatureImage, large: FeatureImage, count: int) -> None:

@@ -5,19 +5,21 @@ from typing import Literal
 
 import numpy as np
 
+from gpmm.geometry.procrustes import homogeneous
+from gpmm.geometry.rotations import nearest_rotation
 from gpmm.registration.alignment.patches import PosePatches
-from gpmm.registration.alignment.poses import homogeneous, index_to_world, orthogonal
+from gpmm.registration.alignment.poses import index_to_world
 
 Kind = Literal["rigid", "similarity", "affine"]
 Freedom = Kind | Literal["shift"]
 
 SCALE_SD, SHEAR_SD = 0.1, 0.05
-TRUST = 15.0
+DATA_WEIGHT = 15.0
 """The weight of all patches together against the prior. It grows as the score nears 1, so an exact affine is found."""
-FEW = 200
+FULL_WEIGHT_PATCHES = 200
 """With fewer patches than this, the weight shrinks in proportion."""
 OVERLAP_POWER = 0.4
-"""A score is the mean squared correlation where the sketches overlap, times this power of the overlap."""
+"""A score is the mean squared correlation where the feature images overlap, times this power of the overlap."""
 TURN_DAMPING, SHIFT_DAMPING = 10.0, 0.1
 """These hold a pose still in directions that the images leave open, such as the spin of a ball."""
 
@@ -27,19 +29,20 @@ def refine(patches: PosePatches, poses: np.ndarray, kind: Freedom, steps: int) -
     to_world = index_to_world(patches.large.grid)
     poses = np.linalg.inv(to_world) @ poses @ patches.frame
     hessians = np.einsum("pij,pa,pb->piajb", patches.precisions, patches.centres, patches.centres)
-    scores, changes = _assess(patches, hessians, poses, kind)
-    record = scores
+    scores, changes = _score_and_step(patches, hessians, poses, kind)
+    best_scores = scores
     for _ in range(steps):
         trials = poses @ _exponential(changes, kind)
-        trial_scores, trial_changes = _assess(patches, hessians, trials, kind)
-        good = trial_scores >= 0.98 * record
-        scores, record = np.where(good, trial_scores, scores), np.maximum(record, trial_scores)
-        poses = np.where(good[:, None, None], trials, poses)
-        changes = np.where(good[:, None, None], trial_changes, changes / 2)
+        trial_scores, trial_changes = _score_and_step(patches, hessians, trials, kind)
+        accepted = trial_scores >= 0.98 * best_scores
+        scores = np.where(accepted, trial_scores, scores)
+        best_scores = np.maximum(best_scores, trial_scores)
+        poses = np.where(accepted[:, None, None], trials, poses)
+        changes = np.where(accepted[:, None, None], trial_changes, changes / 2)
     return to_world @ poses @ np.linalg.inv(patches.frame), scores
 
 
-def _assess(
+def _score_and_step(
     patches: PosePatches, hessians: np.ndarray, poses: np.ndarray, kind: Freedom
 ) -> tuple[np.ndarray, np.ndarray]:
     """The score of each pose, and its (d, d + 1) step."""
@@ -50,14 +53,21 @@ def _assess(
     scores = (overlap * correlation**2).sum(0) * np.maximum(overlap.sum(0), 1e-6) ** (OVERLAP_POWER - 1)
 
     # Patches that match well lead, so what stayed still decides the pose.
-    weight = TRUST * min(len(overlap) / FEW, 1) / (1.01 - scores) ** 2 * overlap * correlation / (1.2 - correlation)
+    weight = (
+        DATA_WEIGHT
+        * min(len(overlap) / FULL_WEIGHT_PATCHES, 1)
+        / (1.01 - scores) ** 2
+        * overlap
+        * correlation
+        / (1.2 - correlation)
+    )
     hessian = (weight * np.maximum(correlation, 0.3)).T @ hessians.reshape(len(weight), -1)
     gradient = ((slope * weight[:, None]).transpose(2, 1, 0) @ patches.centres).reshape(count, -1, 1)
     prior, basis = _strain_precision(d), _generators(kind, d)
     if kind in ("similarity", "affine"):
         linear = poses[:, :d, :d] * patches.large.voxel / patches.small.voxel
         strain = np.zeros((count, d, d + 1))
-        strain[..., :d] = orthogonal(linear).mT @ linear - np.eye(d)
+        strain[..., :d] = nearest_rotation(linear, reflections=True).mT @ linear - np.eye(d)
         gradient = gradient + prior @ strain.reshape(count, -1, 1)
     system = hessian.reshape(count, *prior.shape) + prior + np.diag(([TURN_DAMPING] * d + [SHIFT_DAMPING]) * d)
     step = basis @ np.linalg.solve(basis.T @ system @ basis, basis.T @ gradient)
@@ -69,7 +79,7 @@ def _exponential(changes: np.ndarray, kind: Freedom) -> np.ndarray:
     d = changes.shape[1]
     linear = np.eye(d) + changes[..., :d]
     if kind != "affine":
-        linear = orthogonal(linear) * np.trace(linear, axis1=1, axis2=2)[:, None, None] / d
+        linear = nearest_rotation(linear, reflections=True) * np.trace(linear, axis1=1, axis2=2)[:, None, None] / d
     return homogeneous(linear, changes[..., d])
 
 

@@ -21,7 +21,7 @@ from gpmm.models.priors.default import typical_size
 from gpmm.parallel import parallel_map
 from gpmm.registration.alignment.feature_image import gradient
 from gpmm.registration.alignment.search import has_small_mask
-from gpmm.registration.images.direction import Evidence
+from gpmm.registration.images.one_way import ImageData
 from gpmm.registration.images.patches import MARGIN, Channel
 from gpmm.registration.images.similarity import (
     BlurTolerantCorrelation,
@@ -50,7 +50,7 @@ MIN_VOXELS = 16
 """A region of fewer voxels across is fitted together with its surroundings, since it fills too few patches."""
 
 
-class Scans:
+class ScanPair:
     """Both images, prepared once, at any place and resolution."""
 
     def __init__(self, fixed: Side, moving: Side, settings: Settings, direction: np.ndarray | None = None) -> None:
@@ -67,7 +67,7 @@ class Scans:
         )
         self.indicators = _indicators(fixed.segments, moving.segments) if fixed.segments and moving.segments else []
 
-    def exchanged(self) -> Scans:
+    def exchanged(self) -> ScanPair:
         """With the moving side as the fixed one."""
         other = copy(self)
         other.sides, other.sources = self.sides[::-1], self.sources[::-1]
@@ -136,10 +136,10 @@ class Scans:
         fixed, moving = parallel_map(lambda k: self._masked(k, self.sources[k].region(places[k], voxel)), range(2))
         return fixed, moving
 
-    def evidence(self, scans: tuple[Scan, Scan], size: float, settings: Settings, alike: bool) -> Evidence:
+    def image_data(self, scans: tuple[Scan, Scan], size: float, settings: Settings, similar: bool) -> ImageData:
         """What there is to match in two regions of `size` millimetres, under settings that leave nothing open.
 
-        Scans that are not `alike` in their pose get more channels, which see further than correlation does.
+        Scans that are not `similar` in their pose get more channels, which see further than correlation does.
         """
         channels, multimodal = [], settings.similarity == "multimodal"
         if settings.similarity == "difference":
@@ -148,10 +148,10 @@ class Scans:
             tolerant = settings.subjects == "same" and not multimodal
             channels.append(Channel(*scans, BlurTolerantCorrelation if tolerant else Correlation))
         coarse = size / COARSE_ACROSS
-        if not alike and settings.similarity in ("correlation", "multimodal"):
+        if not similar and settings.similarity in ("correlation", "multimodal"):
             fixed, moving = parallel_map(lambda scan: _edges(scan, size / EDGE_ACROSS), scans)
             channels.append(Channel(fixed, moving, Correlation, COARSE_WEIGHT, coarse))
-        if not alike and settings.similarity == "correlation":
+        if not similar and settings.similarity == "correlation":
             channels.append(Channel(*self._on_one_scale(scans, coarse), Brightness, COARSE_WEIGHT, coarse))
         if settings.similarity == "correlation" and settings.subjects == "different" and all(self.shows_bone):
             fixed, moving = parallel_map(lambda k: self.windowed(k, scans[k], BONE_WINDOW), range(2))
@@ -160,7 +160,11 @@ class Scans:
         for pair in self.indicators:
             fixed, moving = (replace(scan, values=scan.covered(mask).astype("f4")) for scan, mask in zip(scans, pair))
             channels.append(Channel(fixed, moving, Overlap))
-        return Evidence(channels, multimodal, self.bones(scans) if settings.bones == "rigid" else (None, None))
+        bones = self.bones(scans) if settings.bones == "rigid" else (None, None)
+        fixed_surface, moving_surface = (side.surface for side in self.sides)
+        if fixed_surface is None or moving_surface is None:
+            return ImageData(channels, multimodal, bones)
+        return ImageData(channels, multimodal, bones, surfaces=(fixed_surface, moving_surface))
 
     @property
     def shows_bone(self) -> list[bool]:
@@ -234,7 +238,7 @@ def _edges(scan: Scan, voxel: float) -> Scan:
 
 def _indicators(fixed: Segmentation, moving: Segmentation) -> list[tuple[sitk.Image, sitk.Image]]:
     """Pairs of masks in which the segments of the same name coincide. Many segments share a few, by a binary code."""
-    first, second = ({segment.name.casefold() for segment in own.segments} for own in (fixed, moving))
+    first, second = ({segment.name.casefold() for segment in side.segments} for side in (fixed, moving))
     if len(first) == len(second) == 1:
         return [(fixed.mask(), moving.mask())]
     names = sorted(first & second)

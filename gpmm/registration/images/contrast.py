@@ -37,11 +37,11 @@ class ContrastCurve:
         """For the scan that better predicts the other, where `mapping` gives the moving points (n, d) of a grid."""
         voxel = max(voxel, (box.count * box.spacing.prod() / SAMPLES) ** (1 / box.dimension))
         grid = patches.samples(patches.cells(box, voxel)).pad(-patches.HALO)
-        seen = channel.fixed.on(grid, voxel)
+        sampled = channel.fixed.on(grid, voxel)
         warped, has_data = channel.moving.read(mapping(grid), voxel)
-        if seen.valid is not None:
-            has_data &= seen.valid.ravel() > 0.9
-        fixed, moving, has_data = (_as_patches(array, grid) for array in (seen.values, warped, has_data))
+        if sampled.valid is not None:
+            has_data &= sampled.valid.ravel() > 0.9
+        fixed, moving, has_data = (_as_patches(array, grid) for array in (sampled.values, warped, has_data))
         usable = has_data.all(1) & (fixed.std(1) > NOISE / 5) & (moving.std(1) > NOISE / 5)
         if usable.sum() < 4:
             return cls(np.linspace(0, 1, KNOTS), True, 0.0, 0.0)
@@ -76,10 +76,10 @@ def _regression(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The curve of the source that best predicts the target up to each patch's mean, so that shading has no say."""
     weights = 1 / np.sqrt(target.var(1, keepdims=True) + np.float32(2 * NOISE) ** 2)
     hats = np.maximum(1 - np.abs(source * (KNOTS - 1) - np.arange(KNOTS, dtype=np.float32)[:, None, None]), 0)
-    operator = (_centred(hats) * weights).reshape(KNOTS, -1)
-    normal, steps = (operator @ operator.T).astype(float), np.diff(np.eye(KNOTS), axis=0)
+    design = (_centred(hats) * weights).reshape(KNOTS, -1)
+    normal, steps = (design @ design.T).astype(float), np.diff(np.eye(KNOTS), axis=0)
     normal += normal.trace() / KNOTS * (SMOOTHNESS * steps.T @ steps + 1e-6)  # The constant fixes the curve's mean.
-    values = np.linalg.solve(normal, operator @ (_centred(target) * weights).ravel())
+    values = np.linalg.solve(normal, design @ (_centred(target) * weights).ravel())
     low, high = np.percentile(np.interp(source.ravel()[::7], np.linspace(0, 1, KNOTS), values), [0.5, 99.5])
     return np.clip((values - low) / max(high - low, 1e-6), 0, 1)
 

@@ -13,14 +13,14 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY
 from gpmm.registration.images.outline import Outline, Plane
 
-SIZEABLE = 0.25
+MIN_FACE_SHARE = 0.25
 """A cut face has at least this share of the largest cross-section parallel to it."""
 FLAT, FLAT_OPPOSITE = 0.36, 0.15
 """An oblique face must be truly flat over this share, which the side of a long bone is not. The other end of a slab
 needs less."""
-STICKING_OUT = 0.15
+MAX_STICKING_OUT = 0.15
 """At most this share of the body lies beyond an oblique cut."""
-ARC = 0.4
+MIN_ARC = 0.4
 """The body follows the rim of a field of view over this share of it, or more if that spans few voxels.
 The sides of an oval trunk touch the circle round it for less."""
 
@@ -85,7 +85,7 @@ def find_field_of_view(values: np.ndarray, grid: Grid) -> Cylinder | None:
         rim = inside.keeps(grid) & ~Cylinder(middle, inside.axis, 0.9 * inside.radius).keeps(grid)
         slices = np.moveaxis(values, axis, 0)[np.moveaxis(body, axis, 0).any((1, 2))]
         face, beyond = slices[:, rim.squeeze(axis)], slices[::4, ~outside.keeps(grid).squeeze(axis)]
-        is_straight = np.mean((face > BODY).mean(1) > 0.75 * ARC) > 0.6  # A ball has a round shadow too.
+        is_straight = np.mean((face > BODY).mean(1) > 0.75 * MIN_ARC) > 0.6  # A ball has a round shadow too.
         if is_straight and _is_cut_open(face[face > BODY], beyond):
             return inside
     return None
@@ -111,7 +111,7 @@ def _enclosing_circle(outline: np.ndarray, voxel: float) -> tuple[np.ndarray, fl
         return None
     touching = offsets[distances > radius - 0.75 * voxel]
     sectors = np.unique(np.floor(np.arctan2(*touching.T) * 30 / np.pi))
-    return (centre, radius) if len(sectors) / 60 >= ARC + 4 * voxel / radius else None
+    return (centre, radius) if len(sectors) / 60 >= MIN_ARC + 4 * voxel / radius else None
 
 
 def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
@@ -137,7 +137,7 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
 
 def _last_before_drop(areas: np.ndarray) -> int | None:
     """The last cross-section before the area collapses. Thin structures may stick out further."""
-    sizeable = SIZEABLE * areas.max()
+    sizeable = MIN_FACE_SHARE * areas.max()
     for last in range(2, len(areas) - 1):
         area, after = areas[last], areas[last + 1 :]
         # A rounded end also loses its area quickly, but has been losing it before.
@@ -164,19 +164,21 @@ def _oblique_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
         return []  # nothing is blank
     outline, voxel = Outline(body, grid.crop(*thinned)), float(grid.spacing.mean())
 
-    found: list[Plane] = []
+    faces: list[Plane] = []
     for plane in outline.planes():
-        if not _is_flat(plane, FLAT) or any(abs(plane.normal @ other.normal) > 0.9 for other in found):
+        if not _is_flat(plane, FLAT) or any(abs(plane.normal @ other.normal) > 0.9 for other in faces):
             continue
         inner, beyond = (_nearest(values, grid, plane.points + side * 2 * voxel * plane.normal) for side in (-1, 1))
         if _is_cut_open(inner[inner > BODY], beyond):
             opposite = outline.facing(-plane.normal)
-            found += [plane, opposite] if opposite and _is_flat(opposite, FLAT_OPPOSITE) else [plane]
-    return [Cut(plane.normal, plane.offset - voxel) for plane in found]  # the last layer is blended with the blank
+            faces.append(plane)
+            if opposite is not None and _is_flat(opposite, FLAT_OPPOSITE):
+                faces.append(opposite)
+    return [Cut(plane.normal, plane.offset - voxel) for plane in faces]  # the last layer is blended with the blank
 
 
 def _is_flat(plane: Plane, share: float) -> bool:
-    return plane.share >= share and plane.sticking_out <= STICKING_OUT
+    return plane.share >= share and plane.sticking_out <= MAX_STICKING_OUT
 
 
 def _nearest(values: np.ndarray, grid: Grid, points: np.ndarray) -> np.ndarray:

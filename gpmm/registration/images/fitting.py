@@ -12,18 +12,18 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.models.model import Model
 from gpmm.models.priors.default import PATCH, typical_size
-from gpmm.parallel import cores, parallel_map, side_by_side, single_threaded_blas
+from gpmm.parallel import cores, side_by_side, single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.amplitudes import rescaled
-from gpmm.registration.images.direction import Direction
-from gpmm.registration.images.patches import Comparison
+from gpmm.registration.images.one_way import OneWayFit
+from gpmm.registration.images.patches import PatchMatches
 from gpmm.registration.images.sliding import keep_what_rests
-from gpmm.registration.images.symmetry import inverse_of_other, meet_halfway
+from gpmm.registration.images.symmetry import average, start_as_inverse
 from gpmm.transforms.matrices import lengths
 
-RATIO = 2**0.5
+LEVEL_RATIO = 2**0.5
 """Of the voxel sizes of successive levels."""
-COARSEST, COARSEST_ALIKE = 24, 50
+COARSEST_ACROSS, COARSEST_ACROSS_IF_SIMILAR = 24, 50
 """The samples across the coarsest level, and the same for scans that already match well in their pose."""
 MAX_STEPS = (4, 6, 8, 12, 16)
 """On the finest levels, the finest first. Coarser ones may take as many as the last."""
@@ -32,12 +32,25 @@ REST_ACROSS = 95
 
 Offsets = tuple[Grid, np.ndarray]
 """Displacements (d, n) on a lattice, in millimetres."""
-Schedule = Sequence[tuple[float, int]]
-"""The voxel size in millimetres and the most steps of each level, the coarsest first."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """One level of the pyramid."""
+
+    voxel: float
+    """The distance between samples, in millimetres."""
+    max_steps: int
+    is_first: bool
+    is_final: bool
+    tries_rest: bool
+    """Whether the fit is also started from rest here."""
+    work: tuple[float, float]
+    """The shares of the whole fit that are done before it and after it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class ImageSolution:
     """A model's most probable coefficients, and what the patches of the last level said about them."""
 
     model: Model
@@ -46,13 +59,31 @@ class Fit:
     """Of each of the model's terms, as a multiple of what the prior had."""
     box: Grid
     centres: Grid
-    comparison: Comparison
+    matches: PatchMatches
     converged: bool
     rigid_bones: bool
-    disagreement: Offsets | None
+    disagreement: Offsets | None = None
     """To the other direction's answer, before the two were last averaged."""
-    ambiguity: Offsets | None
+    ambiguity: Offsets | None = None
     """To the hypothesis, of motion or of rest, that lost."""
+
+    @classmethod
+    def of(cls, fit: OneWayFit, disagreement: Offsets | None = None, ambiguity: Offsets | None = None) -> ImageSolution:
+        """A fit as it stands, with the amplitudes that it has learned put into its model."""
+        amplitudes = fit.amplitudes.of_terms
+        coefficients = fit.coefficients / np.repeat(amplitudes, [term.rank for term in fit.model.basis.terms])
+        return cls(
+            rescaled(fit.model, amplitudes),
+            coefficients,
+            amplitudes,
+            fit.box,
+            fit.level.centres,
+            fit.level.matches(),
+            fit.converged,
+            fit.has_rigid_bones,
+            disagreement,
+            ambiguity,
+        )
 
     @property
     def domain(self) -> Grid:
@@ -65,17 +96,18 @@ class Fit:
         """Between the two directions before their last averaging: the 95th percentile over the patches, in mm."""
         if self.disagreement is None or not self.overlap:
             return None
-        return float(np.percentile(lengths(self.disagreement[1])[self.comparison.places], 95))
+        return float(np.percentile(lengths(self.disagreement[1])[self.matches.places], 95))
 
     @property
     def overlap(self) -> float:
         """The share of the fixed anatomy in the box for which the moving image has data."""
-        return float(self.comparison.known.mean()) if len(self.comparison.known) else 0.0
+        valid_fraction = self.matches.valid_fraction
+        return float(valid_fraction.mean()) if len(valid_fraction) else 0.0
 
     @property
     def agreement(self) -> float:
         """How well the patches match there: 1 is perfect."""
-        return self.comparison.mean_agreement
+        return self.matches.mean_agreement
 
 
 def span(box: Grid) -> float:
@@ -83,84 +115,78 @@ def span(box: Grid) -> float:
     return max(typical_size(box), box.extent.max() / 1.4)
 
 
-def pyramid(size: float, detail: float, coarsest: int) -> Schedule:
-    """Levels from about `coarsest` samples across `size` millimetres, down to patches of the size `detail`."""
-    count = 1 + max(round(np.log(PATCH * size / (coarsest * detail)) / np.log(RATIO)), 2)
-    return [(detail / PATCH * RATIO**k, MAX_STEPS[min(k, len(MAX_STEPS) - 1)]) for k in reversed(range(count))]
+def pyramid(size: float, detail: float, similar: bool) -> list[Resolution]:
+    """The levels for scans with a `span` of `size` millimetres, down to patches of the size `detail`.
+
+    Scans that are `similar` in their pose skip the coarsest ones.
+    """
+    coarsest = size / (COARSEST_ACROSS_IF_SIMILAR if similar else COARSEST_ACROSS)
+    count = 1 + max(round(np.log(PATCH * coarsest / detail) / np.log(LEVEL_RATIO)), 2)
+    voxels = [detail / PATCH * LEVEL_RATIO**height for height in reversed(range(count))]
+    steps = [MAX_STEPS[min(height, len(MAX_STEPS) - 1)] for height in reversed(range(count))]
+    work = np.cumsum([0, *np.divide(steps, np.square(voxels))])
+    work /= work[-1]
+    rest_level = min(sum(size / voxel < REST_ACROSS for voxel in voxels), count - 2)
+    return [
+        Resolution(voxels[k], steps[k], k == 0, k == count - 1, k == rest_level, (work[k], work[k + 1]))
+        for k in range(count)
+    ]
 
 
 def fit(
-    forward: Direction,
-    backward: Direction | None,
-    schedule: Schedule,
-    size: float,
+    forward: OneWayFit,
+    backward: OneWayFit | None,
+    resolutions: Sequence[Resolution],
     rest: np.ndarray | None = None,
     growth: int = 0,
     progress: Progress = silent,
-) -> Fit:
+) -> ImageSolution:
     """Fit the forward model. A backward one is fitted beside it, and the two are averaged after each level.
 
-    `size` is the scans' `span`. `rest` is the pose in which what does not move would lie, if that is to be tried.
-    With `growth`, a Newton basis gains up to that many functions where the images ask for them.
+    `rest` is the pose in which what does not move would lie, if that is to be tried. With `growth`, a Newton basis
+    gains up to that many functions where the images ask for them.
     """
-    work = np.cumsum([0, *(steps / voxel**2 for voxel, steps in schedule)])
-    rest_level = min(sum(size / voxel < REST_ACROSS for voxel, _ in schedule), len(schedule) - 2)
-    directions = [forward] if backward is None else [forward, backward]
-    for direction in directions:
-        direction.threads = max(cores() // len(directions), 1)
+    fits = [forward] if backward is None else [forward, backward]
+    for one_way in fits:
+        one_way.threads = max(cores() // len(fits), 1)
     disagreement = ambiguity = None
 
-    def advance(direction: Direction, number: int) -> bool:
+    def advance(one_way: OneWayFit, resolution: Resolution) -> bool:
+        """Fit one level, and return whether the images hold detail that fine."""
         nonlocal ambiguity
-        (voxel, steps), final = schedule[number], number == len(schedule) - 1
-        level = direction.prepared(voxel, complete=final)
-        if number and direction.level.informative and not level.informative:
-            return False  # The images hold no finer detail.
-        stage = part(progress, *work[number : number + 2] / work[-1]) if direction is forward else silent
-        direction.descend(level, steps, final, stage)
-        if number == rest_level and rest is not None:
-            resting = rest if direction is forward else np.linalg.inv(rest)
-            offsets = keep_what_rests(direction, _displacements_to(resting, direction))
-            if direction is forward:
-                ambiguity = level.centres, offsets
+        level = one_way.prepared(resolution.voxel, complete=resolution.is_final)
+        if not resolution.is_first and one_way.level.informative and not level.informative:
+            return False
+        if resolution.is_first and one_way is backward:
+            start_as_inverse(one_way, level, forward.model)
+        level_progress = part(progress, *resolution.work) if one_way is forward else silent
+        one_way.descend(level, resolution.max_steps, resolution.is_final, level_progress)
+        if resolution.tries_rest and rest is not None:
+            if one_way is forward:
+                ambiguity = level.centres, keep_what_rests(one_way, _displacements_to(rest, one_way))
+            else:
+                keep_what_rests(one_way, _displacements_to(np.linalg.inv(rest), one_way))
         return True
 
     with single_threaded_blas():
-        for number in range(len(schedule)):
-            remaining = len(schedule) - 1 - number
-            if not side_by_side(partial(advance, number=number), directions)[0]:
+        for number, resolution in enumerate(resolutions):
+            has_detail, *_ = side_by_side(partial(advance, resolution=resolution), fits)
+            if not has_detail:
                 break
             if backward is not None:
-                if forward.bones_let_go or backward.bones_let_go:
+                if forward.has_freed_bones or backward.has_freed_bones:
                     forward.free_bones()
                     backward.free_bones()
-                disagreement = forward.level.centres, _averaged(forward, backward)
-            if remaining and (share := growth // remaining):
-                forward.grow(share)
-                growth -= share
-    amplitudes = forward.amplitudes.of_terms
-    return Fit(
-        rescaled(forward.model, amplitudes),
-        forward.coefficients / np.repeat(amplitudes, [term.rank for term in forward.model.basis.terms]),
-        amplitudes,
-        forward.box,
-        forward.level.centres,
-        forward.level.comparison(),
-        forward.converged,
-        forward.has_rigid_bones,
-        disagreement,
-        ambiguity,
-    )
+                disagreement = forward.level.centres, average(forward, backward)
+            levels_left = len(resolutions) - 1 - number
+            if 0 < levels_left <= growth:
+                forward.grow(growth // levels_left)
+                growth -= growth // levels_left
+    return ImageSolution.of(forward, disagreement, ambiguity)
 
 
-def _averaged(forward: Direction, backward: Direction) -> np.ndarray:
-    """Move both directions to their mean. Returns how far apart they were at the forward one's centres."""
-    inverses = parallel_map(lambda pair: inverse_of_other(*pair), [(forward, backward), (backward, forward)])
-    return parallel_map(lambda job: meet_halfway(job[0], *job[1]), zip((forward, backward), inverses))[0]
-
-
-def _displacements_to(pose: np.ndarray, direction: Direction) -> np.ndarray | None:
-    """Those that give another pose under the direction's own, (d, n), or None if its patches could not tell."""
-    points = direction.level.centres.points()
-    offsets = (apply_pose(np.linalg.inv(direction.pose) @ pose, points) - points).T
-    return offsets if np.abs(offsets).max() > direction.level.voxel else None
+def _displacements_to(pose: np.ndarray, fit: OneWayFit) -> np.ndarray | None:
+    """Those that give another pose under the fit's own, (d, n), or None if its patches could not tell."""
+    points = fit.level.centres.points()
+    offsets = (apply_pose(np.linalg.inv(fit.pose) @ pose, points) - points).T
+    return offsets if np.abs(offsets).max() > fit.level.voxel else None

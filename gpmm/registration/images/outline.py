@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.rotations import principal_axes
 from gpmm.geometry.sampling import along_axes
 from gpmm.geometry.smoothing import blurs
 
 VOXELS, POINTS, SEEDS, PLANES = 150_000, 2000, 120, 6
-FEWEST = 20
+MIN_FACE_POINTS = 20
 """Points on a face."""
 NEAR, FACING = 0.7, np.cos(np.radians(15))
 """A point belongs to a plane within so many voxels of it, if the cosine between their normals is at least this."""
@@ -72,17 +73,17 @@ class Outline:
 
     def _fitted(self, face: np.ndarray) -> Plane | None:
         for _ in range(3):
-            if face.sum() < FEWEST:
+            if face.sum() < MIN_FACE_POINTS:
                 return None
             points = self._points[face]
-            normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
+            normal = principal_axes(points)[1][:, -1]
             normal *= np.sign(normal @ self._normals[face].sum(0))
             face = self._on(normal, normal @ points.mean(0))
         return self._plane(normal, face)
 
     def _plane(self, normal: np.ndarray, face: np.ndarray) -> Plane | None:
         points = self._points[face]
-        if len(points) < FEWEST:
+        if len(points) < MIN_FACE_POINTS:
             return None
         offset = float(np.median(points @ normal))
         depths = (offset - self._interior @ normal) / self.voxel

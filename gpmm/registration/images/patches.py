@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, reduce
 from math import prod
 
@@ -19,7 +19,7 @@ from gpmm.registration.images.similarity import Similarity
 from gpmm.registration.images.similarity.base import dots
 from gpmm.registration.scan import Scan
 
-FINENESS = 0.72
+MOVING_SPACING = 0.72
 """The moving image is resampled this much finer than the patches, and read at the nearest sample. That is
 faster than interpolating, and since the two lattices never line up, the rounding averages out within each patch."""
 MARGIN = 0.25
@@ -41,7 +41,7 @@ class Channel:
     moving: Scan
     similarity: type[Similarity]
     weight: float = 1.0
-    finest: float = 0.0
+    min_voxel: float = 0.0
     """It takes part on levels whose samples are at least this many millimetres apart."""
 
     def exchanged(self) -> Channel:
@@ -58,6 +58,7 @@ def cells(box: Grid, voxel: float) -> Grid:
 
 
 def corners(centres: Grid) -> Grid:
+    """The corners of all patches."""
     return Grid(tuple(n + 1 for n in centres.shape), centres.to_world([-0.5] * centres.dimension), centres.steps)
 
 
@@ -67,25 +68,29 @@ def samples(centres: Grid) -> Grid:
     return Grid(tuple(n * PATCH for n in centres.shape), first, centres.steps / PATCH).pad(HALO)
 
 
-class Target:
+class MovingSampler:
     """The moving scan at one level, read through the pose."""
 
     def __init__(self, moving: Scan, pose: np.ndarray, centres: Grid, voxel: float) -> None:
-        d, voxel = centres.dimension, voxel * abs(np.linalg.det(pose)) ** (1 / centres.dimension)
+        d = centres.dimension
+        voxel = voxel * abs(np.linalg.det(pose)) ** (1 / d)
         reached = moving.grid.to_index(apply_pose(pose, corners(centres).corners()))
         margin, last = MARGIN * np.ptp(reached, axis=0).max(), np.array(moving.grid.shape) - 0.5
         ends = np.clip([reached.min(0) - margin, reached.max(0) + margin], -0.5, last)
-        grid = Grid.around(moving.grid.to_world(ends), FINENESS * voxel, moving.grid.direction).pad(_PAD)
+        grid = Grid.around(moving.grid.to_world(ends), MOVING_SPACING * voxel, moving.grid.direction).pad(_PAD)
         self.values = moving.bytes_on(grid, voxel)
         to_index = np.linalg.inv(grid.steps)
         self.matrix = (to_index @ pose[:d, :d]).astype(np.float32)
         self.offset = grid.to_index(apply_pose(pose, centres.origin[None])).T.astype(np.float32)
         self.last = np.array(grid.shape, np.float32)[:, None] - 1
         # Where the anatomy reaches a face, what lies beyond is unknown. Behind other faces is more background.
-        cut = [[np.mean(self.values.take(end, axis) > 255 * BODY) > 0.01 for axis in range(d)] for end in (0, -1)]
-        ends = [np.full((d, 1), _PAD), self.last - _PAD]
-        self.low, self.high = np.where(np.array(cut)[..., None], ends, [[[-1e9]], [[1e9]]]).astype(np.float32)
-        self.fade = np.minimum(PATCH / 2 / FINENESS, self.last / 2 - _PAD + 1e-3).astype(np.float32)
+        self.low, self.high = np.full((d, 1), -1e9, np.float32), np.full((d, 1), 1e9, np.float32)
+        for axis in range(d):
+            if np.mean(self.values.take(0, axis) > 255 * BODY) > 0.01:
+                self.low[axis] = _PAD
+            if np.mean(self.values.take(-1, axis) > 255 * BODY) > 0.01:
+                self.high[axis] = self.last[axis] - _PAD
+        self.fade = np.minimum(PATCH / 2 / MOVING_SPACING, self.last / 2 - _PAD + 1e-3).astype(np.float32)
         self.valid = None
         if moving.valid is not None:
             coarse = grid.crop(*[slice(None, None, PATCH)] * d)
@@ -98,7 +103,7 @@ class Target:
         """Fixed points (d, n), counted from the first patch centre, as continuous indices of `values`."""
         return self.matrix @ points + self.offset
 
-    def known(self, index: np.ndarray) -> np.ndarray:
+    def valid_fraction(self, index: np.ndarray) -> np.ndarray:
         """How much of a patch centred at each index holds data, from 0 (half of it or less) to 1."""
         share = np.clip(np.minimum(index - self.low, self.high - index) / self.fade, 0, 1).min(0)
         if self.valid is not None:
@@ -136,15 +141,15 @@ class Patches:
             return flat[: len(flat) // PATCH * PATCH].view(f"V{PATCH * flat.itemsize}").take(which).view(flat.dtype)
 
         used, self.batches = [], []
-        for own in chunks(len(runs), 4 * BATCH):
-            informative = _informative(fetch(fixed.values, runs[own]), similarity.min_contrast)
+        for batch in chunks(len(runs), 4 * BATCH):
+            informative = _informative(fetch(fixed.values, runs[batch]), similarity.min_contrast)
             if fixed.valid is not None:
-                informative &= fetch(fixed.valid, runs[own]).sum(1) >= 2**d
-            used.append(own.start + np.flatnonzero(informative))
+                informative &= fetch(fixed.valid, runs[batch]).sum(1) >= 2**d
+            used.append(batch.start + np.flatnonzero(informative))
         self.used = np.concatenate(used)
         self.corners = _blocks(first[:, self.used], [n + 1 for n in shape], (2,) * d)
-        for own in chunks(len(self.used), BATCH):
-            which = runs[self.used[own]]
+        for batch in chunks(len(self.used), BATCH):
+            which = runs[self.used[batch]]
             rows = np.empty((1 + d, len(which), PATCH**d), np.float32)
             rows[0] = fetch(fixed.values, which)
             laplacian = -2 * d * rows[0]
@@ -156,48 +161,59 @@ class Patches:
             rows[1:] *= 0.5
             if similarity.ignores_sharpness:
                 _ignore_sharpness(rows, laplacian)
-            self.batches.append((own, similarity(rows, None if fixed.valid is None else fetch(fixed.valid, which))))
+            inside = None if fixed.valid is None else fetch(fixed.valid, which)
+            self.batches.append((batch, similarity(rows, inside)))
         self.to_world = np.linalg.inv(fixed.grid.steps).T.astype(np.float32)
         self.structure = np.zeros((d, d, len(self.used)), np.float32)
-        for own, batch in self.batches:
-            self.structure[..., own] = batch.structure
+        for batch, prepared in self.batches:
+            self.structure[..., batch] = prepared.structure
         turn = np.kron(self.to_world, self.to_world)
         self.structure = (turn @ self.structure.reshape(d * d, -1)).reshape(self.structure.shape)
 
-    def compare(self, target: Target, moved: np.ndarray, exact: bool = False) -> Comparison:
-        """Compare with the target, given where the fit takes every patch corner, (d, n)."""
-        index, d = target.index(moved), len(moved)
-        information, (weight, agreement) = (
-            np.empty((d, len(self.used)), np.float32),
-            np.empty((2, len(self.used)), np.float32),
-        )
-        boxes = index.take(self.corners, axis=1)
-        known = target.known(boxes @ np.full(2**d, 0.5**d, np.float32))
-        for own, batch in self.batches:
-            information[:, own], weight[own], agreement[own] = batch.compare(target.read(boxes[:, own], exact))
-        weight *= self.weight * known
-        return Comparison(self.used, self.to_world @ (information * weight), self.structure * weight, agreement, known)
+    def compare(self, moving: MovingSampler, corners: np.ndarray, exact: bool = False) -> PatchMatches:
+        """Compare with the moving scan, given where the fit takes every patch corner, (d, n)."""
+        d, count = len(corners), len(self.used)
+        boxes = moving.index(corners).take(self.corners, axis=1)
+        valid_fraction = moving.valid_fraction(boxes @ np.full(2**d, 0.5**d, np.float32))
+        information = np.empty((d, count), np.float32)
+        weight, agreement = np.empty((2, count), np.float32)
+        for batch, prepared in self.batches:
+            samples = moving.read(boxes[:, batch], exact)
+            information[:, batch], weight[batch], agreement[batch] = prepared.compare(samples)
+        weight *= self.weight * valid_fraction
+        information = self.to_world @ (information * weight)
+        return PatchMatches(self.used, information, self.structure * weight, agreement, valid_fraction)
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    """What some patches say: where on their lattice they are, their information (d, p) and its precision (d, d, p)."""
+class PatchMatches:
+    """What p patches say."""
 
     places: np.ndarray
+    """Their flat indices on the lattice of centres."""
     information: np.ndarray
+    """(d, p): the precision times the shift that each asks for."""
     precision: np.ndarray
+    """(d, d, p), per square millimetre."""
     agreement: np.ndarray
-    known: np.ndarray
+    """Near 1 for a perfect match, and near 0 for unrelated patches."""
+    valid_fraction: np.ndarray
+    """How much of each lands where the moving scan holds data."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[PatchMatches]) -> PatchMatches:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts], axis=-1) for field in fields(cls)))
 
     @property
     def mean_agreement(self) -> float:
         """Over the patches that both scans cover: 1 is perfect, and 0 if there are none."""
-        return float(self.known @ self.agreement / max(self.known.sum(), 1e-6))
+        return float(self.valid_fraction @ self.agreement / max(self.valid_fraction.sum(), 1e-6))
 
 
 def _blocks(first: np.ndarray, shape: Sequence[int], size: tuple[int, ...]) -> np.ndarray:
     """The flat indices (p, m) of blocks of an array, given the index (d, p) at which each starts."""
-    return np.add.outer(*(np.ravel(np.ravel_multi_index(tuple(own), shape)) for own in (first, np.indices(size))))
+    starts, within = (np.ravel_multi_index(tuple(index), shape) for index in (first, np.indices(size)))
+    return np.add.outer(starts.ravel(), within.ravel())
 
 
 def _ignore_sharpness(rows: np.ndarray, laplacian: np.ndarray) -> None:

@@ -7,21 +7,20 @@ Gaussian process that is 0 at the reference phase. The unknowns are the weights 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpmm.models.posterior.solver import Linearised, Observations, posterior_step
+from gpmm.models.posterior.solver import Linearised, Observations
 from gpmm.parallel import parallel_map
 from gpmm.progress import Progress, part
 from gpmm.registration.amplitudes import Amplitudes
-from gpmm.registration.images.direction import CONVERGED, FIRST_UPDATE, ITERATIONS, MOMENTUM, Direction
-from gpmm.registration.images.fitting import REST_ACROSS, Schedule
+from gpmm.registration.driver import CallableTerm, DataTerm, GaussNewton
+from gpmm.registration.images.fitting import Resolution
 from gpmm.registration.images.level import Level
-from gpmm.registration.images.patches import Target
+from gpmm.registration.images.one_way import ITERATIONS, MOMENTUM, SETTLING_STEPS, OneWayFit, converge
 from gpmm.registration.images.sliding import keep_what_rests
 
 HARMONICS = np.arange(1, 101)
@@ -61,103 +60,108 @@ class Cycle:
 
 
 @dataclass(frozen=True, eq=False)
-class JointObservations:
-    """What the phases say, as one data term in the weights (modes, rank)."""
+class JointTerm:
+    """The data terms of each phase, as one data term in the weights (modes, rank)."""
+
+    modes: np.ndarray
+    phases: Sequence[Sequence[DataTerm | None]]
+
+    def observe(self, coefficients: np.ndarray) -> list[JointObservations]:
+        of_phases = self.modes @ coefficients
+
+        def observe_phase(phase: int) -> list[Linearised]:
+            terms = [term for term in self.phases[phase] if term is not None]
+            return [part for term in terms for part in term.observe(of_phases[phase])]
+
+        return [JointObservations(self.modes, parallel_map(observe_phase, range(len(of_phases))))]
+
+
+@dataclass(frozen=True, eq=False)
+class JointObservations(Linearised):
+    """What the phases say about the weights, by the chain rule through `coefficients = modes @ weights`."""
 
     modes: np.ndarray
     phases: Sequence[Sequence[Linearised]]
 
-    def linearised(self) -> tuple[np.ndarray, np.ndarray]:
-        sums = parallel_map(lambda terms: np.sum([term.linearised() for term in terms], 0), self.phases)
-        pulls, diagonals = np.swapaxes(sums, 0, 1)
-        return self.modes.T @ pulls, self.modes.T**2 @ diagonals
+    def information_and_diagonal(self) -> tuple[np.ndarray, np.ndarray]:
+        sums = parallel_map(lambda parts: np.sum([part.information_and_diagonal() for part in parts], 0), self.phases)
+        informations, diagonals = np.swapaxes(sums, 0, 1)
+        return self.modes.T @ informations, self.modes.T**2 @ diagonals
 
-    def hessian_product(self, direction: np.ndarray) -> np.ndarray:
-        changes = self.modes @ direction
+    def hessian_product(self, change: np.ndarray) -> np.ndarray:
+        changes = self.modes @ change
 
-        def force(phase: int) -> np.ndarray:
-            return reduce(np.add, [term.hessian_product(changes[phase]) for term in self.phases[phase]])
+        def of_phase(phase: int) -> np.ndarray:
+            return reduce(np.add, [part.hessian_product(changes[phase]) for part in self.phases[phase]])
 
-        return self.modes.T @ np.array(parallel_map(force, range(len(changes))))
+        return self.modes.T @ np.array(parallel_map(of_phase, range(len(changes))))
+
+    def of_patches(self) -> JointObservations:
+        """Without what rigid bones say."""
+        phases = [[part for part in parts if isinstance(part, Observations)] for parts in self.phases]
+        return JointObservations(self.modes, phases)
 
 
 class PeriodicFit:
-    """A fit under way. Its directions lead from one reference to each other phase, and share one basis and one box."""
+    """A fit under way. Its one-way fits lead from one reference to each other phase, and share a basis and a box."""
 
-    def __init__(self, directions: Sequence[Direction], cycle: Cycle) -> None:
-        self.directions, self.modes = directions, cycle.modes
-        self.amplitudes = [Amplitudes(direction.model.basis) for direction in directions]
+    def __init__(self, phases: Sequence[OneWayFit], cycle: Cycle) -> None:
+        self.phases, self.modes = phases, cycle.modes
+        self.amplitudes = [Amplitudes(phase.model.basis) for phase in phases]
         """One for each mode, so the images decide how smooth in time each scale and place is."""
 
-    def run(self, schedule: Schedule, size: float, progress: Progress) -> np.ndarray:
-        """The coefficients (phases, rank). `size` is the scans' `span`."""
-        work = np.cumsum([0, *(steps / voxel**2 for voxel, steps in schedule)])
-        rest_level = min(sum(size / voxel < REST_ACROSS for voxel, _ in schedule), len(schedule) - 2)
-        first = self.directions[0]
-        for number, (voxel, steps) in enumerate(schedule):
-            final = number == len(schedule) - 1
-            levels = self._levels(voxel, final)
-            if number and first.level.informative and not levels[0].informative:
+    def run(self, resolutions: Sequence[Resolution], progress: Progress) -> np.ndarray:
+        """The coefficients (phases, rank)."""
+        for resolution in resolutions:
+            levels = self._levels(resolution)
+            if not resolution.is_first and self.phases[0].level.informative and not levels[0].informative:
                 break  # The images hold no finer detail.
-            for direction, level, amplitudes in zip(self.directions, levels, self.amplitudes):
-                direction.level = level
-                direction.amplitudes.start(level.term_numbers)
-                amplitudes.start(level.term_numbers)
-            stage = part(progress, *work[number : number + 2] / work[-1])
-            self._descend(steps, first.learns_amplitudes and number > 0, final, stage)
-            if number == rest_level:
-                parallel_map(lambda direction: keep_what_rests(direction, None), self.directions)
-        return np.array([direction.coefficients for direction in self.directions])
+            for phase, level, amplitudes in zip(self.phases, levels, self.amplitudes):
+                phase.enter(level)
+                amplitudes.start(level.terms.numbers)
+            self._descend(resolution, part(progress, *resolution.work))
+            if resolution.tries_rest:
+                parallel_map(lambda phase: keep_what_rests(phase, None), self.phases)
+        return np.array([phase.coefficients for phase in self.phases])
 
-    def _levels(self, voxel: float, final: bool) -> list[Level]:
+    def _levels(self, resolution: Resolution) -> list[Level]:
         """One for each phase, all with the same patches of the reference."""
-        if self.directions[0].evidence.multimodal:  # Each phase has a contrast curve of its own.
-            return parallel_map(lambda direction: direction.prepared(voxel, final), self.directions)
-        shared = self.directions[0].prepared(voxel, final)
+        (first, *others), voxel = self.phases, resolution.voxel
+        if first.data.multimodal:  # Each phase has a contrast curve of its own.
+            return parallel_map(lambda phase: phase.prepared(voxel, resolution.is_final), self.phases)
+        shared = first.prepared(voxel, resolution.is_final)
+        return [shared, *parallel_map(lambda phase: shared.against(phase.model, phase.data.channels_at(voxel)), others)]
 
-        def aimed_at(direction: Direction) -> Level:
-            level = copy(shared)
-            channels = [channel for channel in direction.evidence.channels if voxel >= channel.finest]
-            level.model, level.slabs = direction.model, [copy(slab) for slab in shared.slabs]
-            level.targets = [Target(channel.moving, direction.pose, level.centres, voxel) for channel in channels]
-            return level
-
-        return [shared, *parallel_map(aimed_at, self.directions[1:])]
-
-    def _descend(self, max_steps: int, learns: bool, final: bool, progress: Progress) -> None:
+    def _descend(self, resolution: Resolution, progress: Progress) -> None:
         """Take Gauss-Newton steps in all phases at once, until they have become short in each."""
-        directions, active = self.directions, self.directions[0].level.active
-        struts = parallel_map(lambda direction: direction._struts(final), directions)
-        weights = np.linalg.inv(self.modes) @ np.array([direction.active for direction in directions])
+        levels = [phase.level for phase in self.phases]
+        rigidities = parallel_map(lambda phase: phase.rigidity_term(resolution.is_final), self.phases)
+        weights = np.linalg.inv(self.modes) @ np.array([phase.active for phase in self.phases])
 
-        def step(exact: bool) -> tuple[np.ndarray, list[list[Observations]]]:
-            coefficients = self.modes @ weights
-            seen = parallel_map(lambda k: directions[k].level.observe(coefficients[k], exact), range(len(directions)))
-            terms: list[Sequence[Linearised]] = [
-                [*patches, truss.observe(values)] if truss else patches
-                for patches, truss, values in zip(seen, struts, coefficients)
-            ]
-            precision = np.array([amplitudes.precision[active] for amplitudes in self.amplitudes])
-            return posterior_step([JointObservations(self.modes, terms)], weights, ITERATIONS, None, precision), seen
+        def movement(change: np.ndarray) -> float:
+            return max(map(levels[0].movement, self.modes @ change))
 
-        change = np.zeros_like(weights)
-        for number in range(1, max_steps + 1):
-            progress((number - 1) / max_steps, "Fitting")
-            newton, seen = step(exact=False)
-            change = newton + MOMENTUM * change
-            weights += change
-            converged = number >= 2 and max(map(directions[0].level.movement, self.modes @ change)) < CONVERGED
-            if learns and (converged or number in (FIRST_UPDATE, max_steps)):
-                self._update_amplitudes(weights, seen)
-            if converged:
-                break
-        if final:
-            weights += step(exact=True)[0]
-        for direction, coefficients in zip(directions, self.modes @ weights):
-            direction.active = coefficients
+        term = JointTerm(self.modes, list(zip(levels, rigidities)))
+        search = GaussNewton([term], weights, ITERATIONS, self._prior_precision(), MOMENTUM)
+        learns = self.phases[0].learns_amplitudes and not resolution.is_first
+        converge(search, resolution.max_steps, movement, self._update_amplitudes if learns else None, progress)
+        weights = search.coefficients
+        if resolution.is_final:
+            exact = [CallableTerm(level.observe_exactly) for level in levels]
+            term = JointTerm(self.modes, list(zip(exact, rigidities)))
+            weights = GaussNewton([term], weights, ITERATIONS, self._prior_precision()).run(SETTLING_STEPS)
+        for phase, coefficients in zip(self.phases, self.modes @ weights):
+            phase.active = coefficients
 
-    def _update_amplitudes(self, weights: np.ndarray, seen: Sequence[Sequence[Observations]]) -> None:
-        active = self.directions[0].level.active
-        padded = np.zeros((3, len(weights), len(active)), np.float32)
-        padded[..., active] = weights, *JointObservations(self.modes, seen).linearised()
-        parallel_map(lambda mode: self.amplitudes[mode].update(*padded[:, mode]), range(len(weights)))
+    def _prior_precision(self) -> np.ndarray:
+        columns = self.phases[0].level.terms.columns
+        return np.array([amplitudes.precision[columns] for amplitudes in self.amplitudes])
+
+    def _update_amplitudes(self, search: GaussNewton) -> None:
+        ((joint,),) = search.observations
+        assert isinstance(joint, JointObservations)
+        columns = self.phases[0].level.terms.columns
+        padded = np.zeros((3, len(self.amplitudes), len(columns)), np.float32)
+        padded[..., columns] = search.coefficients, *joint.of_patches().information_and_diagonal()
+        parallel_map(lambda mode: self.amplitudes[mode].update(*padded[:, mode]), range(len(self.amplitudes)))
+        search.prior_precision = self._prior_precision()

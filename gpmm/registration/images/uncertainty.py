@@ -17,11 +17,11 @@ from gpmm.models.bases.base import Basis, SumBasis
 from gpmm.models.posterior.laplace import FittedModel, Laplace, Sampler, with_landmarks
 from gpmm.models.reference import thinned
 from gpmm.parallel import parallel_map, single_threaded_blas
-from gpmm.registration.images.fitting import Fit
+from gpmm.registration.images.fitting import ImageSolution
 from gpmm.transforms.chain import blocks
 from gpmm.transforms.matrices import inverse, multiply
 
-# The calibration, the same for all data. docs/uncertainty.md says how it was measured.
+# The calibration, the same for all data. docs/benchmarks.md says how it was measured.
 TRUST = 0.7
 """A patch counts `TRUST * agreement ** 3` times as much as it did in the fit."""
 MISFIT = 8.0
@@ -36,7 +36,7 @@ DRIFT = 0.2
 """The standard deviation gained per millimetre outside the fitted box."""
 REACH = 1.5
 """In patches: how far the help of a landmark reaches."""
-OWN = 0.1
+OWN_PLACE_WEIGHT = 0.1
 """How much a landmark's own place counts, beside the help that it gives others."""
 DRAWS = 24
 ITERATIONS = 12
@@ -44,20 +44,20 @@ POOLED_CELLS = 4000
 """The broad terms are sampled on a lattice of at most this many cells."""
 
 
-class Posterior:
+class Uncertainty:
     """Covariances of the mapped point, at the centres of the finest patches and interpolated between them.
 
     The broad terms of the model couple distant places, so they are sampled, on a coarse lattice. The fine terms are
     local: from the finest up, each is integrated out in closed form, as noise on what the patches say.
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: ImageSolution) -> None:
         self.fit, self.centres = fit, fit.centres
-        seen, d, pairs = fit.comparison, fit.centres.dimension, fit.model.landmarks
-        agreement = np.clip(seen.agreement, 0, 0.99)
-        self.misfit = (1 - agreement) * seen.known
-        self.scale = float(MISFIT * (self.misfit.sum() + 1e-6) / (seen.known.sum() + 1e-6))
-        trusted = (seen.precision * TRUST * agreement**3).reshape(d * d, -1)
+        matches, d, pairs = fit.matches, fit.centres.dimension, fit.model.landmarks
+        agreement = np.clip(matches.agreement, 0, 0.99)
+        self.misfit = (1 - agreement) * matches.valid_fraction
+        self.scale = float(MISFIT * (self.misfit.sum() + 1e-6) / (matches.valid_fraction.sum() + 1e-6))
+        trusted = (matches.precision * TRUST * agreement**3).reshape(d * d, -1)
         self.precision = np.array([self._spread(entry) for entry in trusted]).reshape(d, d, -1)
         if pairs is not None:
             noise = np.asarray(pairs.covariances) / self.scale
@@ -70,15 +70,17 @@ class Posterior:
         laplace = _covariance(list(self.fit.model.basis.terms), self.centres, self.precision)
         covariances = laplace * self._local_scale() + self._within_patches() + self._other_answers()
         # Draws spread as widely as the map says, on average over the patches.
-        places = self.fit.comparison.places
+        places = self.fit.matches.places
         scale = float(covariances.trace()[places].mean() / laplace.trace()[places].mean())
         approximation = Laplace(self.fit.coefficients, self.centres, self.precision, scale, covariances)
         return FittedModel.of(self.fit.model, approximation)
 
     def _local_scale(self) -> np.ndarray:
         blur = [np.linalg.matrix_power(_neighbours(n), 8) for n in self.centres.shape]
-        misfit, known = (along_axes(self._spread(x), blur).ravel() for x in (self.misfit, self.fit.comparison.known))
-        nearby = (MISFIT * misfit + 1e-3 * self.scale) / (known + 1e-3)
+        misfit, support = (
+            along_axes(self._spread(x), blur).ravel() for x in (self.misfit, self.fit.matches.valid_fraction)
+        )
+        nearby = (MISFIT * misfit + 1e-3 * self.scale) / (support + 1e-3)
         return self.scale + LOCAL * (nearby - self.scale)
 
     def _within_patches(self) -> np.ndarray:
@@ -143,9 +145,11 @@ class Posterior:
         where a landmark can be told apart.
         """
         if candidates is None:
-            seen = self.fit.comparison
-            distinct = np.linalg.eigvalsh(seen.precision.T)[:, 0] * (seen.agreement > 0)
-            candidates = self.centres.points()[thinned(np.unique(seen.places[distinct >= np.median(distinct)]), 2000)]
+            matches = self.fit.matches
+            distinct = np.linalg.eigvalsh(matches.precision.T)[:, 0] * (matches.agreement > 0)
+            candidates = self.centres.points()[
+                thinned(np.unique(matches.places[distinct >= np.median(distinct)]), 2000)
+            ]
         if not 0 < count <= len(candidates) <= 5000:
             raise InputError(f"Ask for 1 to {len(candidates):,} landmarks, from at most 5,000 candidates.")
         variance = np.einsum("pii->p", self.covariance(candidates))
@@ -155,7 +159,7 @@ class Posterior:
         noise, chosen = self.centres.spacing.mean() ** 2 / 64, list[int]()
         for _ in range(count):
             share = variance / (variance + noise)
-            gain = share * (shared @ variance - (1 - OWN) * variance)
+            gain = share * (shared @ variance - (1 - OWN_PLACE_WEIGHT) * variance)
             gain[chosen] = -1
             chosen.append(int(gain.argmax()))
             variance = variance * (1 - share[chosen[-1]] * shared[chosen[-1]])
@@ -169,7 +173,7 @@ class Posterior:
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         """One value for each patch, summed onto the lattice."""
-        total = np.bincount(self.fit.comparison.places, values, self.centres.count)
+        total = np.bincount(self.fit.matches.places, values, self.centres.count)
         return total.astype(np.float32).reshape(self.centres.shape)
 
 
@@ -185,7 +189,9 @@ def _covariance(terms: list[Basis], grid: Grid, precision: np.ndarray) -> np.nda
         return np.einsum("kip,kjp->ijp", fields, fields) / DRAWS
     # Splines reach over two knots, so a term is independent from cell to cell only if its knots are this close.
     fine = [term for term in terms if term.scale < 1.5 * grid.spacing.max() and term.rank > grid.count / 8]
-    prior = SumBasis(tuple(fine)).at(grid, np.float32).covariance() if fine else np.zeros_like(precision)
+    prior = (
+        SumBasis(tuple(fine)).at(grid, np.float32, approximate=True).covariance() if fine else np.zeros_like(precision)
+    )
     near = along_axes(precision.reshape(d, d, *grid.shape), [_neighbours(n) for n in grid.shape]).reshape(d, d, -1)
     gain = inverse(np.eye(d, dtype=np.float32)[..., None] + multiply(prior, near))
     coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.origin, 2 * grid.steps)

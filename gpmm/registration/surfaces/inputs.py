@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import SimpleITK as sitk
@@ -18,22 +18,26 @@ from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import fit_pose
 from gpmm.geometry.segmentation import Segmentation, is_label_map
 from gpmm.geometry.surface import Surface
-from gpmm.io import as_image, as_landmarks, as_segmentation
+from gpmm.io import LandmarksLike, PathLike, SegmentationLike, SurfaceLike, as_image, as_landmarks, as_segmentation
 from gpmm.io.models import as_model
 from gpmm.io.priors import as_prior, is_model_file, read_reference
+from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
+from gpmm.registration.prior import PriorLike
 
-STRAY = 2
+ShapeLike = SurfaceLike | SegmentationLike | np.ndarray
+"""A mesh, points (n, d), a segmentation or a scan, or a file of one."""
+MAX_LANDMARK_DISTANCE = 2
 """Landmarks may lie on a missing part, but not further from a surface than this many times its size."""
 
 
-def is_path(source: Any) -> bool:
+def is_path(source: object) -> TypeGuard[PathLike]:
     return isinstance(source, str | os.PathLike)
 
 
-def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surface:
+def as_shape(source: ShapeLike, segment: str | int | None, role: str, closed: bool = True) -> Surface:
     """A mesh, points (n, d), or the surface of a segment: as an object or from a file.
 
     The segment of a scan is "bone" or a threshold.
@@ -58,30 +62,29 @@ def as_shape(source: Any, segment: Any, role: str, closed: bool = True) -> Surfa
     return shape
 
 
-def _threshold(segment: Any, name: str, role: str) -> float | None:
+def _threshold(segment: str | int | None, name: str, role: str) -> float | None:
     if not re.fullmatch(r"(?i)bone|-?\d+(\.\d*)?", str(segment)):
         raise InputError(f"{name} holds intensities, not segments. Give bone, or a threshold, as the {role} segment.")
-    return None if str(segment).isalpha() else float(segment)
+    return None if str(segment).isalpha() else float(str(segment))
 
 
-def given_model(model: Any, reference: Surface) -> Model:
+def given_model(model: PriorLike | None, reference: Surface) -> Model:
     """A model over the reference, or over a mesh that is in correspondence with it."""
     if is_path(model) and not is_model_file(model):
         prior = as_prior(model, reference)
         return build(prior.kernel, reference, **prior.settings)
-    if not (is_path(model) or isinstance(model, Model)):
+    if model is None or isinstance(model, Kernel):
         return build("general" if model is None else model, reference)
-    found = as_model(model)
-    own = surface_of(found)
-    corners = [np.sort(mesh.triangles, axis=1) for mesh in (own, reference)]
-    if own.points.shape != reference.points.shape or (
-        all(map(len, corners)) and not np.array_equal(corners[0], corners[1])
-    ):
+    model = as_model(model)
+    surface = surface_of(model)
+    corners = [np.sort(mesh.triangles, axis=1) for mesh in (surface, reference)]
+    triangles_differ = all(map(len, corners)) and not np.array_equal(corners[0], corners[1])
+    if surface.points.shape != reference.points.shape or triangles_differ:
         raise InputError(
-            f"The model was built on another mesh ({len(own.points):,} vertices) than the reference "
+            f"The model was built on another mesh ({len(surface.points):,} vertices) than the reference "
             f"({len(reference.points):,}). Give the model's own mesh, or the model itself, as the reference."
         )
-    return found
+    return model
 
 
 def surface_of(model: Model) -> Surface:
@@ -95,14 +98,16 @@ def with_terms(model: Model, more: Model) -> Model:
     return replace(model, kernel=model.kernel + more.kernel, terms=model.terms + more.terms)
 
 
-def landmark_pairs(landmarks: tuple[Any, Any], reference: Mesh, target: Mesh) -> LandmarkPairs | None:
+def landmark_pairs(
+    landmarks: tuple[LandmarksLike | None, LandmarksLike | None], reference: Mesh, target: Mesh
+) -> LandmarkPairs | None:
     if all(side is None for side in landmarks):
         return None
-    if any(side is None for side in landmarks):
+    if landmarks[0] is None or landmarks[1] is None:
         raise InputError("Landmarks were given for one surface only. Give them for both, or for neither.")
     first, second = (
         checked_landmarks(as_landmarks(source), mesh, str(source) if is_path(source) else f"The {role} landmarks", role)
-        for source, mesh, role in zip(landmarks, (reference, target), ("reference", "target"))
+        for source, mesh, role in ((landmarks[0], reference, "reference"), (landmarks[1], target, "target"))
     )
     return pair(first, second)
 
@@ -113,13 +118,13 @@ def checked_landmarks(landmarks: Landmarks, mesh: Mesh, name: str, role: str) ->
     points = landmarks.points[landmarks.placed]
     if len(points):
         flip = np.array([-1, -1, 1])[: points.shape[1]]
-        stated, flipped = (np.median(mesh.closest(own).distances) / mesh.size for own in (points, points * flip))
+        stated, flipped = (np.median(mesh.closest(side).distances) / mesh.size for side in (points, points * flip))
         if stated > 0.02 and flipped < min(stated / 5, 0.01):
             raise InputError(
                 f"{name}: the points miss the {role} as LPS coordinates, and lie on it as RAS. "
                 "Name their columns x_ras, y_ras and z_ras, or give their space as RAS (--landmark-space RAS)."
             )
-        if stated > STRAY:
+        if stated > MAX_LANDMARK_DISTANCE:
             check_space(points, Grid.around(mesh.points, mesh.size / 20), name)
     return landmarks
 

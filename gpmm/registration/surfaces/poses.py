@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import combinations
-
 import numpy as np
 
+from gpmm.geometry.procrustes import homogeneous
+from gpmm.geometry.rotations import nearest_rotation, rotation_generators
 from gpmm.kernels.base import FiniteKernel
 from gpmm.kernels.node import node
-from gpmm.registration.alignment.poses import homogeneous, orthogonal
 
 
 @node
@@ -38,13 +37,12 @@ class Motions(FiniteKernel):
         d = len(self.centre)
         linear = np.eye(d) + np.tensordot(coefficients[..., d:], self._generators, 1)
         if self.kind != "affine":
-            linear = orthogonal(linear) * np.exp(linear[..., :1, :1] - 1)
+            linear = nearest_rotation(linear, reflections=True) * np.exp(linear[..., :1, :1] - 1)
         return homogeneous(linear, self.reach * coefficients[..., :d] + self.centre - linear @ self.centre)
 
     @property
     def _generators(self) -> np.ndarray:
         d = len(self.centre)
-        single = np.eye(d * d).reshape(d, d, d, d)
-        turns = [single[i, j] - single[j, i] for i, j in combinations(range(d), 2)]
-        kinds = {"rigid": turns, "similarity": [*turns, np.eye(d)], "affine": list(single.reshape(-1, d, d))}
+        turns = list(rotation_generators(d))
+        kinds = {"rigid": turns, "similarity": [*turns, np.eye(d)], "affine": list(np.eye(d * d).reshape(-1, d, d))}
         return self.amount * np.array(kinds[self.kind])

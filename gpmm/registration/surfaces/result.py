@@ -15,44 +15,74 @@ from gpmm.geometry.mesh import Mesh, lengths
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.surface import Surface
 from gpmm.models.model import Model
-from gpmm.registration.diagnostics import Diagnostic
-from gpmm.registration.surfaces.fitting import Fit
+from gpmm.registration.diagnostics import Diagnosed, Diagnostic
+from gpmm.registration.surfaces.fitting import SurfaceSolution
 from gpmm.registration.surfaces.inputs import carried
 from gpmm.registration.surfaces.pathology import NAME, is_pathology, separated
 from gpmm.registration.surfaces.uncertainty import vertex_sd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SurfaceFit:
-    """The reference laid on the target by `T(x) = pose(x + u(x))`, in LPS millimetres."""
+class SurfaceFit(Diagnosed):
+    """The reference laid on the target by `T(x) = pose(x + u(x))`, in LPS millimetres.
+
+    Attributes
+    ----------
+    reference : Surface
+        As it was given.
+    seconds : float
+        The time of the fit, without reading files.
+    diagnostics : tuple of Diagnostic
+        The findings about this result.
+
+    Examples
+    --------
+    >>> result = gpmm.fit("femur.gpmm", "target.stl")
+    >>> len(result.surface.points) == len(result.reference.points) == len(result.uncertainty())
+    True
+    >>> gpmm.io.write_surface(result.annotated(), "fitted.vtp")
+    """
 
     reference: Surface
-    fit: Fit
+    fit: SurfaceSolution
     seconds: float
     diagnostics: tuple[Diagnostic, ...] = ()
 
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        """The messages of the diagnostics."""
-        return tuple(finding.message for finding in self.diagnostics)
-
     def __repr__(self) -> str:
-        return f"<SurfaceFit in {self.seconds:.2f} s, {self.distance:.3g} mm apart{', doubtful' * bool(self.doubts)}>"
+        return f"<SurfaceFit in {self.seconds:.2f} s, {self.distance:.3g} mm apart{self._verdict()}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        figures = {
+            "Mean distance (mm)": self.distance,
+            "Reference matched": f"{self.fit.matches.reference_share:.0%}",
+            "Target matched": f"{self.fit.matches.target_share:.0%}",
+            "Mirrored": "yes" if self.mirrored else None,
+            "Seconds": self.seconds,
+        }
+        cells = self.surface.triangles if len(self.surface.triangles) else None
+        drawn = notebook.Drawn(self.surface.points, cells=cells, name="Distance (mm)", values=self.distances)
+        return notebook.summary("Surface fit", figures, notebook.shape_picture(drawn), warnings=self.doubts)
 
     @property
     def model(self) -> Model:
+        """The prior under the fitted pose, given any landmarks."""
         return self.fit.model
 
     @property
     def coefficients(self) -> np.ndarray:
+        """The model's most probable ones."""
         return self.fit.coefficients
 
     @property
     def pose(self) -> np.ndarray:
+        """A (d + 1, d + 1) matrix."""
         return self.fit.pose
 
     @property
     def mirrored(self) -> bool:
+        """Whether the pose includes a reflection."""
         return bool(np.linalg.det(self.pose) < 0)
 
     @cached_property
@@ -63,16 +93,16 @@ class SurfaceFit:
     @property
     def matched(self) -> np.ndarray:
         """Which vertices the target supports. The others were completed by the model."""
-        return self.fit.matches.matched[self.fit.matcher.own.owners]
+        return self.fit.matches.matched[self.fit.matcher.samples.owners]
 
     @cached_property
     def distances(self) -> np.ndarray:
-        """From each vertex to the target."""
+        """From each vertex to the target, in millimetres."""
         return self.fit.matcher.target.closest(self.surface.points).distances
 
     @property
     def distance(self) -> float:
-        """The mean distance to the target of the part that is matched."""
+        """The mean distance to the target of the part that is matched, in millimetres."""
         return self.fit.matches.distance * self.fit.scale
 
     @property
@@ -81,13 +111,23 @@ class SurfaceFit:
         return self.fit.flipped
 
     def uncertainty(self) -> np.ndarray:
-        """For each vertex the root of its posterior covariance's trace. It includes sliding along the surface."""
+        """The expected error of each vertex: the root of its posterior covariance's trace.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n,), in millimetres. It includes sliding along the surface, so it is not zero where the target is known.
+        """
         return self._uncertainty
 
     def parts(self) -> dict[str, np.ndarray]:
-        """The displacements (n, d) of the vertices that each term explains, along the target's axes.
+        """What each term of the prior explains.
 
-        A pathology's terms give two parts: `pathology`, and the `sliding` that is left of them.
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            The vertices' displacements (n, d) in millimetres along the target's axes, by the terms' names. A
+            pathology's terms give two parts: "pathology", and the "sliding" that is left of them.
         """
         parts = {name: part @ self.pose[:-1, :-1].T for name, part in self.model.parts(self.coefficients).items()}
         if regional := [parts.pop(name) for name in list(parts) if is_pathology(name)]:
@@ -107,10 +147,21 @@ class SurfaceFit:
         return self._surface(self.surface.points - self.pathology)
 
     def to_target(self, points: ArrayLike) -> np.ndarray:
-        """Points (n, d) on or near the reference, on the target."""
-        points, own = np.asarray(points, float), self.model.points
-        if not np.allclose(own, self.reference.points, atol=1e-3):
-            points = carried(points, Mesh.of(self.reference), own)
+        """Where points on or near the reference lie on the target.
+
+        Parameters
+        ----------
+        points
+            (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, d).
+        """
+        points = np.asarray(points, float)
+        if not np.allclose(self.model.points, self.reference.points, atol=1e-3):
+            points = carried(points, Mesh.of(self.reference), self.model.points)
         return self.model.instance(self.coefficients, points)
 
     @cached_property
@@ -119,7 +170,13 @@ class SurfaceFit:
         return self.model.transform(self.coefficients)
 
     def annotated(self) -> Surface:
-        """The fitted surface with the arrays Distance, Matched, Uncertainty and, if there is one, Pathology."""
+        """The fitted surface with what is known of each vertex.
+
+        Returns
+        -------
+        Surface
+            With the arrays Distance, Matched, Uncertainty and, if there is one, Pathology.
+        """
         arrays = {"Distance": self.distances, "Matched": self.matched, "Uncertainty": self.uncertainty()}
         if self._has_pathology:
             arrays["Pathology"] = lengths(self.pathology)
@@ -127,7 +184,13 @@ class SurfaceFit:
         return replace(self.surface, point_data={**self.surface.point_data, **arrays})
 
     def summary(self) -> dict[str, Any]:
-        """The settings and the outcome, ready for JSON."""
+        """The settings and the outcome, ready for JSON.
+
+        Returns
+        -------
+        dict
+            The pose, the matched shares, the mean distance, the flipped triangles and the diagnostics.
+        """
         figures = {
             "seconds": self.seconds,
             "prior": repr(self.model.kernel),
@@ -135,14 +198,13 @@ class SurfaceFit:
             "landmarks": 0 if self.model.pairs is None else len(self.model.pairs.fixed),
             "mirror": self.mirrored,
             "distance_mm": self.distance,
-            "reference_matched": self.fit.matches.covered,
-            "target_matched": self.fit.matches.explained,
+            "reference_matched": self.fit.matches.reference_share,
+            "target_matched": self.fit.matches.target_share,
             "flipped_triangles": self.flipped,
         }
         if self._has_pathology:
             figures["largest_pathology_mm"] = float(lengths(self.pathology).max())
-        diagnostics = [finding.summary() for finding in self.diagnostics]
-        return figures | {"pose": self.pose.tolist(), "doubts": list(self.doubts), "diagnostics": diagnostics}
+        return figures | {"pose": self.pose.tolist()} | self._diagnostics_summary()
 
     @property
     def _has_pathology(self) -> bool:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,21 +15,18 @@ import SimpleITK as sitk
 from gpmm import io
 from gpmm.errors import GPMMWarning, InputError, RegistrationError
 from gpmm.io.files.paths import PathLike
-from gpmm.kernels import Kernel
-from gpmm.models.model import Model
-from gpmm.models.priors.default import PATCH
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.progress import Progress, part, silent
-from gpmm.registration.images.channels import Scans
-from gpmm.registration.images.direction import Direction
-from gpmm.registration.images.fitting import COARSEST, COARSEST_ALIKE, pyramid, span
+from gpmm.registration.images.channels import ScanPair
+from gpmm.registration.images.fitting import COARSEST_ACROSS, pyramid, span
+from gpmm.registration.images.one_way import OneWayFit
 from gpmm.registration.images.periodic import Cycle, PeriodicFit
 from gpmm.registration.inputs import Side, check_dimensions
-from gpmm.registration.prior import given_prior, read_if_saved
+from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
+from gpmm.registration.problem import Problem
 from gpmm.registration.scan import Source
-from gpmm.registration.settings import Settings
+from gpmm.registration.settings import Choices, Settings
 from gpmm.registration.start.choice import Start
-from gpmm.registration.task import Task
 from gpmm.workflows.phases.inputs import Phase, Structures, choose_reference, list_phases
 from gpmm.workflows.phases.result import Breathing, Deformation
 
@@ -40,12 +37,12 @@ def register_phases(
     *,
     percentages: Sequence[float] | None = None,
     series: Sequence[str | int] = (),
-    model: Model | Kernel | PathLike | None = None,
+    model: PriorLike | None = None,
     fixed_mask: Structures | None = None,
     fixed_exclude: Structures | None = None,
     settings: Settings | None = None,
     progress: Progress = silent,
-    **choices: Any,
+    **choices: Unpack[Choices],
 ) -> Breathing:
     """Fit all phases of a cycle, such as a 4DCT, together.
 
@@ -82,8 +79,8 @@ def register_phases(
 
     Examples
     --------
-    >>> breathing = register_phases("4dct", reference=50)  # doctest: +SKIP
-    >>> breathing.envelope("tumour.seg.nrrd")  # doctest: +SKIP
+    >>> gpmm.register_phases("4dct")
+    <Breathing of ... phases, from that at 0%>
     """
     listed, settings = list_phases(phases, percentages, series), replace(settings or Settings(), **choices)
     return fit_phases(listed, choose_reference(listed, reference), settings, model, fixed_mask, fixed_exclude, progress)
@@ -94,7 +91,7 @@ def fit_phases(
     phases: Sequence[Phase],
     reference: int,
     settings: Settings,
-    model: Model | Kernel | PathLike | None,
+    model: PriorLike | None,
     fixed_mask: Structures | None,
     fixed_exclude: Structures | None,
     progress: Progress,
@@ -105,30 +102,30 @@ def fit_phases(
     images = io.as_images(*(phase.source for phase in phases), series=[phase.series for phase in phases])
     began, model = time.perf_counter(), read_if_saved(model)
     sides = [
-        _side(phase, image, *((fixed_mask, fixed_exclude) if number == reference else (None, None)))
+        _side(phase, image, fixed_mask, fixed_exclude) if number == reference else _side(phase, image, None, None)
         for number, (phase, image) in enumerate(zip(phases, images))
     ]
     fixed = sides.pop(reference)
     pairs = _pairs(fixed, sides, settings, model)
-    prior = given_prior(model, pairs[0], settings.detail)
-    tasks = [Task.of(scans, prior, settings, None, None) for scans in pairs]
+    first = Problem.of(pairs[0], model, settings)
+    problems = [replace(first, scans=scans) for scans in pairs]
 
     progress(0.05, "Aligning")
-    hardest = _least_alike(pairs)
-    start = _checked_start(tasks[hardest])
-    poses = [start.pose] * len(tasks)
+    hardest = _least_similar(pairs)
+    start = _checked_start(problems[hardest])
+    poses = [start.pose] * len(problems)
     if start.origin != "given":
-        poses = [start.pose if task is tasks[hardest] else _checked_start(task).pose for task in tasks]
-    task, deformation = tasks[hardest].resolved(start), None
+        poses = [start.pose if problem is problems[hardest] else _checked_start(problem).pose for problem in problems]
+    problem, deformation = problems[hardest].resolved(start), None
 
     times = np.array([phase.percentage - phases[reference].percentage for phase in phases]) / 100
     cycle = Cycle(np.delete(times, reference))
     if settings.deformable:
-        deformation = _deform(task, start, pairs, poses, cycle, part(progress, 0.1, 1))
+        deformation = _deform(problem, start, pairs, poses, cycle, part(progress, 0.1, 1))
     progress(1, "Registered")
     seconds = time.perf_counter() - began
     return Breathing(
-        tuple(phases), tuple(images), reference, cycle, np.array(poses), deformation, task.settings, seconds
+        tuple(phases), tuple(images), reference, cycle, np.array(poses), deformation, problem.settings, seconds
     )
 
 
@@ -143,20 +140,17 @@ def _for_phases(settings: Settings) -> Settings:
 
 
 def _side(phase: Phase, image: sitk.Image, mask: Structures | None, exclude: Structures | None) -> Side:
-    side = Side.read("fixed", phase.source, image, None, mask, exclude, None)
+    side = Side.read("fixed", phase.source, image, mask=mask, exclude=exclude)
     return replace(side, name=f"The phase at {phase.percentage:.3g}%")
 
 
-def _pairs(fixed: Side, others: Sequence[Side], settings: Settings, model: object) -> list[Scans]:
+def _pairs(fixed: Side, others: Sequence[Side], settings: Settings, model: PriorLike | None) -> list[ScanPair]:
     """The reference with each other phase. It is prepared once, and the others share one intensity window."""
     for side in others:
         check_dimensions(fixed, side)
-    fits_grid = isinstance(model, Model) and model.domain.dimension == fixed.grid.dimension
-    first = Scans(
-        fixed, others[0], settings, model.domain.direction if isinstance(model, Model) and fits_grid else None
-    )
+    first = ScanPair(fixed, others[0], settings, axes_of(model, fixed.grid.dimension))
 
-    def paired(side: Side) -> Scans:
+    def paired(side: Side) -> ScanPair:
         scans = copy(first)
         scans.sides = (fixed, side)
         scans.sources = [first.sources[0], Source(side.image, side.name, first.sources[1].window)]
@@ -165,56 +159,59 @@ def _pairs(fixed: Side, others: Sequence[Side], settings: Settings, model: objec
     return [first, *parallel_map(paired, others[1:])]
 
 
-def _least_alike(pairs: Sequence[Scans]) -> int:
-    """The pair that differs most as stored. If that one matches, the others need no survey."""
+def _least_similar(pairs: Sequence[ScanPair]) -> int:
+    """The pair that differs most as stored. If that one matches, the others need no coarse fit."""
     fixed = pairs[0].sources[0].overview
-    voxel = span(fixed.grid) / COARSEST
+    voxel = span(fixed.grid) / COARSEST_ACROSS
     coarse = fixed.at(voxel)
     points = coarse.grid.points()
 
-    def difference(scans: Scans) -> float:
+    def difference(scans: ScanPair) -> float:
         values, has_data = scans.sources[1].overview.read(points, voxel)
         return float(np.abs(values * has_data - coarse.values.ravel()).mean())
 
     return int(np.argmax(parallel_map(difference, pairs)))
 
 
-def _checked_start(task: Task) -> Start:
-    start = task.align()
+def _checked_start(problem: Problem) -> Start:
+    start = problem.align()
     for finding in start.diagnostics:
-        fixed, moving = task.scans.sides
+        fixed, moving = problem.scans.sides
         message = f"{moving.name} against {fixed.name.lower()}: {finding.message}"
-        if finding.failed and not task.settings.keep_failed:
+        if finding.failed and not problem.settings.keep_failed:
             raise RegistrationError(message, diagnostics=start.diagnostics)
         warnings.warn(message, GPMMWarning, stacklevel=2)
     return start
 
 
 def _deform(
-    task: Task, start: Start, pairs: Sequence[Scans], poses: Sequence[np.ndarray], cycle: Cycle, progress: Progress
+    problem: Problem,
+    start: Start,
+    pairs: Sequence[ScanPair],
+    poses: Sequence[np.ndarray],
+    cycle: Cycle,
+    progress: Progress,
 ) -> Deformation:
-    """`task` and `start` are those of the pair that differs most."""
-    settings, box = task.settings, task.boxes(start.pose)[0]
-    assert settings.detail is not None
-    model, size, voxel = task._model(0, box, task.prior, start.pose, None), span(box), settings.detail / PATCH
-    if task.pairs is not None or model.prior_mean(box.corners()) is not None:
+    """`problem` and `start` are those of the pair that differs most."""
+    settings, box = problem.settings, problem.boxes(start.pose)[0]
+    model, size = problem.model(0, box, problem.prior, start.pose, None), span(box)
+    if problem.pairs is not None or model.prior_mean(box.corners()) is not None:
         raise InputError("The model has landmarks or a mean, which belong to one pair of scans. Give a plain prior.")
-    directions = []
+    fits = []
     for scans, pose in zip(pairs, poses):
-        evidence = scans.evidence(scans.regions(box, pose, voxel), size, settings, start.alike)
-        directions.append(Direction(model.with_pose(pose), evidence, box, settings.amplitudes == "learned"))
-    schedule = pyramid(size, settings.detail, COARSEST_ALIKE if start.alike else COARSEST)
-    coefficients = PeriodicFit(directions, cycle).run(schedule, size, progress)
-    if not directions[0].level.informative:
+        data = replace(problem, scans=scans).image_data(box, pose, size, start.similar)
+        fits.append(OneWayFit(model.with_pose(pose), data, box, settings.amplitudes == "learned"))
+    coefficients = PeriodicFit(fits, cycle).run(pyramid(size, problem.detail, start.similar), progress)
+    if not fits[0].level.informative:
         raise InputError("The reference has no contrast where it is matched. Enlarge its mask, or try another detail.")
-    _check_order(directions, cycle)
-    return Deformation(model, coefficients, box, settings.detail)
+    _check_order(fits, cycle)
+    return Deformation(model, coefficients, box, problem.detail)
 
 
-def _check_order(directions: Sequence[Direction], cycle: Cycle) -> None:
+def _check_order(fits: Sequence[OneWayFit], cycle: Cycle) -> None:
     """Warn if the anatomy goes to and fro more than once. Once round a circle is pi times its width."""
-    level = directions[0].level
-    fields = np.array([level.displacement(direction.active) for direction in directions])
+    level = fits[0].level
+    fields = np.array([level.displacement(fit.active) for fit in fits])
     reach = np.linalg.norm(fields, axis=1).max(0)
     moving = fields[np.argsort(cycle.times % 1)][..., reach >= np.quantile(reach, 0.9)]
     tour = np.pad(moving, [(1, 1), (0, 0), (0, 0)])

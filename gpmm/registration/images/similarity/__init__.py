@@ -1,4 +1,4 @@
-"""Ways to compare patches. Each turns a comparison into a wanted shift and its precision."""
+"""Ways to compare patches. Each turns a comparison into a shift and its precision."""
 
 from gpmm.registration.images.similarity.base import Similarity
 from gpmm.registration.images.similarity.correlation import BlurTolerantCorrelation, Correlation

@@ -28,7 +28,7 @@ class Similarity(ABC):
 
     @abstractmethod
     def compare(self, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For the moving samples (p, n): `structure` times the wanted shift (d, p), the weight, and the agreement.
+        """For the moving samples (p, n): `structure` times the shift asked for (d, p), the weight, and the agreement.
 
         The agreement is near 1 for a perfect match, and near 0 for unrelated patches.
         """

@@ -12,6 +12,8 @@ MAX_CORRELATION = 0.8
 
 
 class Correlation(Similarity):
+    """With each patch centred and scaled to unit length, `|f - m|^2 / 2 = 1 - correlation`: a least-squares problem."""
+
     noise = NOISE
 
     def __init__(self, rows: np.ndarray, inside: np.ndarray | None) -> None:
@@ -33,8 +35,9 @@ class Correlation(Similarity):
         spread = dots(moving, moving) - (moving @ self.ones) ** 2 / self.count
         correlations = dots(self.rows, moving) * (self.scale / np.sqrt(np.abs(spread) + self.count * self.noise**2))
         match, with_slopes = correlations[0], correlations[1:]
-        pull = self.along * (1 + match - self.norm) - with_slopes
-        return pull, STRENGTH / (1 - np.minimum(match, MAX_CORRELATION)), match / np.maximum(self.norm, 1e-6)
+        # Minus the gradient of half the squared distance between the two normalised patches.
+        information = self.along * (1 + match - self.norm) - with_slopes
+        return information, STRENGTH / (1 - np.minimum(match, MAX_CORRELATION)), match / np.maximum(self.norm, 1e-6)
 
 
 class BlurTolerantCorrelation(Correlation):

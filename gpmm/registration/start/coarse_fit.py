@@ -12,10 +12,10 @@ from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.sampling import interpolate
 from gpmm.models.build import build
 from gpmm.models.priors.default import PATCH, default_detail, default_prior
-from gpmm.registration.images.channels import Scans, overlapping
+from gpmm.registration.images.channels import ScanPair, overlapping
 from gpmm.registration.images.contrast import ContrastCurve
-from gpmm.registration.images.direction import Direction, Evidence
 from gpmm.registration.images.fitting import span
+from gpmm.registration.images.one_way import ImageData, OneWayFit
 from gpmm.registration.images.patches import Channel
 from gpmm.registration.images.similarity import Correlation
 
@@ -25,10 +25,10 @@ STEPS = 6
 MIN_SUPPORT = 20
 
 
-class View:
+class SharedView:
     """What two scans share in a pose: a box of the fixed anatomy, and both scans without their small masks."""
 
-    def __init__(self, scans: Scans, pose: np.ndarray) -> None:
+    def __init__(self, scans: ScanPair, pose: np.ndarray) -> None:
         self.scans, self.pose = scans, pose
         self.box = overlapping(scans.box(), scans.box(side=1), np.linalg.inv(pose))
         self.channel = Channel(*scans.wide_overviews, Correlation)
@@ -45,24 +45,25 @@ class View:
         )
 
 
-class Survey:
+class CoarseFit:
     """The default prior, fitted by correlation on a few coarse levels of a view."""
 
-    def __init__(self, view: View, multimodal: bool, pairs: LandmarkPairs | None = None) -> None:
+    def __init__(self, view: SharedView, multimodal: bool, pairs: LandmarkPairs | None = None) -> None:
         self.view, self.multimodal, finest = view, multimodal, view.voxel(ACROSS[-1])
         domain = view.box if pairs is None else view.box.holding(pairs.fixed)
         model = build(default_prior(domain, PATCH * finest), domain).with_pose(view.pose)
         if pairs is not None:
             model = model.posterior(pairs)
-        self.direction = Direction(model, Evidence([view.channel], multimodal), view.box, learns_amplitudes=False)
-        self.direction.threads, agreements = 1, []
+        self.fit = OneWayFit(model, ImageData([view.channel], multimodal), view.box, learns_amplitudes=False)
+        self.fit.threads = 1
+        agreements = []
         for across in ACROSS:
-            level = self.direction.prepared(finest * ACROSS[-1] / across, complete=across == ACROSS[-1])
-            self.direction.descend(level, STEPS, final=False)
-            self.level, self.seen = level, level.comparison()
-            if self.seen.known.sum() >= MIN_SUPPORT or across == ACROSS[-1]:
-                agreements.append(self.seen.mean_agreement)
-        self.support = float(self.seen.known.sum())
+            level = self.fit.prepared(finest * ACROSS[-1] / across, complete=across == ACROSS[-1])
+            self.fit.descend(level, STEPS, final=False)
+            self.level, self.matches = level, level.matches()
+            if self.matches.valid_fraction.sum() >= MIN_SUPPORT or across == ACROSS[-1]:
+                agreements.append(self.matches.mean_agreement)
+        self.support = float(self.matches.valid_fraction.sum())
         """The number of informative patches that both scans cover."""
         self.coarse_agreement, self.agreement = agreements[0], agreements[-1]
         """The mean over those patches, on the first level that has enough of them and on the last."""
@@ -71,17 +72,17 @@ class Survey:
     def strain(self) -> float:
         """The median, over the patches, of the largest logarithm of a stretch or a squeeze, with the pose's own."""
         grid, d = self.level.centres, self.level.centres.dimension
-        places = self.seen.places[self.seen.known > 0.3]
+        places = self.matches.places[self.matches.valid_fraction > 0.3]
         if min(grid.shape) < 2 or not len(places):
             return 0.0
-        field = self.level.displacement(self.direction.active).reshape(d, *grid.shape)
+        field = self.level.displacement(self.fit.active).reshape(d, *grid.shape)
         per_step = np.array(np.gradient(field, axis=tuple(range(1, d + 1)))).reshape(d, d, -1)[..., places].T
         jacobians = self.view.pose[:-1, :-1] @ (np.eye(d) + per_step @ np.linalg.inv(grid.steps))
         return float(np.median(np.abs(np.log(np.linalg.svd(jacobians, compute_uv=False) + 1e-9)).max(1)))
 
     def mapped(self, points: np.ndarray) -> np.ndarray:
-        """Where the survey takes fixed points (n, d). Beyond its box they move as the nearest patch does."""
-        grid, field = self.level.centres, self.level.displacement(self.direction.active)
+        """Where the coarse fit takes fixed points (n, d). Beyond its box they move as the nearest patch does."""
+        grid, field = self.level.centres, self.level.displacement(self.fit.active)
         return apply_pose(self.view.pose, points + np.transpose([_read(part, grid, points) for part in field]))
 
     def match_at(self, points: np.ndarray) -> np.ndarray:
@@ -89,9 +90,12 @@ class Survey:
         return _read(self.level.local_match(1.0)[0], self.level.centres, points)
 
     def pose(self, kind: str, emphasis: np.ndarray | float = 1.0) -> np.ndarray:
-        """The pose of this kind that is closest to the survey where it matches, and at the centres with `emphasis`."""
-        grid, seen, pose = self.level.centres, self.seen, self.view.pose
-        weights = np.bincount(seen.places, seen.known * np.clip(seen.agreement, 0, 1) ** 2, grid.count) * emphasis
+        """The pose of this kind that is closest to the fit where it matches, and at the centres with `emphasis`."""
+        grid, matches, pose = self.level.centres, self.matches, self.view.pose
+        weights = (
+            np.bincount(matches.places, matches.valid_fraction * np.clip(matches.agreement, 0, 1) ** 2, grid.count)
+            * emphasis
+        )
         if not weights.any():
             return pose
         points = grid.points()

@@ -1,0 +1,232 @@
+"""Correcting a transform by landmarks: the images are fitted again, but only round those that it misses.
+
+The last result becomes the mean of a prior whose variance fades to zero with the distance from those landmarks. So
+nothing changes further away, and only a small box of the images is compared.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.geometry.procrustes import apply_pose, fit_pose, homogeneous
+from gpmm.geometry.smoothing import smoothed
+from gpmm.kernels import BSpline, WeightMap
+from gpmm.models.bases.base import Places, as_points
+from gpmm.models.build import build
+from gpmm.models.model import Model
+from gpmm.models.priors.default import default_prior
+from gpmm.progress import Progress, part
+from gpmm.registration.folds import unfolded
+from gpmm.registration.images.fitting import ImageSolution, Offsets, fit, pyramid, span
+from gpmm.registration.images.one_way import OneWayFit
+from gpmm.registration.images.symmetry import PRECISION
+from gpmm.registration.problem import Problem
+from gpmm.registration.start.choice import Start
+from gpmm.transforms import Spline, map_points
+from gpmm.transforms.itk import compose, decompose
+
+REACH_IN_MISSES, REACH_IN_PATCHES = 2.5, 4
+"""A correction reaches from its landmark so many times the miss, and so many patches further."""
+FADE = 0.6
+"""The outer share of that reach, over which the prior fades."""
+MISS_SD = 0.3
+"""The standard deviation of a wide term that carries the miss, as a share of it."""
+FORGETTING = 0.5
+"""The last result's detail was fitted to the wrong anatomy, so it is blurred by this share of the miss."""
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """A refit round one group of landmarks."""
+
+    region: WeightMap
+    """From 1 near the landmarks to 0 where nothing changed."""
+    landmark_count: int
+    solution: ImageSolution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _LocalModel(Model):
+    """A prior about the last result."""
+
+    last: Spline = field(kw_only=True)
+
+    def prior_mean(self, places: Places | None = None) -> np.ndarray:
+        if isinstance(places, Grid):
+            return self.last.on(places).reshape(places.dimension, -1).T
+        return self.last.at(as_points(self.reference.checked_places(places)))
+
+
+@dataclass(frozen=True, eq=False)
+class Editable:
+    """Any transform as `outer(x + u(x))`, with a spline `u` that is fine enough to take corrections."""
+
+    spline: Spline
+    outer: sitk.Transform
+
+    @classmethod
+    def of(cls, transform: sitk.Transform, box: Grid, detail: float) -> Editable:
+        first, *others = decompose(transform)
+        if isinstance(first, Spline) and not first.clipped and first.knots.spacing.max() < 1.5 * detail:
+            return cls(first, compose(others or [np.eye(box.dimension + 1)]))
+        knots = Grid.around(box.centre[None], detail, box.direction)
+        return cls(Spline(knots, np.zeros((box.dimension, *knots.shape))), transform)
+
+    @cached_property
+    def transform(self) -> sitk.Transform:
+        return compose([self.spline, *decompose(self.outer)])
+
+    def mapped(self, points: np.ndarray) -> np.ndarray:
+        return map_points(self.outer, points + self.spline.at(points))
+
+    def mapped_lattice(self, lattice: Grid) -> np.ndarray:
+        return map_points(self.outer, lattice.points() + self.spline.on(lattice).reshape(lattice.dimension, -1).T)
+
+    def changed(self, lattice: Grid, before: np.ndarray, after: np.ndarray) -> Editable:
+        """So that the points of a part of the knots' lattice go to `after` (n, d), where they went to `before`."""
+        shifts, moves = np.zeros_like(before), np.abs(after - before).max(1) > 1e-4
+        starts, ends = (map_points(self.outer, points[moves], inverse=True) for points in (before, after))
+        shifts[moves] = ends - starts
+        through = Spline.through(shifts.T.reshape(-1, *lattice.shape), lattice)
+        inner = [slice(2, -2)] * lattice.dimension  # The outer coefficients hold only the interpolation's ringing.
+        change = Spline(through.knots.crop(*inner), through.coefficients[:, *inner])
+        knots = self.spline.knots.holding(change.knots.corners())
+        coefficients = np.zeros((knots.dimension, *knots.shape))
+        for spline in (self.spline, change):
+            first = np.rint(knots.to_index(spline.knots.origin)).astype(int)
+            coefficients[:, *map(slice, first, first + spline.knots.shape)] += spline.coefficients
+        return Editable(unfolded(Spline(knots, coefficients)), self.outer)
+
+
+def previous_start(problem: Problem, previous: sitk.Transform) -> Start:
+    """The start that a last result gives. A coarse fit is needed only if the settings leave open what the scans are."""
+    settings, box = problem.settings, problem.scans.box()
+    if previous.GetDimension() != box.dimension:
+        raise InputError(f"The previous transform is {previous.GetDimension()}D, and the images are {box.dimension}D.")
+    *_, pose = decompose(previous)
+    if not isinstance(pose, np.ndarray):
+        points = box.crop(*(slice(None, None, max(n // 6, 1)) for n in box.shape)).points()
+        pose = fit_pose(points, map_points(previous, points), "affine")
+    subjects, multimodal = settings.subjects, settings.similarity == "multimodal"
+    if "auto" in (settings.subjects, settings.similarity):
+        start = replace(problem, settings=replace(settings, alignment=pose)).align()
+        subjects, multimodal = start.subjects, start.multimodal
+    return Start(pose, "previous", "affine", subjects, multimodal, similar=subjects == "same", diagnostics=())
+
+
+def corrected(
+    problem: Problem, start: Start, previous: sitk.Transform, progress: Progress
+) -> tuple[sitk.Transform, tuple[Correction, ...]]:
+    """The previous transform, refitted round each group of a resolved problem's landmarks that it misses."""
+    if problem.pairs is None:
+        return previous, ()
+    pairs, mapping = problem.pairs, Editable.of(previous, problem.scans.box(), problem.detail)
+    misses = np.linalg.norm(mapping.mapped(pairs.fixed) - pairs.moving, axis=1)
+    sds = np.sqrt(np.einsum("pii->p", np.asarray(pairs.covariances)) / pairs.fixed.shape[1])
+    is_missed = misses > np.clip(sds, problem.detail / 200, None)
+    reaches = REACH_IN_MISSES * misses + REACH_IN_PATCHES * problem.detail
+    groups = _touching(pairs.fixed, reaches, np.flatnonzero(is_missed).tolist())
+    corrections = []
+    for number, rows in enumerate(groups):
+        group_progress = part(progress, number / len(groups), (number + 1) / len(groups))
+        region = _region(mapping.spline.knots, pairs.fixed[rows], reaches[rows])
+        mapping, solution = _refitted(problem, start, mapping, region, pairs, misses[rows].max(), group_progress)
+        corrections.append(Correction(region, len(rows), solution))
+    return (mapping.transform if corrections else previous), tuple(corrections)
+
+
+def whole_solution(
+    problem: Problem,
+    pose: np.ndarray,
+    transform: sitk.Transform,
+    corrections: tuple[Correction, ...],
+    earlier: ImageSolution | None,
+) -> ImageSolution:
+    """A corrected transform in the model of the whole box, with what the patches say about it: for the uncertainty.
+
+    The doubts of an `earlier` solution stay, outside the corrected regions.
+    """
+    box, _ = problem.boxes(pose)
+    model = problem.model(0, box, problem.prior if earlier is None else earlier.model, pose, problem.pairs)
+    one_way = OneWayFit(model, problem.image_data(box, pose, span(box), similar=True), box, learns_amplitudes=False)
+    for resolution in pyramid(span(box), problem.detail, similar=True)[-5::2]:
+        one_way.enter(one_way.prepared(resolution.voxel, resolution.is_final))
+        points = one_way.level.centres.points()
+        displacements = apply_pose(np.linalg.inv(pose), map_points(transform, points)) - points
+        one_way.follow(displacements.T, np.full(len(points), 10 * PRECISION), steps=3)
+    one_way.level.observe_exactly(one_way.active)
+    if earlier is None:
+        return ImageSolution.of(one_way)
+
+    def outside_corrections(doubt: Offsets | None) -> Offsets | None:
+        if doubt is None:
+            return None
+        lattice, offsets = doubt
+        for correction in corrections:
+            offsets = offsets * (1 - correction.region.on(lattice).ravel())
+        return lattice, offsets
+
+    return ImageSolution.of(one_way, outside_corrections(earlier.disagreement), outside_corrections(earlier.ambiguity))
+
+
+def _touching(points: np.ndarray, reaches: np.ndarray, rows: list[int]) -> list[list[int]]:
+    """These rows in groups, such that the balls round the points of different groups do not meet."""
+    groups: list[list[int]] = []
+    for row in rows:
+        meets = np.linalg.norm(points - points[row], axis=1) < reaches + reaches[row]
+        joined = [other for group in groups if meets[group].any() for other in group]
+        groups = [*(group for group in groups if not meets[group].any()), [*joined, row]]
+    return groups
+
+
+def _region(knots: Grid, points: np.ndarray, reaches: np.ndarray) -> WeightMap:
+    """Balls round the points with soft edges, on the part of the knots' lattice that holds them."""
+    index = knots.to_index(points)
+    low = np.floor((index - reaches[:, None] / knots.spacing).min(0))
+    high = np.ceil((index + reaches[:, None] / knots.spacing).max(0))
+    lattice = Grid(tuple(int(n) for n in high - low + 1), knots.to_world(low), knots.steps).pad(2)
+    places, depth = lattice.points(), np.zeros(lattice.count)
+    for point, reach in zip(points, reaches):
+        depth = np.maximum(depth, (1 - np.linalg.norm(places - point, axis=1) / reach) / FADE)
+    depth = np.minimum(depth, 1).reshape(lattice.shape)
+    return WeightMap(lattice, depth**2 * (3 - 2 * depth))  # The smoothstep
+
+
+def _refitted(
+    problem: Problem,
+    start: Start,
+    mapping: Editable,
+    region: WeightMap,
+    pairs: LandmarkPairs,
+    miss: float,
+    progress: Progress,
+) -> tuple[Editable, ImageSolution]:
+    """The mapping after a fit within a region, whose worst landmark it misses by `miss` millimetres."""
+    lattice, weights, d = region.grid, region.values, region.grid.dimension
+    points, before = lattice.points(), mapping.mapped_lattice(lattice)
+    linear = start.pose[:-1, :-1]
+    pose = homogeneous(linear, np.average(before - points @ linear.T, 0, weights.ravel()))
+    last = (apply_pose(np.linalg.inv(pose), before) - points).T.reshape(d, *lattice.shape)
+    last += weights * (smoothed(last, FORGETTING * miss / lattice.spacing.mean(), d) - last)
+
+    box = problem.scans.box(lattice.pad(-2).corners())
+    wide = BSpline(REACH_IN_MISSES * miss / 2 + 2 * problem.detail, MISS_SD * miss)
+    prior = build((wide + default_prior(lattice, problem.detail)).within(region), lattice)
+    model: Model = _LocalModel(
+        **{name.name: getattr(prior, name.name) for name in fields(Model)}, last=Spline.through(last, lattice)
+    )
+    model = model.with_pose(pose).posterior(pairs.selected(np.flatnonzero(region(pairs.fixed) > 0.2)))
+
+    size = span(box)
+    data = problem.image_data(box, pose, size, start.similar)
+    one_way = OneWayFit(model, data, box, learns_amplitudes=False)
+    solution = fit(one_way, None, pyramid(size, problem.detail, start.similar), progress=progress)
+    after = apply_pose(pose, points + model.displacement(solution.coefficients, lattice))
+    return mapping.changed(lattice, before, after), solution
