@@ -46,6 +46,10 @@ class Registration(Diagnosed):
         The whole mapping, for SimpleITK, Slicer and `gpmm warp`.
     pose : numpy.ndarray
         Its linear part, as a (d + 1, d + 1) matrix.
+    fixed, moving : Side
+        Each has the `image` as it was read, and its `grid`.
+    fit : ImageSolution or None
+        What the deformable fit ended with; `summary` has its figures. None for an alignment alone, and for a refit.
     landmarks : LandmarkPairs or None
         Those used in the fit.
     settings, requested : Settings
@@ -74,7 +78,6 @@ class Registration(Diagnosed):
     moving: Side
     landmarks: LandmarkPairs | None
     fit: ImageSolution | None
-    """None if the alignment was the only step."""
     settings: Settings
     requested: Settings
     start: str

@@ -30,6 +30,8 @@ class SurfaceFit(Diagnosed):
     ----------
     reference : Surface
         As it was given.
+    fit : SurfaceSolution
+        What the last step saw; `summary` has its figures.
     seconds : float
         The time of the fit, without reading files.
     diagnostics : tuple of Diagnostic

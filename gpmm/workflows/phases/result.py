@@ -26,7 +26,7 @@ from gpmm.workflows.phases.inputs import Phase, Structures, choose_reference, re
 
 PATH_POINTS = 100_000
 """A structure is followed by at most this many voxels of its box."""
-LEAST_STEPS = 20
+MIN_ENVELOPE_TIMES = 20
 """An envelope takes in at least this many times of the cycle."""
 
 Names = Iterable[str | int] | str | int | None
@@ -64,21 +64,55 @@ class StructurePath:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Breathing:
-    """The motion over one cycle. Times are percentages of it, and the reference phase is the fixed image."""
+    """The motion over one cycle. Times are percentages of it, and the reference phase is the fixed image.
+
+    Attributes
+    ----------
+    phases : tuple of Phase
+        Each has its `source` and its `percentage`.
+    images : tuple of SimpleITK.Image
+        Of the phases, in the order in which they were given.
+    reference_number : int
+        The reference's place among them.
+    cycle : Cycle
+        The periodic process that interpolates between them.
+    poses : numpy.ndarray
+        A (d + 1, d + 1) matrix for each phase but the reference.
+    deformation : Deformation or None
+        The prior in space, with its coefficients at each phase. None for an alignment alone.
+    settings : Settings
+        The choices that were made.
+    seconds : float
+        The time of the fit, without reading files.
+
+    Examples
+    --------
+    >>> breathing = gpmm.register_phases("4dct")
+    >>> gpmm.io.write_transform(breathing.transform(35), "T35.h5")
+    >>> gpmm.io.write_image(breathing.mid_position(), "mid.nrrd")
+    """
 
     phases: tuple[Phase, ...]
     images: tuple[sitk.Image, ...]
     reference_number: int
     cycle: Cycle
     poses: np.ndarray
-    """Of each phase but the reference."""
     deformation: Deformation | None
     settings: Settings
-    """The choices that were made."""
     seconds: float
 
     def __repr__(self) -> str:
         return f"<Breathing of {len(self.phases)} phases, from that at {self.reference:.3g}%>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+        from gpmm.pictures.charts import Chart, Series
+
+        points, times = self.grid.crop(*thinning(self.grid, 4000)).points(), np.sort(self.percentages)
+        shifts = [np.linalg.norm(map_points(self.transform(time), points) - points, axis=1) for time in times]
+        motion = Series("95th percentile", times, np.percentile(shifts, 95, axis=1))
+        figures = {"Phases": len(self.phases), "Reference (%)": self.reference, "Seconds": self.seconds}
+        return notebook.summary("Breathing", figures, Chart([motion], "Phase (%)", "Distance from the reference (mm)"))
 
     @property
     def percentages(self) -> tuple[float, ...]:
@@ -107,10 +141,6 @@ class Breathing:
         -------
         SimpleITK.Transform
             As that of `gpmm.register`, with the reference as the fixed image.
-
-        Examples
-        --------
-        >>> gpmm.transforms.map_points(breathing.transform(35), points)  # doctest: +SKIP
         """
         if not np.isfinite(percentage):
             raise InputError(f"{percentage} is no time of the cycle. Give a percentage.")
@@ -133,10 +163,6 @@ class Breathing:
         -------
         SimpleITK.Image
             On the reference's grid and in its pixel type. It is sharp, and less noisy than one phase.
-
-        Examples
-        --------
-        >>> gpmm.io.write_image(breathing.mid_position(), "mid.nrrd")  # doctest: +SKIP
         """
         grid, reference = self.grid, self.images[self.reference_number]
         lattice = self._lattice(grid)
@@ -168,10 +194,6 @@ class Breathing:
         -------
         list of StructurePath
             Each has `centres` in LPS millimetres and `volumes` in millilitres, in the order of time.
-
-        Examples
-        --------
-        >>> breathing.paths("RS.dcm", "GTV")[0].excursion  # doctest: +SKIP
         """
         segmentation, order = self._read(structures), np.argsort(self.percentages)
         percentages, transforms = np.take(self.percentages, order), [self.transforms[number] for number in order]
@@ -204,16 +226,12 @@ class Breathing:
         -------
         Segmentation
             On the reference's grid: for each segment, one named "NAME envelope". No margin is added.
-
-        Examples
-        --------
-        >>> gpmm.io.write_segmentation(breathing.envelope("RS.dcm", "GTV"), "ITV.seg.nrrd")  # doctest: +SKIP
         """
         from gpmm.io.dicom_rt.layers import layered
 
         segmentation, times = self._read(structures), np.sort(np.mod(self.percentages, 100))
         gaps = np.diff(times, append=times[0] + 100)
-        counts = np.ceil(gaps * LEAST_STEPS / 100 - 1e-6).astype(int)
+        counts = np.ceil(gaps * MIN_ENVELOPE_TIMES / 100 - 1e-6).astype(int)
         between = [
             time + gap * step / count for time, gap, count in zip(times, gaps, counts) for step in range(1, count)
         ]
@@ -245,10 +263,6 @@ class Breathing:
         -------
         SimpleITK.Image
             On the reference's grid, and 0 outside the lungs. Where it is 0.2, tissue grows by a fifth.
-
-        Examples
-        --------
-        >>> gpmm.io.write_image(breathing.ventilation(), "ventilation.nrrd")  # doctest: +SKIP
         """
         inside = self._lungs(lungs)
         thinned = thinning(self.grid, 10 * PATH_POINTS)
@@ -305,7 +319,9 @@ class Breathing:
     def _transform(self, weights: np.ndarray) -> sitk.Transform:
         identity = np.eye(self.grid.dimension + 1)
         pose = identity + np.tensordot(weights, self.poses - identity, 1)
-        return to_itk(pose, self.deformation.spline(weights, self.grid) if self.deformation and weights.any() else None)
+        if self.deformation is None or not weights.any():
+            return to_itk(pose)
+        return to_itk(pose, self.deformation.spline(weights, self.grid))
 
 
 def _through(lattice: Grid, mapped: np.ndarray) -> sitk.Transform:
