@@ -22,7 +22,8 @@ from gpmm.models.bases.base import Places, as_points
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.priors.default import default_prior
-from gpmm.progress import Progress, part
+from gpmm.parallel import parallel_map
+from gpmm.progress import Progress, silent
 from gpmm.registration.folds import unfolded
 from gpmm.registration.images.fitting import ImageSolution, Offsets, fit, pyramid, span
 from gpmm.registration.images.one_way import OneWayFit
@@ -38,6 +39,8 @@ FADE = 0.6
 """The outer share of that reach, over which the prior fades."""
 MISS_SD = 0.3
 """The standard deviation of a wide term that carries the miss, as a share of it."""
+CLICK_SD = 0.2
+"""A landmark that states no uncertainty is to overrule images that misled, so its default one is cut to this share."""
 FORGETTING = 0.5
 """The last result's detail was fitted to the wrong anatomy, so it is blurred by this share of the miss."""
 
@@ -97,12 +100,14 @@ class Editable:
         through = Spline.through(shifts.T.reshape(-1, *lattice.shape), lattice)
         inner = [slice(2, -2)] * lattice.dimension  # The outer coefficients hold only the interpolation's ringing.
         change = Spline(through.knots.crop(*inner), through.coefficients[:, *inner])
-        knots = self.spline.knots.holding(change.knots.corners())
+        surroundings = change.knots.pad(3)
+        knots = self.spline.knots.holding(surroundings.corners())
         coefficients = np.zeros((knots.dimension, *knots.shape))
         for spline in (self.spline, change):
-            first = np.rint(knots.to_index(spline.knots.origin)).astype(int)
-            coefficients[:, *map(slice, first, first + spline.knots.shape)] += spline.coefficients
-        return Editable(unfolded(Spline(knots, coefficients)), self.outer)
+            coefficients[:, *_slices(spline.knots, knots)] += spline.coefficients
+        mended = unfolded(Spline(surroundings, coefficients[:, *_slices(surroundings, knots)]).faded())
+        coefficients[:, *_slices(change.knots, knots)] = mended.coefficients[:, *_slices(change.knots, mended.knots)]
+        return Editable(Spline(knots, coefficients), self.outer)
 
 
 def previous_start(problem: Problem, previous: sitk.Transform) -> Start:
@@ -122,24 +127,44 @@ def previous_start(problem: Problem, previous: sitk.Transform) -> Start:
 
 
 def corrected(
-    problem: Problem, start: Start, previous: sitk.Transform, progress: Progress
+    problem: Problem,
+    start: Start,
+    previous: sitk.Transform,
+    progress: Progress,
+    earlier_pairs: LandmarkPairs | None = None,
+    sd_is_stated: bool = False,
 ) -> tuple[sitk.Transform, tuple[Correction, ...]]:
-    """The previous transform, refitted round each group of a resolved problem's landmarks that it misses."""
+    """The previous transform, refitted round each group of a resolved problem's landmarks that it misses.
+
+    The `earlier_pairs`, which it was fitted to, ask for no refit.
+    """
     if problem.pairs is None:
         return previous, ()
     pairs, mapping = problem.pairs, Editable.of(previous, problem.scans.box(), problem.detail)
     misses = np.linalg.norm(mapping.mapped(pairs.fixed) - pairs.moving, axis=1)
     sds = np.sqrt(np.einsum("pii->p", np.asarray(pairs.covariances)) / pairs.fixed.shape[1])
     is_missed = misses > np.clip(sds, problem.detail / 200, None)
+    if earlier_pairs is not None:
+        ends, earlier_ends = (np.hstack([some.fixed, some.moving]) for some in (pairs, earlier_pairs))
+        is_missed &= ~np.isclose(ends[:, None], earlier_ends, atol=1e-3).all(2).any(1)
+    if not sd_is_stated:
+        pairs = replace(pairs, covariances=CLICK_SD**2 * np.asarray(pairs.covariances))
     reaches = REACH_IN_MISSES * misses + REACH_IN_PATCHES * problem.detail
     groups = _touching(pairs.fixed, reaches, np.flatnonzero(is_missed).tolist())
-    corrections = []
-    for number, rows in enumerate(groups):
-        group_progress = part(progress, number / len(groups), (number + 1) / len(groups))
+
+    def refit(rows: list[int]) -> Correction:
         region = _region(mapping.spline.knots, pairs.fixed[rows], reaches[rows])
-        mapping, solution = _refitted(problem, start, mapping, region, pairs, misses[rows].max(), group_progress)
-        corrections.append(Correction(region, len(rows), solution))
-    return (mapping.transform if corrections else previous), tuple(corrections)
+        group_progress = progress if len(groups) == 1 else silent
+        solution = _refitted(problem, start, mapping, region, pairs, misses[rows].max(), group_progress)
+        return Correction(region, len(rows), solution)
+
+    progress(0, "Fitting")
+    corrections, result = parallel_map(refit, groups), mapping
+    for correction in corrections:
+        lattice, solution = correction.region.grid, correction.solution
+        after = solution.model.instance(solution.coefficients, lattice)
+        result = result.changed(lattice, mapping.mapped_lattice(lattice), after)
+    return (result.transform if corrections else previous), tuple(corrections)
 
 
 def whole_solution(
@@ -176,6 +201,12 @@ def whole_solution(
     return ImageSolution.of(one_way, outside_corrections(earlier.disagreement), outside_corrections(earlier.ambiguity))
 
 
+def _slices(part: Grid, whole: Grid) -> list[slice]:
+    """Where a part of a lattice lies in it."""
+    first = np.rint(whole.to_index(part.origin)).astype(int)
+    return list(map(slice, first, first + part.shape))
+
+
 def _touching(points: np.ndarray, reaches: np.ndarray, rows: list[int]) -> list[list[int]]:
     """These rows in groups, such that the balls round the points of different groups do not meet."""
     groups: list[list[int]] = []
@@ -207,8 +238,8 @@ def _refitted(
     pairs: LandmarkPairs,
     miss: float,
     progress: Progress,
-) -> tuple[Editable, ImageSolution]:
-    """The mapping after a fit within a region, whose worst landmark it misses by `miss` millimetres."""
+) -> ImageSolution:
+    """A fit within a region, whose worst landmark the mapping misses by `miss` millimetres."""
     lattice, weights, d = region.grid, region.values, region.grid.dimension
     points, before = lattice.points(), mapping.mapped_lattice(lattice)
     linear = start.pose[:-1, :-1]
@@ -227,6 +258,4 @@ def _refitted(
     size = span(box)
     data = problem.image_data(box, pose, size, start.similar)
     one_way = OneWayFit(model, data, box, learns_amplitudes=False)
-    solution = fit(one_way, None, pyramid(size, problem.detail, start.similar), progress=progress)
-    after = apply_pose(pose, points + model.displacement(solution.coefficients, lattice))
-    return mapping.changed(lattice, before, after), solution
+    return fit(one_way, None, pyramid(size, problem.detail, start.similar), progress=progress)
