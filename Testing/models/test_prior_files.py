@@ -10,9 +10,7 @@ from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import write_image, write_surface
-from gpmm.io.priors import write_prior
 from gpmm.models.build import placed
-from gpmm.models.priors.presets import kernel_of, preset_terms
 from gpmm.models.priors.terms import Term, split_levels
 
 GRID, MESH = box(3, oblique=False), sphere(80)
@@ -95,7 +93,7 @@ def test_regions_axes_and_examples_come_from_files_beside_the_prior(read, tmp_pa
     wanted = 2 * (joint + learned + gpmm.preset("bones-in-tissue", MESH, bones=labels))
     assert np.allclose(prior.kernel(X, X), wanted(X, X), atol=1e-3)
     assert prior.kernel.terms()[0].label == "Joint" and tmp_path / "in/weights.nrrd" in prior.files
-    write_prior(prior.terms, tmp_path / "again.toml", MESH)
+    gpmm.write_prior(prior.terms, tmp_path / "again.toml", MESH)
     assert np.allclose(gpmm.read_prior(tmp_path / "again.toml", MESH).kernel(X, X), prior.kernel(X, X))
 
 
@@ -142,10 +140,10 @@ def test_every_kernel_without_a_function_is_written_and_read_back(d, tmp_path):
     for name, kernel in (structured(d) | unstructured(d) | {"rules out of order": late_rules}).items():
         if name in ("by function", "bent", "custom", "custom matrix"):
             with pytest.raises(gpmm.InputError, match="Python function"):
-                write_prior(kernel, tmp_path / "function.toml")
+                gpmm.write_prior(kernel, tmp_path / "function.toml")
             continue
         kernel = placed(kernel, grid)
-        write_prior(kernel, file)
+        gpmm.write_prior(kernel, file)
         again = gpmm.read_prior(file, grid).kernel
         assert np.allclose(again(x, x), kernel(x, x)), name
         assert [term.label for term in again.terms()] == [term.label for term in kernel.terms()], name
@@ -160,16 +158,16 @@ def test_every_term_of_the_builder_is_written_and_read_back(tmp_path):
     labels = grid.image((ball(grid, [40, 0, 0], 9) + 2 * ball(grid, [-40, 0, 0], 12)).astype(np.uint8))
     bones, x = Segmentation.of(labels), inside(grid, 40)
     terms = [
-        *split_levels(preset_terms("lung", chest)),
+        *split_levels(gpmm.preset_terms("lung", chest)),
         Term("bspline", 30, 1, "lungs", outside=True, axis="long"),
         Term("wendland", 40, 2, labels, True, 12, ([1, 2, 3], [1, 0, 1]), 0.7, "long", 1.5),
         Term("matern", 40, 2, MESH, axis=np.array([1, 2, 2]), name="tumour"),
         Term("bones", 4, 2, bones, softness=10),
         Term("rigid", 2, 3, bones, axis="front-back"),
     ]
-    write_prior(terms, tmp_path / "all.toml", chest, tolerance=0.07, method="auto")
+    gpmm.write_prior(terms, tmp_path / "all.toml", chest, tolerance=0.07, method="auto")
     prior = gpmm.read_prior(tmp_path / "all.toml", chest)
-    assert np.allclose(prior.kernel(x, x), kernel_of(terms, chest)(x, x), atol=1e-5)
+    assert np.allclose(prior.kernel(x, x), gpmm.kernel_of(terms, chest)(x, x), atol=1e-5)
     assert prior.settings == {"tolerance": 0.07, "method": "auto"} and len(prior.files) == len(set(prior.files)) + 1
     assert [(t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in prior.terms] == [
         (t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in terms
@@ -183,7 +181,7 @@ def test_terms_mean_what_their_kernels_do():
     tissue = k.MultiScaleBSpline(32, 3, 3, 0.7).along([0, 0, 1], 2)
     expected = k.rigid_segments(tissue, labels, sd=2, degrees=4) + k.Affine(1, 0.2)
     for soft in ([levels], split_levels([levels])):
-        kernel = kernel_of([*soft, Term("bones", 4, 2, labels), Term("affine", 0.2, 1)])
+        kernel = gpmm.kernel_of([*soft, Term("bones", 4, 2, labels), Term("affine", 0.2, 1)])
         assert np.allclose(kernel(X, X), expected(X, X))
 
 
@@ -200,11 +198,11 @@ def test_terms_mean_what_their_kernels_do():
 )
 def test_a_prior_that_cannot_be_written_leaves_the_old_files(change, message, tmp_path):
     file, term = tmp_path / "p.toml", Term("gaussian", 30, 2)
-    write_prior([term], file)
+    gpmm.write_prior([term], file)
     (tmp_path / "p term 2.vtp").mkdir()
     before = file.read_bytes(), sorted(tmp_path.iterdir())
     with pytest.raises(gpmm.InputError, match=message):
-        write_prior([replace(term, region=MESH), replace(term, **change)], file)
+        gpmm.write_prior([replace(term, region=MESH), replace(term, **change)], file)
     assert (file.read_bytes(), sorted(tmp_path.iterdir())) == before
 
 
@@ -213,7 +211,7 @@ def test_a_learned_kernel_is_edited_as_a_file(tmp_path):
     roots = rng.normal(size=(2, *GRID.shape, 3, 3))
     coarse, fine = (k.VaryingBSpline(s, 2, GRID, root @ root.swapaxes(-1, -2)) for s, root in zip((20, 10), roots))
     modes = k.PrincipalComponents(GRID, rng.normal(size=(3, GRID.count, 3)), count=5)
-    write_prior(0.5 * modes + coarse + fine, file)
+    gpmm.write_prior(0.5 * modes + coarse + fine, file)
     kernel = gpmm.read_prior(file, GRID).kernel
     assert np.allclose(kernel(X, X), (0.5 * modes + coarse + fine)(X, X), atol=1e-3)
     assert np.allclose(kernel.mean(X), modes.mean(X)) and kernel.parts[0].kernel.count == 5
@@ -231,3 +229,24 @@ def test_displacement_fields_are_examples(read, tmp_path):
         write_image(GRID.image(field.reshape(*GRID.shape, 3)), tmp_path / name)
     kernel = read('kernel = "examples"\nfiles = ["a.nrrd", "b.nii.gz"]').kernel
     assert np.allclose(kernel(X, X), k.SampleCovariance(GRID, fields)(X, X), atol=1e-4)
+
+
+def test_paths_stand_for_their_objects_and_are_written_as_links(tmp_path):
+    labels = GRID.image(ball(GRID, [9, 0, 0], 12).astype(np.uint8))
+    weights = GRID.image(np.abs(GRID.points()[:, 0] / 20).reshape(GRID.shape))
+    rod, folder = MESH.moved(MESH.points * [1, 3, 2]), tmp_path / "priors"
+    folder.mkdir()
+    write_image(labels, folder / "labels.nrrd")
+    write_image(weights, tmp_path / "weights.nrrd")
+    write_surface(rod, folder / "rod.vtp")
+
+    def terms(labels, weights, rod):
+        soft = [Term("gaussian", 20, 1, weights, axis=rod), Term("bspline", 20, 1, labels, axis="long")]
+        return [*soft, Term("bones", region=labels, options={"edge_strain": 0.1})]
+
+    by_path = terms(str(folder / "labels.nrrd"), tmp_path / "weights.nrrd", str(folder / "rod.vtp"))
+    expected = gpmm.kernel_of(terms(labels, weights, rod))(X, X)
+    gpmm.write_prior(by_path, folder / "p.toml")
+    assert np.allclose(gpmm.kernel_of(by_path)(X, X), expected, atol=1e-5)
+    assert np.allclose(gpmm.read_prior(folder / "p.toml", folder / "labels.nrrd").kernel(X, X), expected, atol=1e-5)
+    assert 'file = "rod.vtp"' in (folder / "p.toml").read_text("utf-8") and len(list(folder.iterdir())) == 3

@@ -6,7 +6,8 @@ from typing import Any
 from gpmm.errors import InputError
 from gpmm.io.files.paths import PathLike
 from gpmm.io.models import read_model
-from gpmm.io.priors import as_prior, is_model_file, read_reference, read_shape
+from gpmm.io.priors import as_prior, is_model_file
+from gpmm.io.references import read_reference, read_shape
 from gpmm.models.build import METHODS, build
 from gpmm.models.model import Model
 from gpmm.models.priors.presets import PRESETS, preset_name

@@ -1,14 +1,13 @@
 """Which deformations are plausible: an immutable expression tree. Lengths and standard deviations are millimetres."""
 
-from gpmm.kernels.base import Kernel
+from gpmm.kernels.base import Kernel, Named, Product, Scaled, Sum, Symmetric, Transformed, Warped, Weighted
 from gpmm.kernels.bspline import BSpline, MultiScaleBSpline
 from gpmm.kernels.components import PrincipalComponents
 from gpmm.kernels.examples import SampleCovariance
-from gpmm.kernels.geometric import Symmetric, Transformed, Warped
 from gpmm.kernels.linear import Affine, Constant, Rigid
-from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, WeightMap
-from gpmm.kernels.rules import Named, Product, Scaled, Sum, Weighted
-from gpmm.kernels.shapes import principal_axes, region, rigid_segments
+from gpmm.kernels.regions import Box, Outside, Region, Sphere, WeightFunction, WeightMap, region
+from gpmm.kernels.segments import rigid_segments
+from gpmm.kernels.shapes import principal_axes
 from gpmm.kernels.stationary import Custom, Gaussian, Matern, Wendland
 from gpmm.kernels.varying import VaryingBSpline, amplitude_maps
 

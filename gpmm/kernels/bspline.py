@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gpmm.geometry.bsplines import cubic_bspline, knot_weights
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import cubic_bspline
-from gpmm.kernels.base import Kernel, dot
+from gpmm.kernels.base import Kernel, Sum, dot
 from gpmm.kernels.node import node
-from gpmm.kernels.regions import as_region
-from gpmm.kernels.rules import Sum
+from gpmm.kernels.regions import Region, as_region
 
 SPLINE_VARIANCE = 151 / 315
-"""The mean of the sum of the squared splines along one axis."""
+"""The mean of the sum of the squared splines along one axis: the integral of a squared cubic B-spline."""
 
 
 class _Framed(Kernel):
@@ -30,22 +29,43 @@ class _Framed(Kernel):
             self._point("origin")
         if self.direction is not None:
             d = self.dimension or len(self._freeze("direction"))
-            usable = d in (2, 3) and abs(np.linalg.det(self._freeze("direction", (d, d)))) > 1e-3
-            self._require(usable, "direction must hold independent unit vectors as columns")
+            independent = d in (2, 3) and abs(np.linalg.det(self._freeze("direction", (d, d)))) > 1e-3
+            self._require(independent, "direction must hold independent unit vectors as columns")
 
     @property
     def dimension(self) -> int | None:
         return None if self.origin is None else len(self.origin)
 
     def placed(self, domain: Grid) -> Kernel:
-        frame: Any = {"origin": domain.origin, "direction": domain.direction}
+        frame: dict[str, Any] = {"origin": domain.origin, "direction": domain.direction}
         missing = {name: value for name, value in frame.items() if getattr(self, name) is None}
         return replace(self, **missing) if missing else self
 
 
 @node
 class BSpline(_Framed):
-    """One level, with knots `spacing` apart and displacements of root-mean-square `sd` along each axis."""
+    """One level of cubic B-splines `b[j]` with independent coefficients::
+
+        k(x, y) = sd^2 / (151 / 315)^d * sum over j of b[j](x) b[j](y)
+
+    The variance ripples a little between the knots, and the factor makes its mean `sd^2`.
+
+    Parameters
+    ----------
+    spacing
+        Between the knots, in millimetres.
+    sd
+        The standard deviation along each axis, in millimetres.
+    origin, direction
+        The knots lie at whole multiples of the spacing from this point, along these columns. By default, building takes
+        both from the domain.
+
+    Examples
+    --------
+    >>> level = gpmm.kernels.BSpline(spacing=10, sd=2)
+    >>> level.diagonal([[0, 0], [2.5, 2.5], [5, 5]])[:, 0, 0].round(1)
+    array([4.4, 4. , 3.7])
+    """
 
     spacing: float
     sd: float
@@ -66,7 +86,17 @@ class BSpline(_Framed):
         return f"B-spline {self.spacing:.3g} mm"
 
     def knots(self, points: np.ndarray) -> Grid:
-        """The knots whose splines reach the box around these points."""
+        """The knots whose splines reach the box round some points.
+
+        Parameters
+        ----------
+        points
+            (n, d), in millimetres.
+
+        Returns
+        -------
+        gpmm.Grid
+        """
         lattice = self._lattice(points.shape[1])
         index = lattice.to_index(points)
         # ITK's B-spline holds from its second knot to just before its last but one, so the upper end gets a spare.
@@ -77,13 +107,15 @@ class BSpline(_Framed):
         d = x.shape[-1]
         lattice = self._lattice(d)
         total = np.array(self.sd**2 / SPLINE_VARIANCE**d)
-        for s, t in zip(lattice.to_index(x.reshape(-1, d)).T, lattice.to_index(y.reshape(-1, d)).T):
+        x_index, y_index = lattice.to_index(x.reshape(-1, d)), lattice.to_index(y.reshape(-1, d))
+        # The sum over all knots is a product of sums along the axes, in which only the knots that reach y count.
+        for x_along, y_along in zip(x_index.T, y_index.T):
+            knots = _four_knots(y_along)
             if x.ndim == 3:
-                knots = np.unique(np.floor(t)[:, None] + np.arange(-1, 3))
-                total = total * dot(_splines(s, knots), _splines(t, knots), all_pairs=True)
+                knots = np.unique(knots)
+                total = total * dot(_splines(x_along, knots), _splines(y_along, knots), all_pairs=True)
             else:
-                knots = np.floor(t) + np.arange(-1, 3)[:, None]
-                total = total * (cubic_bspline(s - knots) * cubic_bspline(t - knots)).sum(0)
+                total = total * (cubic_bspline(x_along - knots) * cubic_bspline(y_along - knots)).sum(0)
         return total
 
     def _lattice(self, d: int) -> Grid:
@@ -93,16 +125,37 @@ class BSpline(_Framed):
 
 @node
 class MultiScaleBSpline(_Framed):
-    """Levels whose knot spacing halves from `coarsest`, and whose `sd` is multiplied by `decay` each time.
+    """Independent `BSpline` levels whose spacing halves (the thesis's section 3.3)::
 
-    `regions` has one entry for each level, coarsest first: where that level acts, or None for everywhere.
+        k = sum over j from 0 to levels - 1 of BSpline(coarsest / 2^j, sd * decay^j)
+
+    Parameters
+    ----------
+    coarsest
+        The knot spacing of the first level, in millimetres.
+    levels
+        How many there are, from 1 to 16.
+    sd
+        The standard deviation of the first level along each axis, in millimetres.
+    decay
+        Each level's sd over that of the level before. At 0.5, as in Scalismo, all levels make the same strain.
+    regions
+        For each level, coarsest first, where it acts (as for `Kernel.within`), or None for everywhere.
+    origin, direction
+        The knots lie at whole multiples of the spacing from this point, along these columns. By default, building takes
+        both from the domain.
+
+    Examples
+    --------
+    >>> gpmm.kernels.MultiScaleBSpline(coarsest=64, levels=3, sd=4).terms()
+    (BSpline(spacing=64, sd=4), BSpline(spacing=32, sd=2), BSpline(spacing=16, sd=1))
     """
 
     coarsest: float
     levels: int
     sd: float
     decay: float = 0.5
-    regions: tuple[Any, ...] | None = None
+    regions: tuple[Region | None, ...] | None = None
     origin: np.ndarray | None = None
     direction: np.ndarray | None = None
     tunable = ("sd", "decay")
@@ -129,13 +182,23 @@ class MultiScaleBSpline(_Framed):
         return f"{self.levels} B-spline levels"
 
     def level(self, number: int) -> BSpline:
-        """One level without its region. The coarsest is 0."""
+        """One level, without its region.
+
+        Parameters
+        ----------
+        number
+            0 for the coarsest.
+
+        Returns
+        -------
+        BSpline
+        """
         return BSpline(self.coarsest / 2**number, self.sd * self.decay**number, self.origin, self.direction)
 
     def terms(self) -> tuple[Kernel, ...]:
         terms = []
-        for j, region in enumerate(self.regions or (None,) * self.levels):
-            level = self.level(j)
+        for number, region in enumerate(self.regions or (None,) * self.levels):
+            level = self.level(number)
             terms.append(level if region is None else level.within(region))
         return tuple(terms)
 
@@ -143,11 +206,16 @@ class MultiScaleBSpline(_Framed):
         return Sum(self.terms()).between(x, y)
 
 
+def _four_knots(index: np.ndarray) -> np.ndarray:
+    """The knots (4, n) whose splines reach continuous indices (n,)."""
+    return np.floor(index) + np.arange(-1, 3)[:, None]
+
+
 def _splines(index: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """The splines on these sorted whole knots at continuous indices, (n, knots), from the four that reach each."""
-    own = np.floor(index) + np.arange(-1, 3)[:, None]
-    columns = np.searchsorted(knots, own)
-    columns[knots.take(columns, mode="clip") != own] = len(knots)
+    """As `bspline_matrix`, for sorted whole knots that may have gaps between them: (n, knots)."""
+    reaching = _four_knots(index)
+    columns = np.searchsorted(knots, reaching)
+    columns[knots.take(columns, mode="clip") != reaching] = len(knots)  # A spare column takes the others.
     values = np.zeros((len(index), len(knots) + 1))
-    values[np.arange(len(index)), columns] = cubic_bspline(index - own)
+    values[np.arange(len(index)), columns] = knot_weights(index - np.floor(index))
     return values[:, :-1]

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.rotations import cross_matrix
 from gpmm.kernels.base import FiniteKernel, Kernel
 from gpmm.kernels.node import node
 
 
 @node
 class Constant(FiniteKernel):
-    """One shift for all points, of `sd` millimetres along each axis."""
+    """One shift for all points: `k(x, y) = sd^2 I`.
+
+    Parameters
+    ----------
+    sd
+        The standard deviation along each axis, in millimetres.
+
+    Examples
+    --------
+    >>> gpmm.kernels.Constant(3)([0, 0], [500, 500])[0, 0]
+    array([[9., 0.],
+           [0., 9.]])
+    """
 
     sd: float
     tunable = ("sd",)
@@ -31,6 +43,8 @@ class Constant(FiniteKernel):
 
 
 class _Centred(FiniteKernel):
+    """A kernel that is linear in the offset from a centre, which is by default the domain's."""
+
     centre: np.ndarray | None
 
     @property
@@ -42,8 +56,9 @@ class _Centred(FiniteKernel):
         return np.inf
 
     def placed(self, domain: Grid) -> Kernel:
-        centred: Any = {"centre": domain.centre}
-        return replace(self, **centred) if self.centre is None else self
+        if self.centre is not None:
+            return self
+        return replace(self, centre=domain.centre)  # type: ignore[call-arg]
 
     def _arms(self, points: np.ndarray) -> np.ndarray:
         """From the centre to each point, (d, n)."""
@@ -52,7 +67,24 @@ class _Centred(FiniteKernel):
 
 @node
 class Affine(_Centred):
-    """`t + G (x - centre)`, where each entry of `t` has the standard deviation `sd`, and each of `G` has `strain`."""
+    """A random affine displacement `t + G (x - c)`, all of whose entries are independent::
+
+        k(x, y) = (sd^2 + strain^2 (x - c) . (y - c)) I
+
+    Parameters
+    ----------
+    sd
+        The standard deviation of each entry of the shift `t`, in millimetres.
+    strain
+        That of each entry of the matrix `G`: 0.1 stretches and shears by about 10%.
+    centre
+        `c`, in LPS millimetres. By default, building takes the middle of the domain.
+
+    Examples
+    --------
+    >>> gpmm.kernels.Affine(sd=3, strain=0.1, centre=[0, 0]).diagonal([[0, 0], [40, 0]])[:, 0, 0]
+    array([ 9., 25.])
+    """
 
     sd: float = 10.0
     strain: float = 0.1
@@ -72,9 +104,28 @@ class Affine(_Centred):
 
 @node
 class Rigid(_Centred):
-    """Shifts of `sd` millimetres and linearised rotations of `degrees` about `centre`: six modes, or three in 2D.
+    """A shift and a linearised rotation, `t + r x (x - c)`: six modes, or three in 2D.
 
-    A linearised rotation by `a` radians also stretches by `a**2 / 2`: 0.4% at 5 degrees, and 1.5% at 10.
+    With `a = x - c`, `b = y - c` and the angle `s` in radians::
+
+        k(x, y) = sd^2 I + s^2 ((a . b) I - b a')
+
+    A linearised rotation by `s` also stretches by `s^2 / 2`: 0.4% at 5 degrees, and 1.5% at 10.
+
+    Parameters
+    ----------
+    sd
+        The standard deviation of the shift along each axis, in millimetres.
+    degrees
+        That of the rotation about each axis.
+    centre
+        `c`, in LPS millimetres. By default, building takes the middle of the domain.
+
+    Examples
+    --------
+    >>> turn = gpmm.kernels.Rigid(sd=0, degrees=np.degrees(0.1), centre=[0, 0])
+    >>> turn.diagonal([[50, 0]])[0].diagonal().round(3)
+    array([ 0., 25.])
     """
 
     sd: float = 10.0
@@ -92,10 +143,9 @@ class Rigid(_Centred):
         return False
 
     def features(self, points: np.ndarray) -> np.ndarray:
-        d, arms = points.shape[1], np.radians(self.degrees) * self._arms(points)
-        planes = [(0, 1)] if d == 2 else [(1, 2), (2, 0), (0, 1)]
-        features = np.zeros((d + len(planes), d, len(points)))
+        d = points.shape[1]
+        generators = np.radians(self.degrees) * cross_matrix(np.eye(3 if d == 3 else 1))
+        features = np.zeros((d + len(generators), d, len(points)))
         features[range(d), range(d)] = self.sd
-        for rotation, (i, j) in zip(features[d:], planes):
-            rotation[i], rotation[j] = -arms[j], arms[i]
+        np.matmul(generators, self._arms(points), out=features[d:])
         return features.transpose(1, 2, 0)

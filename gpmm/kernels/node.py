@@ -60,25 +60,26 @@ class Node:
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
-    def _require(self, condition: Any, message: str) -> None:
+    def _require(self, condition: object, message: str) -> None:
         if not condition:
             raise InputError(f"{type(self).__name__}: {message}")
 
     def _positive(self, *names: str, or_zero: bool = False) -> None:
+        """Check that these fields are positive numbers, and make them floats."""
         for name in names:
             value = getattr(self, name)
-            number = isinstance(value, Real) and not isinstance(value, bool)
-            valid = number and (1e-12 < float(value) < 1e12 or (or_zero and value == 0))
-            self._require(valid, f"{name} must be {'zero or ' * or_zero}a positive number, not {value!r}")
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            valid = is_number and (1e-12 < float(value) < 1e12 or (or_zero and value == 0))
+            allowed = "zero or a positive number" if or_zero else "a positive number"
+            self._require(valid, f"{name} must be {allowed}, not {value!r}")
             self._set(name, float(value))
 
     def _freeze(self, name: str, shape: tuple[int, ...] | None = None, dtype: type = np.float64) -> np.ndarray:
         """Replace a field by a read-only array of finite numbers."""
         array = getattr(self, name)
-        if (
-            not (isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.owndata)
-            or array.flags.writeable
-        ):
+        is_array = isinstance(array, np.ndarray) and array.dtype == dtype
+        is_frozen = is_array and array.flags.owndata and not array.flags.writeable
+        if not is_frozen:
             try:
                 array = np.array(array, dtype, order="C")
             except (TypeError, ValueError):
@@ -97,10 +98,13 @@ class Node:
 
 
 def _show(value: Any) -> str:
+    """A field's value as it would be typed, or a large one by its size."""
     if isinstance(value, float):
         return f"{value:.6g}"
     if isinstance(value, np.ndarray):
-        return str((value.round(4) + 0).tolist()) if value.size <= 16 else f"<array {'x'.join(map(str, value.shape))}>"
+        if value.size > 16:
+            return f"<array {'x'.join(map(str, value.shape))}>"
+        return str((value.round(4) + 0).tolist())  # Adding 0 turns -0.0 into 0.0.
     if isinstance(value, Grid):
         return f"<grid {'x'.join(map(str, value.shape[::-1]))}>"
     if isinstance(value, tuple):

@@ -17,7 +17,13 @@ from gpmm.io.files.text import read_text, split_lines
 MAX_BYTES = 1_000_000
 MAX_NESTING = 12
 
-_SYNONYMS = {"center": "centre", "terms": "term", "segment": "segments", "localized": "localised"}
+_SYNONYMS = {
+    "center": "centre",
+    "terms": "term",
+    "segment": "segments",
+    "localized": "localised",
+    "edgestrain": "edge_strain",
+}
 _DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+)+""")
 _HINTS = {
     "\N{NO-BREAK SPACE}": "Replace the no-break spaces in that line",

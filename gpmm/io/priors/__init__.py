@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import SimpleITK as sitk
-
 from gpmm.errors import InputError
-from gpmm.geometry.segmentation import Segmentation
-from gpmm.geometry.surface import Surface
 from gpmm.io.files.atomic import Outputs
 from gpmm.io.files.paths import PathLike, expanded, reading, suffix_of
 from gpmm.io.files.text import write_text
 from gpmm.io.files.toml import format_toml, parse_toml, read_toml
-from gpmm.io.images import read_image
 from gpmm.io.priors.reader import TermReader
-from gpmm.io.priors.reader import read_shape as read_shape
 from gpmm.io.priors.writer import TermWriter
-from gpmm.io.segmentations import dicom_segmentation, read_segmentation
-from gpmm.io.surfaces import is_surface_file, read_surface
+from gpmm.io.references import read_reference as read_reference
+from gpmm.io.references import read_shape as read_shape
 from gpmm.kernels import Kernel
 from gpmm.models.build import METHODS
 from gpmm.models.low_rank.growth import checked_target
-from gpmm.models.priors.anatomy import Anatomy
+from gpmm.models.priors.anatomy import Anatomy, ReferenceLike
 from gpmm.models.priors.assembly import terms_of
 from gpmm.models.priors.presets import PRESETS, kernel_of, kernel_of_term, preset_name, preset_terms
 from gpmm.models.priors.terms import Term, checked_terms
@@ -62,7 +55,7 @@ class Prior:
     terms: tuple[Term, ...]
 
 
-def read_prior(path: PathLike, reference: Any) -> Prior:
+def read_prior(path: PathLike, reference: ReferenceLike) -> Prior:
     """Read a prior file.
 
     Parameters
@@ -86,7 +79,7 @@ def read_prior(path: PathLike, reference: Any) -> Prior:
     """
     with reading(path, "a prior") as file:
         table = read_toml(file)
-    anatomy = Anatomy.of(read_reference(reference) if isinstance(reference, str | os.PathLike) else reference)
+    anatomy = Anatomy.of(reference)
     try:
         reader = TermReader(file.parent, anatomy.reference.grid.dimension)
         whole, settings = reader.top_level(table)
@@ -100,7 +93,7 @@ def read_prior(path: PathLike, reference: Any) -> Prior:
 def write_prior(
     prior: Iterable[Term] | Kernel,
     path: PathLike,
-    reference: Any = None,
+    reference: ReferenceLike | None = None,
     *,
     tolerance: float | None = None,
     rank: int | None = None,
@@ -114,6 +107,7 @@ def write_prior(
         A list of `gpmm.Term`, or any kernel that holds no Python function, such as a model's `kernel`.
     path
         Ends in `.toml`. The names of the other files start with its name, as in `arm term 2.seg.nrrd`.
+        Files that terms name by their paths stay where they are.
     reference
         The image, segmentation or mesh, or its path, with which the terms are checked. Only presets, the lungs, example
         meshes and axes that are found in the reference need it.
@@ -140,7 +134,7 @@ def write_prior(
 def write_prior_files(
     prior: Iterable[Term] | Kernel,
     path: PathLike,
-    reference: Any,
+    reference: ReferenceLike | None,
     settings: dict[str, Any],
     inputs: Iterable[object] = (),
 ) -> str:
@@ -152,15 +146,15 @@ def write_prior_files(
         terms = tuple(terms_of(prior))
     else:
         terms = checked_terms(prior)
-        kernel_of(terms, read_reference(reference) if isinstance(reference, str | os.PathLike) else reference)
+        kernel_of(terms, reference)
     file = expanded(path)
-    writer = TermWriter(file.stem)
+    writer = TermWriter(file)
     tables = [writer.table(term, f"term {number}") for number, term in enumerate(terms, 1)]
     text = format_toml(settings | {"term": tables})
     parse_toml(text, file)  # What is too large or too deep to be read is refused now.
     sidecars = {file.with_name(name): write for name, write in writer.sidecars.items()}
     targets = [(file, PRIOR_SUFFIXES), *((sidecar, ()) for sidecar in sidecars)]
-    with Outputs(*targets, inputs=[reference, *inputs]) as outputs:
+    with Outputs(*targets, inputs=[reference, *inputs, *writer.linked]) as outputs:
         write_text(text, outputs[file])
         for sidecar, write in sidecars.items():
             write(outputs[sidecar])
@@ -176,19 +170,10 @@ def is_model_file(source: PathLike) -> bool:
     return not suffix_of(source, PRIOR_SUFFIXES)
 
 
-def as_prior(source: PathLike, reference: Any, **options: Any) -> Prior:
+def as_prior(source: PathLike, reference: ReferenceLike, **options: Any) -> Prior:
     """A preset by its name and options, or a prior file."""
     if isinstance(source, str) and preset_name(source):
         anatomy = Anatomy.of(reference)
         terms = tuple(preset_terms(source, anatomy, **options))
         return Prior(kernel_of(terms, anatomy), {}, (), terms)
     return read_prior(source, reference)
-
-
-def read_reference(path: PathLike) -> Surface | Segmentation | sitk.Image:
-    """A mesh, a segmentation or an image, by the ending of the file's name."""
-    if is_surface_file(path):
-        return read_surface(path)
-    if suffix_of(path, (".seg.nrrd",)):
-        return read_segmentation(path)
-    return dicom_segmentation(path) or read_image(path)

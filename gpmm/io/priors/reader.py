@@ -12,19 +12,28 @@ import SimpleITK as sitk
 
 from gpmm import kernels
 from gpmm.errors import InputError
-from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io.files.paths import PathLike
 from gpmm.io.files.toml import as_list, as_table, entries, word
 from gpmm.io.images import read_image
-from gpmm.io.segmentations import read_segmentation
 from gpmm.io.surfaces import is_surface_file, read_surface
 from gpmm.io.transforms.fields import read_field
 from gpmm.kernels.regions import as_region
-from gpmm.kernels.shapes import only_segments
+from gpmm.kernels.shapes import ShapeData, only_segments
 from gpmm.models.priors.assembly import TOP_LEVEL, naming_term, place_of_term
 from gpmm.models.priors.presets import checked_preset_name
-from gpmm.models.priors.terms import AXES, BONES, EXAMPLES, KINDS, LONG, LUNGS, PRINCIPAL, SHARE, SUM, Term
+from gpmm.models.priors.terms import (
+    AXES,
+    BONES,
+    EXAMPLES,
+    KINDS,
+    LONG,
+    LUNGS,
+    PRINCIPAL,
+    SHARE,
+    SUM,
+    Term,
+    term_of_arguments,
+)
 
 SETTINGS = ("tolerance", "rank", "method")
 """The arguments of `gpmm.build` that the top level may hold."""
@@ -33,11 +42,6 @@ _PRESET_OPTIONS = ("point", "normal", "share", "bones", "segments", "softness")
 _AXIS_NAMES = {word(name): name for name in (*AXES, LONG, PRINCIPAL)}
 
 Table = dict[str, Any]
-
-
-def read_shape(path: PathLike) -> Surface | Segmentation:
-    """A mesh or a segmentation, by the ending of the file's name."""
-    return read_surface(path) if is_surface_file(path) else read_segmentation(path)
 
 
 @dataclass
@@ -84,7 +88,7 @@ class TermReader:
         if kind == BONES:
             other_keys = ("region",)
         arguments = entries(table, KINDS[kind].required, KINDS[kind].optional, ("kernel", *other_keys))
-        return Term.of_arguments(kind, self.arguments(arguments))
+        return term_of_arguments(kind, self.arguments(arguments))
 
     def arguments(self, values: Table) -> Table:
         """A kernel's or a preset's arguments, with LPS coordinates, and with data in place of file names."""
@@ -150,7 +154,7 @@ class TermReader:
             region = kernels.Box(self.point(values.pop("box")), **values)
         elif "weights" in table:
             entries(table, ("weights",), ("smooth",), ("outside",))
-            region = kernels.WeightMap.of(read_image(self.path(table["weights"])), _flag(table, "smooth"))
+            region = kernels.WeightMap.of(self.path(table["weights"]), _flag(table, "smooth"))
         elif _flag(table, LUNGS):
             entries(table, (LUNGS,), (), ("outside",))
             region = LUNGS
@@ -169,8 +173,8 @@ class TermReader:
         region = as_region(rule["region"], rule["softness"])
         return ~region if rule["outside"] else region
 
-    def shape(self, name: Any, segments: Any = None) -> Surface | Segmentation:
-        return only_segments(read_shape(self.path(name)), segments)
+    def shape(self, name: Any, segments: Any = None) -> ShapeData:
+        return only_segments(self.path(name), segments)
 
     def example(self, name: Any) -> Surface | sitk.Image:
         path = self.path(name)

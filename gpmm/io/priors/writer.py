@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import SimpleITK as sitk
 
 from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.io.files.paths import expanded
 from gpmm.io.images import write_image
+from gpmm.io.references import read_reference
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX, write_segmentation
 from gpmm.io.surfaces import write_surface
 from gpmm.kernels.regions import as_region, holds_weights
@@ -29,10 +31,12 @@ _NO_FUNCTIONS = "A prior file cannot hold a Python function. Build the model, an
 class TermWriter:
     """Makes each term's table, and notes the files that have to be written beside the prior."""
 
-    stem: str
-    """How the names of those files begin."""
+    file: Path
+    """The prior, with whose name those of the other files begin."""
     sidecars: dict[str, Callable[[Path], None]] = field(default_factory=dict)
     """For each name, the function that writes that file."""
+    linked: list[Path] = field(default_factory=list)
+    """The files that terms name by their paths."""
     _names: dict[int, tuple[Any, str]] = field(default_factory=dict)
 
     def table(self, term: Term, place: str) -> Table:
@@ -48,10 +52,10 @@ class TermWriter:
         if term.times is not None:
             table["times"] = self.table(term.times, f"{place} times")
         table |= {"input": term.input, "output": term.output}
-        if isinstance(term.axis, str | list | tuple | np.ndarray):
-            table["along"] = {"direction": term.axis, "factors": term.factor}
-        elif term.axis is not None:
+        if term.axis_is_shape:
             table["along"] = {"file": self.sidecar(term.axis, f"{place} axis"), "factors": term.factor}
+        elif term.axis is not None:
+            table["along"] = {"direction": term.axis, "factors": term.factor}
         if term.region is not None:
             table["region"] = self.region(term.region, place, term.outside, term.softness)
         if term.plane is not None:
@@ -79,6 +83,8 @@ class TermWriter:
             return self.region(region.region, place, not outside)
         if isinstance(region, str) and region == LUNGS:
             table = {LUNGS: True}
+        elif isinstance(region, str | os.PathLike) and holds_weights(read_reference(region)):
+            table = {"weights": self.sidecar(region, place)}
         elif isinstance(region, kernels.Sphere):
             table = {"sphere": region.centre, "radius": region.radius, "softness": region.softness}
         elif isinstance(region, kernels.Box):
@@ -95,12 +101,20 @@ class TermWriter:
 
     def sidecar(self, data: Any, place: str) -> str:
         """The name of the file that will hold these data. Terms that share an object share its file."""
+        if isinstance(data, str | os.PathLike):
+            return self._link(expanded(data).absolute())
         if id(data) not in self._names:
             suffix, write = _writer(data)
-            name = f"{self.stem} {place}{suffix}"
+            name = f"{self.file.stem} {place}{suffix}"
             self.sidecars[name] = write
             self._names[id(data)] = data, name  # While the object is held, no other can get its id.
         return self._names[id(data)][1]
+
+    def _link(self, path: Path) -> str:
+        """The name of a file that exists already: from the prior's folder if it lies in that, and otherwise in full."""
+        self.linked.append(path)
+        folder = self.file.absolute().parent
+        return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
 def _writer(data: Any) -> tuple[str, Callable[[Path], None]]:

@@ -28,6 +28,7 @@ from gpmm.models.priors.terms import (
     SUM,
     VARYING,
     Term,
+    term_of_arguments,
 )
 
 TOP_LEVEL = "the top level"
@@ -163,14 +164,14 @@ def _region(term: Term, anatomy: Anatomy) -> Region:
 def _directions(term: Term, anatomy: Anatomy) -> np.ndarray:
     """The rows along which a term's standard deviation is multiplied."""
     count = np.size(term.factor)
-    if isinstance(term.axis, list | tuple | np.ndarray):
-        return np.asarray(term.axis, float)
-    if not isinstance(term.axis, str):
+    if term.axis_is_shape:
         return kernels.principal_axes(term.axis)[:count]
+    if not isinstance(term.axis, str):
+        return np.asarray(term.axis, float)
     if term.axis in AXES:
         return np.array(AXES[term.axis], float)
     if term.axis == LONG:
-        region_is_shape = not (term.region is None or term.in_lungs or isinstance(term.region, Region))
+        region_is_shape = not (term.region is None or term.in_lungs or callable(term.region))
         return (kernels.principal_axes(term.region) if region_is_shape else anatomy.bone_axes)[:count]
     if term.axis != PRINCIPAL:
         raise InputError(f"Unknown axis {term.axis!r}. Give a direction, or one of {', '.join(AXES)}, {LONG}.")
@@ -205,7 +206,7 @@ def terms_of(kernel: Kernel) -> list[Term]:
     if type(kernel) not in _KIND_OF_KERNEL:
         return [Term(MODEL, options={"file": kernel})]
     arguments = {field.name: getattr(kernel, field.name) for field in fields(kernel)}
-    return [Term.of_arguments(_KIND_OF_KERNEL[type(kernel)], arguments)]
+    return [term_of_arguments(_KIND_OF_KERNEL[type(kernel)], arguments)]
 
 
 def _one_term(kernel: Kernel) -> Term:

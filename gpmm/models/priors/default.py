@@ -18,10 +18,12 @@ FINEST_SD = 0.12
 """The standard deviation of the finest level, as a share of its knot spacing."""
 DECAY = 0.72
 """The ratio of each level's standard deviation to that of the level above."""
-SLIDING, SLIDING_SD = "sliding lungs", 0.07
-"""The term's name, and its standard deviation as a share of its knot spacing."""
-CALMER = 0.75
-"""The finest level need not make the shear at the ribs then, and its standard deviation is this much smaller."""
+SLIDING = "sliding lungs"
+"""The name of the term that acts in the lungs alone."""
+SLIDING_SD = 0.07
+"""Its standard deviation, as a share of its knot spacing."""
+FINEST_SD_WHEN_SLIDING = 0.75
+"""With that term, the finest level need not make the shear at the ribs, and keeps this share of its sd."""
 
 
 def default_detail(domain: Grid) -> float:
@@ -41,12 +43,14 @@ def default_prior(domain: Grid, detail: float | None = None, lungs: WeightMap | 
 
     With `lungs`, on knots `detail` apart, one more wide level acts within them alone, so that they can slide.
     """
-    detail, size = detail or default_detail(domain), typical_size(domain)
-    finer = max(round(np.log2(size / (2.5 * detail))), 1)
-    levels = MultiScaleBSpline(detail * 2**finer, finer + 1, FINEST_SD * detail / DECAY**finer, DECAY)
-    broad = Affine(size / 30, 0.03)
+    detail = detail or default_detail(domain)
+    size = typical_size(domain)
+    halvings = max(round(np.log2(size / (2.5 * detail))), 1)
+    levels = MultiScaleBSpline(detail * 2**halvings, halvings + 1, FINEST_SD * detail / DECAY**halvings, DECAY)
+    affine = Affine(size / 30, 0.03)
     if lungs is None:
-        return levels + broad
-    frame: Any = {"origin": lungs.grid.origin, "direction": lungs.grid.direction}
+        return levels + affine
+    frame: dict[str, Any] = {"origin": lungs.grid.origin, "direction": lungs.grid.direction}
     sliding = BSpline(levels.coarsest / 2, SLIDING_SD * levels.coarsest / 2, **frame).within(lungs)
-    return replace(levels, decay=DECAY * CALMER ** (1 / finer), **frame) + sliding.named(SLIDING) + broad
+    levels = replace(levels, decay=DECAY * FINEST_SD_WHEN_SLIDING ** (1 / halvings), **frame)
+    return levels + sliding.named(SLIDING) + affine

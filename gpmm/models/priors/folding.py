@@ -32,8 +32,6 @@ needs less of a margin than the levels do."""
 _RICE_CONSTANT = {2: 0.27, 3: 0.09}
 _SPLINE_SLOPE = (2 / 3 / SPLINE_VARIANCE) ** 0.5
 """The root-mean-square slope of a level with unit sd and spacing, since a spline's squared slope integrates to 2/3."""
-_SPACING_PER_SIZE = {"bspline": 1.0, "gaussian": _SPLINE_SLOPE / 2**0.5}
-"""A Gaussian kernel's slope is `sqrt(2) sd / sigma`: that of a level whose spacing is 0.83 sigma."""
 
 
 def without_folds(terms: Sequence[Term], anatomy: Anatomy) -> list[Term]:
@@ -42,17 +40,17 @@ def without_folds(terms: Sequence[Term], anatomy: Anatomy) -> list[Term]:
     Wide terms make little strain, so they keep their sd. Terms that need no change are returned as they are.
     """
     levels = [_limited_at_edge(term, anatomy) for term in split_levels(terms)]
-    smooth = {number: term for number, term in enumerate(levels) if term.kind in _SPACING_PER_SIZE}
-    spacings = np.array([_SPACING_PER_SIZE[term.kind] * term.size for term in smooth.values()])
+    smooth = {number: term for number, term in enumerate(levels) if term.kind in ("bspline", "gaussian")}
+    spacings = np.array([_knot_spacing(term) for term in smooth.values()])
     strains = _SPLINE_SLOPE * np.array([_largest_sd(term) for term in smooth.values()]) / spacings
-    affine_variance = sum(term.size**2 for term in levels if term.kind == "affine")
+    affine_variance = sum(term.arguments["strain"] ** 2 for term in levels if term.kind == "affine")
     ceiling = strains.max()
     while expected_folds(np.minimum(strains, ceiling), spacings, affine_variance, anatomy.reference.grid) > MAX_FOLDS:
         ceiling *= 0.99
     if ceiling == strains.max() and not any(term.in_lungs for term in levels):
         return list(terms)
     for (number, term), strain in zip(smooth.items(), strains):
-        levels[number] = replace(term, sd=term.sd * float(min(ceiling / strain, 1)))
+        levels[number] = replace(term, sd=term.arguments["sd"] * float(min(ceiling / strain, 1)))
     return levels
 
 
@@ -65,14 +63,21 @@ def expected_folds(strains: np.ndarray, spacings: np.ndarray, affine_variance: f
     return float(_RICE_CONSTANT[d] * cells * z ** (2 * d - 2) * np.exp(-(z**2) / 2))
 
 
+def _knot_spacing(term: Term) -> float:
+    """A Gaussian's slope is `sqrt(2) sd / sigma`, which is that of a level whose knots are 0.83 sigma apart."""
+    if term.kind == "gaussian":
+        return term.arguments["sigma"] * _SPLINE_SLOPE / 2**0.5
+    return term.arguments["spacing"]
+
+
 def _largest_sd(term: Term) -> float:
     """Along the direction, and at the place, where it is largest: on a plane of symmetry, both sides add up."""
     lengthwise = 1 if term.axis is None else np.max(term.factor)
     mirrored = 1 if term.plane is None else (1 + term.share) ** 0.5
-    return float(term.sd * lengthwise * mirrored)
+    return float(term.arguments["sd"] * lengthwise * mirrored)
 
 
 def _limited_at_edge(term: Term, anatomy: Anatomy) -> Term:
     if not term.in_lungs or anatomy.lungs is None:
         return term
-    return replace(term, sd=min(term.sd, EDGE_STRAIN / anatomy.lungs.steepest_slope))
+    return replace(term, sd=min(term.arguments["sd"], EDGE_STRAIN / anatomy.lungs.steepest_slope))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from inspect import signature
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel, principal_axes
-from gpmm.kernels.shapes import only_segments
-from gpmm.models.priors.anatomy import Anatomy
+from gpmm.kernels.shapes import Segments, ShapeLike, only_segments
+from gpmm.models.priors.anatomy import Anatomy, ReferenceLike
 from gpmm.models.priors.assembly import assembled, terms_of
 from gpmm.models.priors.bones import find_bones
 from gpmm.models.priors.default import default_prior, typical_size
@@ -31,6 +31,8 @@ from gpmm.models.priors.terms import (
     rewritten,
     split_levels,
 )
+
+PresetOption: TypeAlias = ArrayLike | ShapeLike | Segments | float
 
 _FEMUR = (450, 110, 75)
 """The size, in millimetres, of the bone for which the three Gaussians are stated."""
@@ -63,14 +65,19 @@ def long_bone(anatomy: Anatomy) -> list[Term]:
     sides = np.ptp(anatomy.bone() @ anatomy.bone_axes.T, axis=0) + anatomy.reference.grid.spacing.min()
     # The end of a bone is shorter than a whole one, but as thick.
     unit = float(max(sides[0] / _FEMUR[0], (sides / _FEMUR[: len(sides)]).prod() ** (1 / len(sides))))
-    image: list[Term] = []
-    if anatomy.reference.surface is None:
-        # An image also has soft tissue and a pose that is a little off, but no detail below the size of its patches.
-        *levels, affine = split_levels(_without_sliding(anatomy))
-        unit = max(unit, 2 * levels[-1].size / _GAUSSIANS[-1][0])
-        image = [*(_scaled(level, 0.6) for level in levels), affine]
+    if anatomy.reference.surface is not None:
+        return _three_gaussians(unit)
+    # An image also has soft tissue and a pose that is a little off, but no detail below the size of its patches.
+    *levels, affine = split_levels(_without_sliding(anatomy))
+    finest_spacing = levels[-1].arguments["spacing"]
+    wide, middle, fine = _three_gaussians(max(unit, 2 * finest_spacing / _GAUSSIANS[-1][0]))
+    return [wide, middle, _scaled(fine, 0.1), *(_scaled(level, 0.6) for level in levels), affine]
+
+
+def _three_gaussians(unit: float) -> list[Term]:
+    """For a bone that is `unit` times as large as the femur."""
     wide, middle, fine = (Term("gaussian", sigma * unit, variance**0.5 * unit) for sigma, variance in _GAUSSIANS)
-    return [replace(wide, axis=LONG, factor=10**0.5), middle, _scaled(fine, 0.1) if image else fine, *image]
+    return [replace(wide, axis=LONG, factor=10**0.5), middle, fine]
 
 
 def lung(anatomy: Anatomy) -> list[Term]:
@@ -96,7 +103,7 @@ def symmetric(anatomy: Anatomy, point: ArrayLike, normal: ArrayLike, share: floa
 
 
 def bones_in_tissue(
-    anatomy: Anatomy, bones: Any = None, segments: Any = None, softness: float | None = None
+    anatomy: Anatomy, bones: ShapeLike | None = None, segments: Segments = None, softness: float | None = None
 ) -> list[Term]:
     """Each segment is rigid, and the general prior acts between them. One more rigid motion moves everything."""
     if bones is None:
@@ -134,8 +141,25 @@ def checked_preset_name(text: str) -> str:
     return name
 
 
-def preset_terms(name: str, reference: Any, **options: Any) -> list[Term]:
-    """As `preset`, but the terms, to edit."""
+def preset_terms(name: str, reference: ReferenceLike, **options: PresetOption) -> list[Term]:
+    """The terms of a preset, sized for a reference, to edit or to write as a prior file.
+
+    Parameters
+    ----------
+    name, reference, **options
+        As for `gpmm.preset`.
+
+    Returns
+    -------
+    list of gpmm.Term
+
+    Examples
+    --------
+    >>> wide, middle, fine = gpmm.preset_terms("long-bone", "reference.ply")
+    >>> wide
+    Term('gaussian', size=..., sd=..., axis='long', factor=3.16228)
+    >>> gpmm.write_prior([wide, middle], "smooth.toml", "reference.ply")
+    """
     name = checked_preset_name(name)
     _, *parameters = signature(PRESETS[name]).parameters.values()
     if unknown := sorted(set(options) - {parameter.name for parameter in parameters}):
@@ -153,14 +177,75 @@ def preset_terms(name: str, reference: Any, **options: Any) -> list[Term]:
     return without_folds(terms, anatomy)
 
 
-def preset(name: str, reference: Any, **options: Any) -> Kernel:
-    """The kernel of a preset. `symmetric` needs `point` and `normal`, and `bones-in-tissue` needs `bones`."""
+def preset(name: str, reference: ReferenceLike, **options: PresetOption) -> Kernel:
+    """A prior that sizes itself from the reference, to use as it is or to add to.
+
+    general
+        On an image, the default of a registration: B-spline levels sized by the foreground, an affine term, and a
+        sliding term if there are lungs. On a mesh of size `s` (the geometric mean of its length and width), five
+        B-spline levels from `s / 2`, whose sd halves from `s / 60`, and an affine term.
+    long-bone
+        Gaussians of sigma 90, 40 and 10 mm with variances 10, 5 and 3 for a 450 mm femur, scaled to the bone. The
+        widest has ten times its variance along the bone. On an image the bone is the largest bright structure, the
+        finest Gaussian keeps a tenth of its variance, and the affine term and 60% of the levels' variance of `general`
+        are added.
+    lung
+        `general`, with its variance times 3 at the coarsest level and 0.6 at the finest. From head to foot the sd is a
+        further 2 to 1.25 times larger.
+    symmetric
+        `general`, with a `share` of the variance of the coarser half of its levels mirror-symmetric.
+    bones-in-tissue
+        Each bone rigid, `general` between them, and one rigid motion of the whole. For two scans of one person.
+
+    The sd of the steepest terms is then lowered until about 99 samples in 100 have no fold anywhere in the reference's
+    box. `gpmm.register` leaves that step out for a preset that it is given by name or in a prior file, since it has a
+    barrier against folds of its own.
+
+    Parameters
+    ----------
+    name
+        One of those above, in any letter case.
+    reference
+        An image, a segmentation, a mesh, a grid, points (n, d) or a path.
+    **options
+        For `symmetric`: a `point` of the plane in LPS millimetres and its `normal`, and optionally the `share` (0.8).
+        For `bones-in-tissue`: `bones`, `segments` and `softness`, as for `gpmm.kernels.rigid_segments`. The bones of a
+        CT are found if none are given.
+
+    Returns
+    -------
+    gpmm.kernels.Kernel
+
+    Examples
+    --------
+    >>> kernel = gpmm.preset("symmetric", "fixed.nrrd", point=[0, 0, 0], normal=[1, 0, 0])
+    >>> kernel.terms()[0].label
+    'symmetric B-spline ... mm'
+    """
     anatomy = Anatomy.of(reference)
     return kernel_of(preset_terms(name, anatomy, **options), anatomy)
 
 
-def kernel_of(terms: Iterable[Term], reference: Any = None) -> Kernel:
-    """The kernel that terms add up to. Presets, the lungs and named axes are found in the reference."""
+def kernel_of(terms: Iterable[Term], reference: ReferenceLike | None = None) -> Kernel:
+    """The kernel that a prior's terms add up to.
+
+    Parameters
+    ----------
+    terms
+        One `gpmm.Term` or more.
+    reference
+        An image, a segmentation, a mesh or a path. Only presets, the lungs, example meshes and axes that are found in
+        the reference need it.
+
+    Returns
+    -------
+    gpmm.kernels.Kernel
+
+    Examples
+    --------
+    >>> gpmm.kernel_of([gpmm.Term("gaussian", size=40, sd=3), gpmm.Term("bspline", size=10, sd=1)])
+    Gaussian(sigma=40, sd=3) + BSpline(spacing=10, sd=1)
+    """
     return kernel_of_term(Term(SUM, terms=checked_terms(terms)), Anatomy.of(reference))
 
 

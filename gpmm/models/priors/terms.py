@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.kernels import Kernel
+from gpmm.kernels.regions import RegionLike
+from gpmm.kernels.shapes import ShapeLike
 
 # The kinds of term that are treated apart.
 SUM = "sum"
@@ -52,7 +54,7 @@ KINDS = {
     "affine": Kind(kernels.Affine, "strain", (), ("sd", "strain", "centre")),
     "rigid": Kind(kernels.Rigid, "degrees", (), ("sd", "degrees", "centre")),
     "constant": Kind(kernels.Constant, None, ("sd",)),
-    BONES: Kind(None, "degrees", (), ("sd", "degrees")),
+    BONES: Kind(None, "degrees", (), ("sd", "degrees", "edge_strain")),
     EXAMPLES: Kind(None, None, ("files",), ("extension", "localised", "sigmas", "reach")),
     MODEL: Kind(None, None, ("file",)),
     SUM: Kind(None, None, ()),
@@ -79,8 +81,8 @@ class Term:
     sd
         The standard deviation of the displacement along each axis, in millimetres.
     region
-        Where the term acts: a segmentation, a label map, a mesh, an image of weights, a `gpmm.kernels.Region`, or
-        "lungs" for those that are found in the reference.
+        Where the term acts: a segmentation, a label map, a mesh, an image of weights, a `gpmm.kernels.Region`, a
+        path, or "lungs" for those that are found in the reference.
     outside
         Act everywhere but in the region.
     softness
@@ -92,7 +94,7 @@ class Term:
     axis
         A direction in which the term moves further, or several orthogonal ones as rows; "left-right", "front-back"
         or "head-foot"; "long", for the long axis of the region or else of the reference's bone; "principal", for the
-        principal axes of the reference mesh; or a segmentation or mesh, for its principal axes.
+        principal axes of the reference mesh; or a segmentation, a mesh or a path, for its principal axes.
     factor
         What multiplies the standard deviation along the axis: one number, or one for each axis.
     options
@@ -113,7 +115,7 @@ class Term:
     Examples
     --------
     >>> wide = gpmm.Term("gaussian", size=40, sd=3, axis="head-foot", factor=2)
-    >>> local = gpmm.Term("bspline", size=10, sd=1, region=gpmm.io.read_segmentation("F.seg.nrrd"))
+    >>> local = gpmm.Term("bspline", size=10, sd=1, region="F.seg.nrrd")
     >>> gpmm.write_prior([wide, local], "arm.toml")
     >>> [term.kind for term in gpmm.read_prior("arm.toml", "fixed.nrrd").terms]
     ['gaussian', 'bspline']
@@ -122,28 +124,20 @@ class Term:
     kind: str
     size: float | None = None
     sd: float | None = None
-    region: Any = None
+    region: RegionLike | None = None
     outside: bool = False
     softness: float | None = None
-    plane: Any = None
+    plane: tuple[ArrayLike, ArrayLike] | None = None
     share: float = SHARE
-    axis: Any = None
+    axis: ArrayLike | ShapeLike | None = None
     factor: float | Sequence[float] = 2.0
-    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
     terms: Sequence[Term] = ()
     times: Term | None = None
     input: ArrayLike | None = None
     output: ArrayLike | None = None
     variance_factor: float | None = None
     name: str | None = None
-
-    @classmethod
-    def of_arguments(cls, kind: str, arguments: Mapping[str, Any]) -> Term:
-        """The term whose kernel has these arguments: the inverse of `arguments`."""
-        options = {key: value for key, value in arguments.items() if value is not None}
-        size = options.pop(KINDS[kind].size or "", None)
-        sd = options.pop("sd", None)
-        return cls(kind, size, sd, options=options)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -157,6 +151,13 @@ class Term:
         """Whether the region is the lungs of the reference."""
         return isinstance(self.region, str) and self.region == LUNGS
 
+    @property
+    def axis_is_shape(self) -> bool:
+        """Whether `axis` is a shape or its file, and not a direction or a name."""
+        if isinstance(self.axis, str):
+            return "." in self.axis
+        return not isinstance(self.axis, list | tuple | np.ndarray | None)
+
     def __repr__(self) -> str:
         plain = Term(self.kind)
         shown = [repr(self.kind)]
@@ -165,6 +166,14 @@ class Term:
             if type(value) is not type(default) or value != default:
                 shown.append(f"{name}={_brief(value)}")
         return f"Term({', '.join(shown)})"
+
+
+def term_of_arguments(kind: str, arguments: Mapping[str, Any]) -> Term:
+    """The term whose kernel has these arguments: the inverse of `Term.arguments`."""
+    options = {key: value for key, value in arguments.items() if value is not None}
+    size = options.pop(KINDS[kind].size or "", None)
+    sd = options.pop("sd", None)
+    return Term(kind, size, sd, options=options)
 
 
 def rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
@@ -196,7 +205,7 @@ def split_levels(terms: Iterable[Term]) -> list[Term]:
             split.append(term)
             continue
         levels = kernels.MultiScaleBSpline(**term.arguments)
-        frame = {key: term.options[key] for key in ("origin", "direction") if key in term.options}
+        frame: dict[str, Any] = {key: term.options[key] for key in ("origin", "direction") if key in term.options}
         for number in range(levels.levels):
             level = levels.level(number)
             split.append(replace(term, kind="bspline", size=level.spacing, sd=level.sd, options=frame))
