@@ -74,13 +74,12 @@ class GPMMModelBuilderTest(ScriptedLoadableModuleTest):
     def test_demo(self):
         """Build a model of the demo through the panel, and see that its landmarks hold the anatomy in place."""
         from gpmm import scene
-        from gpmm.scene.gui.self_test import press
 
         panel = slicer.util.getModuleWidget("GPMMModelBuilder").panel
         arm, _moving = scene.load_demo(slicer.mrmlScene, voxel=3)
         panel.sections[0].ui.reference.setCurrentNode(arm.volume)
-        self.delayDisplay(press(panel, panel.sections[0].ui.buildButton))
+        self.delayDisplay(panel.press(panel.sections[0].ui.buildButton))
         self.assertLessEqual(scene.read_node(panel.form["model"]).accuracy.error, 0.01)
         shown = scene.explore(panel.form["model"], arm.volume, arm.landmarks)
-        self.assertLess(shown.survey.mean_sd, shown.survey.prior_sd / 2)
+        self.assertLess(shown.preview.mean_sd, shown.preview.prior_sd / 2)
         self.delayDisplay("Test passed")

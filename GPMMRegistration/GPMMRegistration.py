@@ -38,7 +38,7 @@ class GPMMRegistration(ScriptedLoadableModule):
             self.onStartupCompleted()
 
     def onStartupCompleted(self):
-        from gpmm.scene.views import add_comparison_layout
+        from gpmm.scene.views.layouts import add_comparison_layout
 
         add_comparison_layout(slicer.mrmlScene)
         if hasattr(slicer.modules, "sampledata"):
@@ -85,12 +85,13 @@ class GPMMRegistrationLogic(ScriptedLoadableModuleLogic):
 
     def loadDemo(self, voxel=1.0):
         """Generate the two forearms, show them, and choose them as the inputs."""
-        from gpmm.scene import load_demo, views
+        from gpmm.scene import load_demo
+        from gpmm.scene.views import layouts
 
         fixed, moving = load_demo(slicer.mrmlScene, voxel)
         self.getParameterNode().SetNodeReferenceID("fixedVolume", fixed.volume.GetID())
         self.getParameterNode().SetNodeReferenceID("movingVolume", moving.volume.GetID())
-        views.show_main(slicer.mrmlScene, fixed.volume, moving.volume)
+        layouts.show_main(slicer.mrmlScene, fixed.volume, moving.volume)
         slicer.app.applicationLogic().FitSliceToBackground()
         return fixed, moving
 
@@ -107,14 +108,14 @@ class GPMMRegistrationTest(ScriptedLoadableModuleTest):
         """Register the demo through the panel, and measure the transform node at the demo's landmarks."""
         import numpy as np
 
-        from gpmm.scene.gui.self_test import press
-        from gpmm.scene.registration import results_of
+        from gpmm.scene.calls.pairs import results_of
 
         widget = slicer.util.getModuleWidget("GPMMRegistration")
         fixed, moving = widget.logic.loadDemo(voxel=3)
-        self.delayDisplay(press(widget.panel, widget.panel.sections[0].ui.registerButton))
+        self.delayDisplay(widget.panel.press(widget.panel.sections[0].ui.registerButton))
         transform = results_of(fixed.volume, moving.volume).find("transform")
         moving.landmarks.SetAndObserveTransformNodeID(transform.GetID())
-        ours, theirs = (slicer.util.arrayFromMarkupsControlPoints(arm.landmarks, True) for arm in (fixed, moving))
-        self.assertLess(np.linalg.norm(ours - theirs, axis=1).mean(), 3)
+        truth = slicer.util.arrayFromMarkupsControlPoints(fixed.landmarks, world=True)
+        landed = slicer.util.arrayFromMarkupsControlPoints(moving.landmarks, world=True)
+        self.assertLess(np.linalg.norm(landed - truth, axis=1).mean(), 3)
         self.delayDisplay("Test passed")

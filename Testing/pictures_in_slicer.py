@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 from slicer_host import cases
 from slicer_host.desktop import User, settle
 
-from gpmm.scene import views
+from gpmm.scene.views import layouts
 
 FOLDER = Path(__file__).resolve().parents[1] / "Resources" / "Screenshots"
 
@@ -38,14 +38,14 @@ def main():
     points = cases.points_of(fixed.landmarks)
     in_bones = np.array([points[2, 0] + 4, points[[0, 3, 5, 9], 1].mean(), points[:, 2].mean()])
 
-    def show_bones(names=views.MAIN):
+    def show_bones(names=layouts.MAIN):
         user.panel.sections[0].fit_slices()
         settle()
-        views.jump(scene, in_bones, names)
+        layouts.jump(scene, in_bones, names)
 
     user.press("registerButton")
     user.choose(style="Colour overlay")
-    views.arrange(scene, slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+    layouts.arrange(scene, slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
     show_bones()
     save("registration")
 
@@ -59,10 +59,10 @@ def main():
     user.choose(style="Blend", fixedCheckLandmarks=fixed.landmarks, movingCheckLandmarks=moving.landmarks)
     user.choose(carry=[moving.segmentation])
     user.press("compareButton")
-    show_bones(views.fixed_views(scene))
+    show_bones(layouts.fixed_views(scene))
     save("comparison")
 
-    views.hide(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
+    layouts.hide(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
     builder.choose(reference=fixed.volume, preset="Long bone")
     builder.press("fromPresetButton")
     builder.choose(landmarks=fixed.landmarks)

@@ -23,8 +23,8 @@ from slicer_host import cases
 from slicer_host.desktop import User, answer_dialogs, settle
 
 from gpmm import io
-from gpmm.scene import views
-from gpmm.scene.nodes import class_for, write_node
+from gpmm.scene.nodes.convert import class_for, write_node
+from gpmm.scene.views import layouts
 
 VOXEL, MOST_WARNINGS = 2, 10
 SLICERS_OWN = "updateAllSegmentsFromMRML"
@@ -235,7 +235,7 @@ def run(step, user, builder, dock_width):
     logged = slicer.app.errorLogModel()
     first = logged.rowCount()
     slicer.mrmlScene.Clear()
-    views.arrange(slicer.mrmlScene, views.FOUR_UP)
+    layouts.arrange(slicer.mrmlScene, layouts.FOUR_UP)
     paths.clear()
     with tempfile.TemporaryDirectory() as folder:
         for moment in step(user, builder, user.widget.logic.loadDemo(VOXEL), Path(folder)) or ():

@@ -27,7 +27,7 @@ from gpmm import io, transforms
 from gpmm.geometry.grid import Grid
 from gpmm.progress import silent
 from gpmm.scene import load_demo, read_node
-from gpmm.scene.nodes import write_node
+from gpmm.scene.nodes.convert import write_node
 
 IN_DESKTOP = hasattr(slicer, "app")
 if IN_DESKTOP:
@@ -66,7 +66,7 @@ class Timed(User):
             slicer.app.processEvents()
             held = max(held, clock() - turn)
         total, task, self.task = clock() - began, self.task, None
-        assert self.panel.status.message.text or not self.panel.status.doubts.text, self.panel.status.doubts.text
+        assert self.panel.status.message.text or not self.panel.status.warnings.text, self.panel.status.warnings.text
         work = f"{self.alone(task):.2f}" if task and alone else ""
         print(f"| {title} | {total:.2f} | {work} | {held:.2f} |", flush=True)
 

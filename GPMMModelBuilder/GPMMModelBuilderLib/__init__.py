@@ -1,1 +1,1 @@
-"""The sections of the GPMM Model Builder panel, one to a file."""
+"""The sections of the GPMM Model Builder panel, by their jobs."""

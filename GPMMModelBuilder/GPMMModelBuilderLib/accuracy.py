@@ -1,17 +1,19 @@
 """How closely a model follows its prior."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
-from gpmm.scene.building import accuracy_of
+from gpmm.scene.calls.models import ModelNodes, accuracy_of
 from gpmm.scene.gui.section import Section
+from gpmm.scene.views import layouts
 
 
-class Accuracy(Section):
+class AccuracySection(Section):
     ui_file, tab, order = "GPMMModelBuilderAccuracy.ui", "accuracy", 20
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -38,18 +40,19 @@ class Accuracy(Section):
         """Show a prior file's settings."""
         if "tolerance" in settings:
             self.form["tolerance"] = 100 * settings["tolerance"]
-        self.form["rank"], self.form["method"] = settings.get("rank", 0), settings.get("method", "auto")
+        self.form["rank"] = settings.get("rank", 0)
+        self.form["method"] = settings.get("method", "auto")
 
     def refine(self) -> None:
-        wanted = self.options()
-        task = scene.refine_model.task(self.form["model"], tolerance=wanted["tolerance"], rank=wanted["rank"])
+        settings = self.options()
+        task = scene.refine_model.task(self.form["model"], tolerance=settings["tolerance"], rank=settings["rank"])
         self.start(task, self.built)
 
-    def built(self, result: Any) -> str:
+    def built(self, result: ModelNodes) -> str:
         self.form["model"] = result.model
         text = _("The model has rank {rank:,}, and misses {error:.2%} of the prior's variance.")
         return text.format(rank=result.rank, error=result.error)
 
     def show(self) -> None:
         figures = accuracy_of(self.form["model"])
-        views.show_figures(slicer.mrmlScene, figures.find("table"), figures.find("plot"))
+        layouts.show_figures(slicer.mrmlScene, figures.find("table"), figures.find("plot"))

@@ -1,5 +1,8 @@
 """Statistics of a cohort: tables, plots, and sliders on its mean shape or volume."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,11 +13,12 @@ from slicer.i18n import tr as _
 
 from gpmm import scene
 from gpmm.errors import InputError
-from gpmm.scene import views
+from gpmm.scene.calls.analysis import AnalysisNodes
+from gpmm.scene.calls.base import SceneTask
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
-from gpmm.scene.jobs import SceneTask
-from gpmm.scene.work.files import save_analysis
+from gpmm.scene.jobs.shapes import save_analysis
+from gpmm.scene.views import layouts
 from gpmm.workflows.analyze import TAKES
 
 _SLIDERS = [f"analyzeSlider{k}" for k in range(1, 6)]
@@ -28,7 +32,7 @@ _PACKAGES = {
 }
 
 
-class Analyze(Section):
+class AnalyzeSection(Section):
     ui_file, tab, order = "GPMMModelBuilderAnalyze.ui", "analyze", 110
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -79,7 +83,7 @@ class Analyze(Section):
         self.reset()
 
     def reset(self) -> None:
-        self.result: Any = None
+        self.result: AnalysisNodes | None = None
         self.listed: list[dict[str, Any]] = []
 
     def refresh(self) -> None:
@@ -93,14 +97,16 @@ class Analyze(Section):
             self.set_visible(name, k < len(self.sliders()))
 
     def sliders(self) -> list[Any]:
-        shape = self.result and self.result.shape
-        return self.result.analysis.sliders.sliders if shape and slicer.mrmlScene.IsNodePresent(shape) else []
+        if self.result is None or self.result.shape is None or not slicer.mrmlScene.IsNodePresent(self.result.shape):
+            return []
+        return self.result.analysis.sliders.sliders
 
-    def browse(self, field: Any, dialog: Any) -> None:
+    def browse(self, field: qt.QLineEdit, dialog: Callable[..., str]) -> None:
         field.text = dialog(slicer.util.mainWindow(), _("Analyze")) or field.text
 
     def analyze(self) -> None:
-        method, path = self.form["analyzeMethod"], self.ui.analyzePath.text.strip()
+        method = self.form["analyzeMethod"]
+        path = self.ui.analyzePath.text.strip()
         nodes = self.form["analyzeNodes"] if "align" in TAKES[method] else []
         if bool(path) == bool(nodes):
             raise InputError(_("Give the specimens in one way: as a file or folder, or as nodes of the scene."))
@@ -109,11 +115,12 @@ class Analyze(Section):
         options: dict[str, Any] = {}
         for option in set(_OPTIONS) & set(TAKES[method]):
             name = f"analyze{option.capitalize()}"
-            if value := getattr(self.ui, name).text.strip() if option in _TYPED else self.form[name]:
-                options[option] = [own.strip() for own in value.split(",")] if option == "on" else value
+            value = getattr(self.ui, name).text.strip() if option in _TYPED else self.form[name]
+            if value:
+                options[option] = [column.strip() for column in value.split(",")] if option == "on" else value
         self.start(scene.analyze.task(slicer.mrmlScene, method, path or nodes, **options), self.done)
 
-    def done(self, result: Any) -> str:
+    def done(self, result: AnalysisNodes) -> str:
         self.result = result
         self.listed = [{"plot": node} for node in result.plots.values()]
         self.listed += [{"table": node} for node in result.tables.values()]
@@ -122,27 +129,31 @@ class Analyze(Section):
         self.ui.analyzeViews.addItems([_("Table: {name}").format(name=name) for name in result.tables])
         self.ui.analyzeViews.currentRow = 0
         for name, slider in zip(_SLIDERS, self.sliders()):
-            widget, span = getattr(self.ui, name), slider.high - slider.low
+            widget = getattr(self.ui, name)
+            span = slider.high - slider.low
             getattr(self.ui, f"{name}Label").text = f"{slider.name}:"
             with self.form.muted():
                 widget.decimals = next((k for k in range(9) if span * 10**k >= 500), 9)
-                widget.minimum, widget.maximum = min(slider.low, widget.minimum), slider.high
-                widget.minimum, widget.singleStep, widget.pageStep = slider.low, span / 60, span / 6
+                widget.minimum = min(slider.low, widget.minimum)  # The maximum can never go below it.
+                widget.maximum = slider.high
+                widget.minimum = slider.low
+                widget.singleStep = span / 60
+                widget.pageStep = span / 6
                 widget.value = slider.centre
             self.form[name] = widget.value
         if result.shape and result.shape.IsA("vtkMRMLVolumeNode"):
-            views.show_main(slicer.mrmlScene, result.shape)
+            layouts.show_main(slicer.mrmlScene, result.shape)
             self.fit_slices()
         elif result.shape:
-            views.show_3d(result.shape)
+            layouts.show_3d(result.shape)
         return " ".join(result.analysis.notes)
 
     def show(self, row: int) -> None:
         if 0 <= row < len(self.listed):
-            views.show_figures(slicer.mrmlScene, **self.listed[row])
+            layouts.show_figures(slicer.mrmlScene, **self.listed[row])
 
     def slide(self) -> None:
-        if not self.form.deaf and self.sliders():
+        if not self.form.is_muted and self.sliders():
             self.result.show(*(getattr(self.ui, name).value for name in _SLIDERS))
 
     def save(self) -> None:
@@ -150,7 +161,8 @@ class Analyze(Section):
             return
         # A new folder, since the dialog has not asked about replacing any file.
         method = self.result.analysis.results["method"]
-        folder = next(own for k in count(1) if not (own := Path(parent, f"{method} {k}")).exists())
+        candidates = (Path(parent, f"{method} {number}") for number in count(1))
+        folder = next(candidate for candidate in candidates if not candidate.exists())
 
         def done(_nothing: None) -> str:
             qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))

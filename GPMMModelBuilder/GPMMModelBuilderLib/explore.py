@@ -1,20 +1,21 @@
 """The prior on the user's own anatomy: its variance, modes and samples."""
 
-from typing import Any
+from __future__ import annotations
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
+from gpmm.scene.calls.exploring import Exploration
 from gpmm.scene.gui.section import Section
-from gpmm.scene.models import MODEL, REFERENCE
-from gpmm.scene.work.previews import MODES
+from gpmm.scene.jobs.previews import MODES
+from gpmm.scene.nodes.models import HOLDS_ANATOMY, MODEL, REFERENCE
+from gpmm.scene.views import layouts
 
 _SLIDERS = [f"mode{k + 1}" for k in range(MODES)]
 
 
-class Explore(Section):
+class ExploreSection(Section):
     ui_file, tab, order = "GPMMModelBuilderExplore.ui", "see", 30
 
     def setup(self) -> None:
@@ -25,47 +26,58 @@ class Explore(Section):
         for name in _SLIDERS:
             getattr(self.ui, name).connect("valueChanged(double)", lambda _value: self.slide())
         self.ui.varianceMap.connect("toggled(bool)", lambda _checked: self.show_slices())
+        self.ui.amplitudeList.connect("currentRowChanged(int)", lambda _row: self.show_slices())
+        self.ui.amplitudeList.maximumHeight = 100
         self.reset()
 
     def reset(self) -> None:
-        self.shown: Any = None
-        self.source: Any = None
+        self.shown: Exploration | None = None
+        self.shown_version: tuple[slicer.vtkMRMLTextNode, str] | None = None
         self.seed = 0
 
     def showing(self) -> bool:
         """Whether what is on show still belongs to the chosen model."""
         present = self.shown is not None and slicer.mrmlScene.IsNodePresent(self.shown.transform)
-        return bool(present) and self.source == self.version()
+        return bool(present) and self.shown_version == self.version()
 
-    def version(self) -> Any:
+    def version(self) -> tuple[slicer.vtkMRMLTextNode, str] | None:
+        """The chosen model's node, and its checksum."""
         model = self.form["model"]
-        return model and (model, model.GetAttribute(MODEL))
+        return None if model is None else (model, model.GetAttribute(MODEL))
 
     def refresh(self) -> None:
-        modes = len(self.shown.survey.modes) if self.showing() else 0
+        modes = len(self.shown.preview.modes) if self.showing() else 0
         for k, name in enumerate(_SLIDERS):
             getattr(self.ui, name).enabled = k < modes
+        self.set_visible("amplitudeList", self.showing() and self.shown.amplitudes)
         if not modes:
             self.warn(False)
 
     def place(self) -> None:
         if self.form["landmarks"] is None:
-            self.form["landmarks"] = views.new_points(slicer.mrmlScene, _("Held points"))
-        views.start_placing(self.form["landmarks"])
+            self.form["landmarks"] = layouts.new_points(slicer.mrmlScene, _("Held points"))
+        layouts.start_placing(self.form["landmarks"])
 
     def explore(self, outcome: str = "") -> None:
         """`outcome` is that of a job just before, to be told together with this one's."""
-        form, source = self.form, self.version()
-        own = form["model"].GetNodeReference(REFERENCE)
-        reference = form.segments("reference") if own in (None, form["reference"]) else own
+        form = self.form
+        version = self.version()
+        reference = form["model"].GetNodeReference(REFERENCE)
+        if reference is form["reference"] or (reference is None and not form["model"].GetAttribute(HOLDS_ANATOMY)):
+            reference = form.segments("reference")
 
-        def done(shown: Any) -> str:
-            self.shown, self.source = shown, source
+        def done(shown: Exploration) -> str:
+            self.shown = shown
+            self.shown_version = version
+            with form.muted():
+                self.ui.amplitudeList.clear()
+                self.ui.amplitudeList.addItems([_("The whole model"), *shown.amplitudes])
+                self.ui.amplitudeList.currentRow = 0
             self.centre()
             self.show_slices()
             self.fit_slices()
-            views.show_3d(shown.surface or shown.sd)
-            movement = _("The anatomy typically moves by {sd:.2g} mm.").format(sd=shown.survey.mean_sd)
+            layouts.show_3d(shown.surface or shown.sd)
+            movement = _("The anatomy typically moves by {sd:.2g} mm.").format(sd=shown.preview.mean_sd)
             return f"{outcome} {movement}".strip()
 
         self.start(scene.explore.task(form["model"], reference, form["landmarks"], form["landmarkSd"] or None), done)
@@ -88,13 +100,18 @@ class Explore(Section):
             self.form[name] = 0.0
 
     def slide(self) -> None:
-        if not self.form.deaf and self.showing():
+        if not self.form.is_muted and self.showing():
             self.warn(self.shown.show_modes([getattr(self.ui, name).value for name in _SLIDERS]))
 
     def show_slices(self) -> None:
-        if not self.form.deaf and self.showing():
-            sd = self.shown.sd if self.ui.varianceMap.checked else None
-            views.show_main(slicer.mrmlScene, *((self.shown.volume, sd) if self.shown.volume else (sd, None)))
+        if self.form.is_muted or not self.showing():
+            return
+        level = [None, *self.shown.amplitudes][max(self.ui.amplitudeList.currentRow, 0)]
+        sd = self.shown.show_map(level)
+        volumes = [self.shown.volume] if self.shown.volume else []
+        if self.ui.varianceMap.checked:
+            volumes.append(sd)
+        layouts.show_main(slicer.mrmlScene, *volumes or [None])
 
     def warn(self, folded: bool) -> None:
         text = _("This deformation folds space. Smaller displacements would prevent that.")

@@ -1,5 +1,9 @@
 """A model learned from examples, and Statismo's files."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import qt
@@ -7,14 +11,14 @@ import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
+from gpmm.scene.calls.shapes import LearnedNodes, curves_of
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
-from gpmm.scene.shapes import curves_of
-from GPMMModelBuilderLib.reference import Reference
+from gpmm.scene.views import layouts
+from GPMMModelBuilderLib.reference import ReferenceSection
 
 
-class Learning(Section):
+class LearningSection(Section):
     ui_file, tab, order = "GPMMModelBuilderLearning.ui", "learn", 100
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -32,15 +36,13 @@ class Learning(Section):
         def updatable() -> bool:
             return not self.form["learnUpdate"] or self.form["model"] is not None
 
-        self.on_click("learnButton", lambda: self.learn(self.form["learnExamples"]), "learnExamples", updatable)
+        self.on_click(
+            "learnButton", lambda: self.learn(examples=self.form["learnExamples"]), "learnExamples", updatable
+        )
         self.on_click("learnFolderButton", self.learn_from_folder, updatable)
+        self.on_click("learnAtlasesButton", self.learn_from_atlases, lambda: not self.form["learnUpdate"])
         for name in ("compactness", "generalisation", "specificity"):
-            self.on_click(
-                f"{name}Button",
-                lambda name=name: views.show_figures(slicer.mrmlScene, plot=self.curve(name)),
-                "model",
-                lambda name=name: self.curve(name),
-            )
+            self.on_click(f"{name}Button", partial(self.show_curve, name), "model", partial(self.curve, name))
         self.on_click("importStatismoButton", self.load)
         self.on_click("exportStatismoButton", self.save, "model")
 
@@ -48,35 +50,45 @@ class Learning(Section):
         for widget in (self.ui.learnPose, self.ui.learnAugment, self.ui.learnRadius):
             widget.enabled = not self.form["learnUpdate"]
 
-    def curve(self, name: str) -> Any:
+    def curve(self, name: str) -> slicer.vtkMRMLPlotChartNode | None:
         return curves_of(self.form["model"]).find(name)
+
+    def show_curve(self, name: str) -> None:
+        layouts.show_figures(slicer.mrmlScene, plot=self.curve(name))
+
+    def learn_from_atlases(self) -> None:
+        if folder := self.ask_for_folder(_("The folder of scans with their segmentations")):
+            self.learn(atlases=folder)
 
     def learn_from_folder(self) -> None:
         title = _("A cohort's results, or meshes in correspondence")
         if folder := self.ask_for_folder(title):
-            self.learn(folder)
+            self.learn(examples=folder)
 
-    def learn(self, examples: Any) -> None:
+    def learn(self, **source: Any) -> None:
         form = self.form
-        options = {"pose": form["learnPose"], "augment": form["learnAugment"], "localise": form["learnRadius"]}
-        options = {"update": form["model"]} if form["learnUpdate"] else options
-        given = {name: value for name, value in (options | {"modes": form["learnModes"]}).items() if value}
-        self.start(scene.learn_model.task(slicer.mrmlScene, examples, **given), self.done)
+        options = {"modes": form["learnModes"]}
+        if form["learnUpdate"]:
+            options["update"] = form["model"]
+        else:
+            options |= {"pose": form["learnPose"], "augment": form["learnAugment"], "localise": form["learnRadius"]}
+        chosen = {name: value for name, value in options.items() if value}
+        self.start(scene.learn_model.task(slicer.mrmlScene, **source, **chosen), self.done)
 
-    def done(self, result: Any) -> str:
+    def done(self, result: LearnedNodes) -> str:
         self.form["model"] = result.model
-        views.show_figures(slicer.mrmlScene, plot=result.plots["compactness"])
+        layouts.show_figures(slicer.mrmlScene, plot=result.plots["compactness"])
         text = _("Learned {modes} modes from {examples} examples.")
         return text.format(modes=len(result.summary["variances"]), examples=result.summary["examples"])
 
     def load(self) -> None:
         path = self.ask(qt.QFileDialog.getOpenFileName, _("Import a Statismo model"), "")
-        self.panel.section(Reference).load_from(path)
+        self.panel.section(ReferenceSection).load_from(path)
 
     def save(self) -> None:
         path = self.ask(qt.QFileDialog.getSaveFileName, _("Export a Statismo model"), "model.h5.json")
-        self.panel.section(Reference).save_to(path)
+        self.panel.section(ReferenceSection).save_to(path)
 
-    def ask(self, dialog: Any, title: str, name: str) -> str:
+    def ask(self, dialog: Callable[..., str], title: str, name: str) -> str:
         path = dialog(slicer.util.mainWindow(), title, name, _("Statismo model (*.h5 *.h5.json)"))
         return "" if path.lower().endswith(".h5") and not ensure_package("h5py", "h5py") else path

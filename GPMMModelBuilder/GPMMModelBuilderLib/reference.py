@@ -1,21 +1,21 @@
 """The first view: a reference, a prior and Build; and the model's file."""
 
-from typing import Any
+from __future__ import annotations
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene.building import can_rebuild
+from gpmm.scene.calls.base import SceneTask
+from gpmm.scene.calls.models import ModelNodes, can_rebuild
 from gpmm.scene.gui.section import Section
-from gpmm.scene.jobs import SceneTask
-from gpmm.scene.models import MODEL
-from GPMMModelBuilderLib.accuracy import Accuracy
-from GPMMModelBuilderLib.explore import Explore
-from GPMMModelBuilderLib.terms import OWN, Terms
+from gpmm.scene.nodes.models import MODEL
+from GPMMModelBuilderLib.accuracy import AccuracySection
+from GPMMModelBuilderLib.explore import ExploreSection
+from GPMMModelBuilderLib.terms import EDITED_TERMS, TermsSection
 
 
-class Reference(Section):
+class ReferenceSection(Section):
     ui_file, tab, order = "GPMMModelBuilder.ui", None, 0
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -25,7 +25,7 @@ class Reference(Section):
             "lung": _("Lung"),
             "symmetric": _("Symmetric"),
             "bones-in-tissue": _("Rigid bones in soft tissue"),
-            OWN: _("My own kernel terms"),
+            EDITED_TERMS: _("My own kernel terms"),
         }
         return {"preset": presets}
 
@@ -43,18 +43,22 @@ class Reference(Section):
             self.set_visible(name, self.form["preset"] == "bones-in-tissue")
 
     def preview(self) -> None:
-        def show(result: Any) -> str:
-            self.panel.section(Explore).explore(self.panel.section(Accuracy).built(result))
+        def show(result: ModelNodes) -> str:
+            self.panel.section(ExploreSection).explore(self.panel.section(AccuracySection).built(result))
             return ""
 
         self.start(self.build_task(), show)
 
     def build(self) -> None:
-        self.start(self.build_task(), self.panel.section(Accuracy).built)
+        self.start(self.build_task(), self.panel.section(AccuracySection).built)
 
     def build_task(self) -> SceneTask:
-        form, terms = self.form, self.panel.section(Terms)
-        prior = {"prior": terms.terms()} if form["preset"] == OWN else {"prior": form["preset"], **terms.preset_nodes()}
+        form = self.form
+        terms = self.panel.section(TermsSection)
+        if form["preset"] == EDITED_TERMS:
+            prior = {"prior": terms.terms()}
+        else:
+            prior = {"prior": form["preset"], **terms.preset_nodes()}
         into = form["model"] if can_rebuild(form["model"], form["reference"]) else None
         return scene.build_model.task(form.segments("reference"), into=into, **prior, **self.panel.options())
 
@@ -65,7 +69,7 @@ class Reference(Section):
         self.save_to(self.ask_to_save(_("Save the model"), "model.gpmm", _("GPMM model (*.gpmm)")))
 
     def load_from(self, path: str) -> None:
-        def done(node: Any) -> str:
+        def done(node: slicer.vtkMRMLNode) -> str:
             self.form["model"] = node
             return _("Loaded {path}.").format(path=path)
 

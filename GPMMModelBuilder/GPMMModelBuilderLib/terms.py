@@ -1,26 +1,33 @@
 """The editor of kernel terms."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from pathlib import Path
+from itertools import zip_longest
 from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import InputError, scene
-from gpmm.scene.gui.form import ALL
+from gpmm.models.priors.terms import LUNGS, Term
+from gpmm.scene.gui.form import VISIBLE
 from gpmm.scene.gui.listing import Listing
-from gpmm.scene.jobs import nodes_in
-from gpmm.scene.work.priors import LUNGS
-from GPMMModelBuilderLib.accuracy import Accuracy
+from gpmm.scene.jobs.priors import EditedTerm, PriorTerms, form_part
+from gpmm.scene.nodes.convert import node_of
+from gpmm.scene.nodes.models import write_text
+from gpmm.scene.nodes.segmentations import Segments
+from GPMMModelBuilderLib.accuracy import AccuracySection
 
-OWN = "terms"
+EDITED_TERMS = "terms"
 """The choice of prior that stands for this list."""
 _SIZES = {"affine": ("termStrain", 100), "rigid": ("termDegrees", 1), "bones": ("termDegrees", 1)}
 """The widget that holds each kind's size, and its unit, where that is not termSize."""
+_ABSENT = -1.0
+"""The stored size or standard deviation of a term whose kind has none."""
 
 
-class Terms(Listing):
+class TermsSection(Listing):
     ui_file, tab, order, item = "GPMMModelBuilderTerms.ui", "terms", 10, "term"
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -46,7 +53,7 @@ class Terms(Listing):
 
     def setup(self) -> None:
         super().setup()
-        self.on_click("fromPresetButton", self.from_preset, "reference", lambda: self.form["preset"] != OWN)
+        self.on_click("fromPresetButton", self.from_preset, "reference", lambda: self.form["preset"] != EDITED_TERMS)
         self.on_click("loadPriorButton", self.load, "reference")
         self.on_click("savePriorButton", self.save, "reference", self.editing)
         self.on_click("addTermButton", self.add)
@@ -55,28 +62,33 @@ class Terms(Listing):
     def refresh(self) -> None:
         super().refresh()
         form = self.form
-        kind = form["termKind"]
-        size, region, plain = _SIZES.get(kind, ("termSize",))[0], form["termRegion"] is not None, kind != "bones"
-        shown = {name: name == size for name in ("termSize", "termStrain", "termDegrees")}
-        shown |= dict.fromkeys(("termKind", "termSd", "termRegion"), True)
+        size = _size_widget(form["termKind"])[0]
+        has_region = form["termRegion"] is not None
+        takes_rules = form["termKind"] != "bones"
+        shown = {name: name == size and form[size] != _ABSENT for name in ("termSize", "termStrain", "termDegrees")}
         shown |= {
-            "termRegionSegment": region,
-            "termSoftness": region,
-            "termOutside": plain and (region or form["termLungs"]),
+            "termList": True,
+            "termKind": self.remainder(self.current) is None,
+            "termSd": form["termSd"] != _ABSENT,
+            "termRegion": True,
+            "termRegionSegment": has_region,
+            "termSoftness": has_region,
+            "termOutside": takes_rules and (has_region or form["termLungs"]),
+            "termLungs": takes_rules and not has_region,
+            "termPlane": takes_rules,
+            "termShare": takes_rules and form["termPlane"] is not None,
+            "termAxis": takes_rules,
+            "termFactor": takes_rules and form["termAxis"] != "",
+            "termLine": takes_rules and form["termAxis"] == "line",
         }
-        shown |= {"termLungs": plain and not region}
-        shown |= {"termPlane": plain, "termShare": plain and form["termPlane"] is not None}
-        shown |= {"termAxis": plain, "termFactor": plain and bool(form["termAxis"])}
-        shown |= {"termLine": plain and form["termAxis"] == "line"}
         for name, visible in shown.items():
             self.set_visible(name, visible and self.editing())
-        self.set_visible("termList", self.editing())
 
     def editing(self) -> bool:
         """The terms are hidden while a preset is chosen, since Build would not use them."""
-        return self.form["preset"] == OWN and bool(self.numbers())
+        return self.form["preset"] == EDITED_TERMS and bool(self.numbers())
 
-    def terms(self) -> list[scene.Term]:
+    def terms(self) -> list[Term | EditedTerm]:
         return [self.term(number) for number in self.numbers()]
 
     def preset_nodes(self) -> dict[str, Any]:
@@ -85,38 +97,55 @@ class Terms(Listing):
         bones = self.form.segments("bones") if preset == "bones-in-tissue" else None
         return {"plane": self.form["plane"] if preset == "symmetric" else None, "bones": bones}
 
-    def term(self, number: int) -> scene.Term:
+    def remainder(self, number: int) -> slicer.vtkMRMLTextNode | None:
+        """The hidden node that keeps whatever a prior file says of this term and the widgets cannot show."""
+        return self.form.node.GetNodeReference(f"termRemainder{number}")
+
+    def term(self, number: int) -> Term | EditedTerm:
         value = self.values(number)
-        if value("termAxis") == "line" and value("termLine") is None:
-            raise InputError(_("A term moves more along a markups line, but has none. Choose its line."))
-        size, unit = _SIZES.get(value("termKind"), ("termSize", 1))
+        size, unit = _size_widget(value("termKind"))
         region = self.form.segments("termRegion", lambda name: f"{name}{number}")
-        return scene.Term(
-            value("termKind"),
-            value(size) / unit,
-            value("termSd"),
-            region or (LUNGS if value("termLungs") else None),
-            bool(region or value("termLungs")) and value("termOutside"),
-            value("termSoftness") or None,
-            value("termPlane"),
-            value("termShare") / 100,
-            value("termLine") if value("termAxis") == "line" else value("termAxis") or None,
-            value("termFactor"),
+        if region is None and value("termLungs"):
+            region = LUNGS
+        axis = value("termAxis") or None
+        if axis == "line" and (axis := value("termLine")) is None:
+            raise InputError(_("A term moves more along a markups line, but has none. Choose its line."))
+        term = Term(
+            kind=value("termKind"),
+            size=None if value(size) == _ABSENT else value(size) / unit,
+            sd=None if value("termSd") == _ABSENT else value("termSd"),
+            region=region,
+            outside=region is not None and value("termOutside"),
+            softness=value("termSoftness") or None,
+            plane=value("termPlane"),
+            share=value("termShare") / 100,
+            axis=axis,
+            factor=value("termFactor"),
         )
+        remainder = self.remainder(number)
+        return term if remainder is None else EditedTerm(term, remainder.GetText())
 
     def describe(self, number: int) -> str:
-        value, labels = self.values(number), self.choices()
+        value = self.values(number)
         kind, region = value("termKind"), value("termRegion")
-        parts = [labels["termKind"][kind] + ("" if kind in _SIZES else f" {value('termSize'):.3g} mm")]
-        parts.append(_("moves {sd:.3g} mm").format(sd=value("termSd")))
+        titles = {"varyingbspline": _("Learned B-spline level"), "model": _("Modes of a model")}
+        title = (self.choices()["termKind"] | titles).get(kind, kind.capitalize())
+        if kind not in _SIZES and value("termSize") != _ABSENT:
+            title += f" {value('termSize'):.3g} mm"
+        parts = [title]
+        if value("termSd") != _ABSENT:
+            parts.append(_("moves {sd:.3g} mm").format(sd=value("termSd")))
         if region is not None:
-            segment = region.IsA("vtkMRMLSegmentationNode") and region.GetSegmentation().GetSegment
-            name = ((segment and segment(value("termRegionSegment"))) or region).GetName()
+            name = _region_name(region, value("termRegionSegment"))
             parts.append((_("outside {name}") if value("termOutside") else _("in {name}")).format(name=name))
         elif value("termLungs"):
             parts.append(_("outside the lungs") if value("termOutside") else _("in the lungs"))
-        parts += [_("symmetric")] if value("termPlane") else []
-        parts += [_("directed")] if value("termAxis") else []
+        if value("termPlane"):
+            parts.append(_("symmetric"))
+        if value("termAxis"):
+            parts.append(_("directed"))
+        if self.remainder(number) is not None:
+            parts.append(_("with more from its file"))
         return ", ".join(parts)
 
     def from_preset(self) -> None:
@@ -135,44 +164,72 @@ class Terms(Listing):
             return
         if self.numbers() and not slicer.util.confirmOkCancelDisplay(_("Replace your kernel terms by the file's?")):
             return
-        reference, accuracy = self.form.segments("reference"), self.panel.section(Accuracy)
 
-        def done(prior: Any) -> str:
-            if prior.terms is not None:
-                accuracy.adopt(prior.settings)
-                return self.adopt(prior.terms)
-            note = _("This file has rules that the list of terms cannot show, so it was built as it is.")
-            task = scene.build_model.task(reference, Path(path), **prior.settings)
-            self.start(task, lambda result: f"{note} {accuracy.built(result)}")
-            return ""
+        def done(prior: PriorTerms) -> str:
+            self.panel.section(AccuracySection).adopt(prior.settings)
+            return self.adopt(prior.terms, prior.remainders)
 
-        self.start(scene.load_prior.task(path, reference), done)
+        self.start(scene.load_prior.task(path, self.form.segments("reference")), done)
 
-    def adopt(self, terms: list[scene.Term]) -> str:
+    def adopt(self, terms: list[Term], remainders: Sequence[str] = ()) -> str:
+        """Replace the list by these terms."""
         numbers = []
         with slicer.util.NodeModify(self.form.node):
-            for term in terms:
+            for term, remainder in zip_longest(terms, remainders):
                 numbers.append(self.new_number())
-                size, unit = _SIZES.get(term.kind, ("termSize", 1))
-                values = {"termKind": term.kind, size: term.size * unit, "termSd": term.sd, "termPlane": term.plane}
-                values |= {"termShare": 100 * term.share, "termFactor": term.factor}
-                values |= {"termOutside": term.outside, "termSoftness": term.softness or 0.0}
-                if isinstance(term.axis, str | None):
-                    values["termAxis"] = term.axis or ""
-                else:
-                    values |= {"termAxis": "line", "termLine": term.axis}
-                if term.region == LUNGS:
-                    values["termLungs"] = True
-                elif term.region is not None:
-                    values["termRegion"] = next(nodes_in(term.region))
-                    values["termRegionSegment"] = self.form["bonesSegment"] if term.kind == "bones" else ALL
-                for name, value in values.items():
+                for name, value in _widget_values(form_part(term)).items():
                     self.form[name] = value
+                if remainder:
+                    node = slicer.vtkMRMLTextNode()
+                    node.SetName("GPMM term")
+                    node.SetHideFromEditors(True)
+                    write_text(node, remainder)
+                    slicer.mrmlScene.AddNode(node)
+                    self.form.node.SetNodeReferenceID(f"termRemainder{self.current}", node.GetID())
             self.current = numbers[0]
             self.store(numbers)
         return _("Select a term to edit it, then press Build.")
 
     def store(self, numbers: Sequence[int]) -> None:
+        dropped = [self.remainder(number) for number in self.numbers() if number not in numbers]
         with slicer.util.NodeModify(self.form.node):
             super().store(numbers)
-            self.form["preset"] = OWN
+            self.form["preset"] = EDITED_TERMS
+        for node in filter(None, dropped):
+            slicer.mrmlScene.RemoveNode(node)
+
+
+def _size_widget(kind: str) -> tuple[str, int]:
+    """The name of the widget that holds a kind's size, and how many of its units make one of the term's."""
+    return _SIZES.get(kind, ("termSize", 1))
+
+
+def _region_name(region: slicer.vtkMRMLNode, segment_id: str) -> str:
+    if region.IsA("vtkMRMLSegmentationNode") and (segment := region.GetSegmentation().GetSegment(segment_id)):
+        return segment.GetName()
+    return region.GetName()
+
+
+def _widget_values(term: Term) -> dict[str, Any]:
+    size, unit = _size_widget(term.kind)
+    values = {
+        "termKind": term.kind,
+        size: _ABSENT if term.size is None else term.size * unit,
+        "termSd": _ABSENT if term.sd is None else term.sd,
+        "termPlane": term.plane,
+        "termShare": 100 * term.share,
+        "termFactor": term.factor,
+        "termOutside": term.outside,
+        "termSoftness": term.softness or 0.0,
+    }
+    if isinstance(term.axis, str | None):
+        values["termAxis"] = term.axis or ""
+    else:
+        values |= {"termAxis": "line", "termLine": term.axis}
+    if term.in_lungs:
+        values["termLungs"] = True
+    elif term.region is not None:
+        values["termRegion"] = node_of(term.region)
+        if isinstance(term.region, Segments):  # The form offers one segment, or the visible ones.
+            values["termRegionSegment"] = term.region.names[0] if len(term.region.names) == 1 else VISIBLE
+    return values

@@ -1,1 +1,1 @@
-"""The sections of the GPMM Registration panel, one to a file."""
+"""The sections of the GPMM Registration panel, by their jobs."""

@@ -1,21 +1,23 @@
 """The doses of several fractions, summed on the planning scan."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
+from gpmm.scene.calls.radiotherapy import AccumulationNodes
 from gpmm.scene.gui.listing import Listing
-from GPMMRegistrationLib.carry import Carry
-from GPMMRegistrationLib.view import View
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.carry import CarrySection
+from GPMMRegistrationLib.check import ViewSection
 
 _FIELDS = ("fractionScan", "fractionDose", "fractionWeight")
 
 
-class Accumulate(Listing):
+class AccumulateSection(Listing):
     ui_file, tab, order, item = "GPMMRegistrationAccumulate.ui", "carry", 66, "fraction"
 
     def setup(self) -> None:
@@ -38,16 +40,16 @@ class Accumulate(Listing):
 
     def load(self, scan: str, name: str) -> None:
         key = self.key(name)  # The user may select another fraction meanwhile.
-        self.panel.section(Carry).load(self.form[scan], lambda node: self.form.set(name, key, node))
+        self.panel.section(CarrySection).load(self.form[scan], lambda node: self.form.set(name, key, node))
 
     def accumulate(self) -> None:
         planning, structures = self.form["planningScan"], self.form["planningStructures"]
         fractions = [tuple(map(self.values(number), _FIELDS)) for number in self.numbers()]
 
-        def done(result: Any) -> str:
-            self.panel.section(View).show_map(planning, result.dose)
+        def done(result: AccumulationNodes) -> str:
+            self.panel.section(ViewSection).show_map(planning, result.dose)
             structures.SetDisplayVisibility(True)
-            views.show_figures(slicer.mrmlScene, result.table, result.plot)
+            layouts.show_figures(slicer.mrmlScene, result.table, result.plot)
             self.form["exported"] = result.dose
             text = _("Fractions summed: {count}. The bands are the 90% range that the registrations leave open.")
             return text.format(count=len(fractions))

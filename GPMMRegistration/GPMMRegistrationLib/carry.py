@@ -1,5 +1,7 @@
 """Copying structures, doses and other nodes from one scan to the other, and exporting them to DICOM."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -7,17 +9,18 @@ import slicer
 from slicer.i18n import tr as _
 
 from gpmm import InputError, scene
-from gpmm.scene import views
+from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
-from gpmm.scene.origins import SCAN, dicom_file, origin_of
-from GPMMRegistrationLib.view import View
+from gpmm.scene.nodes.origins import POINTS, SCAN, dicom_file, origin_of
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.check import ViewSection
 
 
-class Carry(Section):
+class CarrySection(Section):
     ui_file, tab, order = "GPMMRegistrationCarry.ui", "carry", 65
 
     def setup(self) -> None:
-        self.view = self.panel.section(View)
+        self.view = self.panel.section(ViewSection)
         self.on_click(
             "carryButton", self.carry, lambda: self.view.latest("transform"), lambda: any(self.options().values())
         )
@@ -30,26 +33,26 @@ class Carry(Section):
     def carry(self) -> None:
         fixed, originals = self.form["fixedVolume"], self.form["carry"]
 
-        def done(result: Any) -> str:
-            views.hide(originals)  # Over the fixed scan, they would pass for their copies.
+        def done(result: RegistrationNodes) -> str:
+            layouts.hide(originals)  # Over the fixed scan, they would pass for their copies.
             volumes = [node for node in result.carried if node.GetClassName() == "vtkMRMLScalarVolumeNode"]
             if volumes:
                 self.view.show_map(fixed, volumes[0])
             if result.volumes is not None:
-                views.show_figures(slicer.mrmlScene, result.volumes)
+                layouts.show_figures(slicer.mrmlScene, result.volumes)
             copies = result.carried + result.carried_back
             self.form["exported"] = next((node for node in copies if _can_export(node)), None)
             return _("Carried: {names}.").format(names=", ".join(node.GetName() for node in copies))
 
         self.start(scene.carry.task(fixed, self.form["movingVolume"], **self.options()), done)
 
-    def tick(self, node: Any) -> None:
-        self.form["carry"] = [*self.form["carry"], node]
+    def tick(self, node: slicer.vtkMRMLNode) -> None:
+        self.form["carry"] = [*self.form["carry"], node, *filter(None, [node.GetNodeReference(POINTS)])]
 
-    def load(self, scan: Any, use: Callable[[Any], None]) -> None:
+    def load(self, scan: slicer.vtkMRMLScalarVolumeNode, use: Callable[[Any], None]) -> None:
         """Ask for a DICOM file that belongs to a scan, and give its node to `use`."""
 
-        def done(node: Any) -> str:
+        def done(node: slicer.vtkMRMLNode) -> str:
             use(node)
             return _("Loaded {name}.").format(name=node.GetName())
 
@@ -74,5 +77,5 @@ class Carry(Section):
             self.start(scene.export_dicom.task(node, path, scan, series), lambda _nothing: saved)
 
 
-def _can_export(node: Any) -> bool:
+def _can_export(node: slicer.vtkMRMLNode) -> bool:
     return node.GetClassName() in ("vtkMRMLSegmentationNode", "vtkMRMLScalarVolumeNode")

@@ -1,19 +1,20 @@
 """A folder or a table of cases, registered to one reference."""
 
-from typing import Any
+from __future__ import annotations
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
+from gpmm.scene.calls.shapes import CohortNodes
 from gpmm.scene.gui.extras import ensure_package
 from gpmm.scene.gui.section import Section
-from gpmm.scene.models import MODEL
+from gpmm.scene.nodes.models import MODEL
+from gpmm.scene.views import layouts
 from GPMMRegistrationLib import surfaces
 
 
-class Cohort(Section):
+class CohortSection(Section):
     ui_file, tab, order = "GPMMRegistrationCohort.ui", "more", 110
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -35,10 +36,12 @@ class Cohort(Section):
         self.register(self.ask_to_open(_("The table of cases"), _("Table (*.csv)")), None)
 
     def register(self, cases: str, pattern: str | None) -> None:
-        form, scheduler = self.form, self.ui.cohortScheduler.text.strip() or None
+        form = self.form
+        scheduler = self.ui.cohortScheduler.text.strip() or None
         title = _("An empty folder for the results, or that of an earlier run to resume it")
-        output = cases and self.ask_for_folder(title)
-        if not output or (scheduler and not ensure_package("dask[distributed]", "distributed")):
+        if not cases or not (output := self.ask_for_folder(title)):
+            return
+        if scheduler and not ensure_package("dask[distributed]", "distributed"):
             return
         task = scene.register_cohort.task(
             cases,
@@ -53,8 +56,8 @@ class Cohort(Section):
         )
         self.start(task, self.done)
 
-    def done(self, result: Any) -> str:
-        views.show_figures(slicer.mrmlScene, result.table)
+    def done(self, result: CohortNodes) -> str:
+        layouts.show_figures(slicer.mrmlScene, result.table)
         text = _(
             "{ok} cases are fine, {doubtful} doubtful and {failed} failed. GPMM Model Builder learns from the results."
         )

@@ -1,8 +1,9 @@
 """GPMM beside Elastix."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import qt
 import slicer
@@ -10,14 +11,15 @@ from slicer.i18n import tr as _
 
 from gpmm import InputError, scene
 from gpmm.evaluation.elastix.program import find_elastix
-from gpmm.scene import views
+from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
-from GPMMRegistrationLib.view import View
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.check import ViewSection
 
 _SETTING = "GPMM/ElastixExecutable"
 
 
-class Comparison(Section):
+class ComparisonSection(Section):
     ui_file, tab, order = "GPMMRegistrationElastix.ui", "compare", 80
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -34,7 +36,7 @@ class Comparison(Section):
         self.on_click("compareButton", self.compare, "fixedVolume", "movingVolume")
         self.on_click("installButton", self.install)
         self.on_click("browseButton", self.browse)
-        view = self.panel.section(View)
+        view = self.panel.section(ViewSection)
         self.on_click("comparisonReportButton", view.save_report, lambda: view.latest("elastix_transform"))
         self.offer(False)
 
@@ -50,9 +52,9 @@ class Comparison(Section):
         options = self.panel.options()
         options |= {"elastix_settings": self.form["elastixSettings"], "elastix_start": self.form["elastixStart"]}
 
-        def done(result: Any) -> str:
-            views.hide(options["carry"])  # They would be drawn over both methods' copies.
-            self.panel.section(View).present(options["fixed"], options["moving"], result)
+        def done(result: RegistrationNodes) -> str:
+            layouts.hide(options["carry"])  # They would be drawn over both methods' copies.
+            self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             return " ".join(result.conclusions)
 
         self.start(scene.compare.task(elastix=program, **options), done)

@@ -1,5 +1,7 @@
 """Correcting a result: two clicks make a pair of landmarks, and the fit runs again."""
 
+from __future__ import annotations
+
 from itertools import count
 from typing import Any
 
@@ -9,19 +11,20 @@ from slicer.i18n import tr as _
 
 from gpmm import InputError
 from gpmm.geometry.landmarks import label_key
-from gpmm.scene import views
+from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
 from gpmm.scene.gui.watch import Watch
-from gpmm.scene.space import ancestors
-from GPMMRegistrationLib.landmarks import Landmarks
-from GPMMRegistrationLib.view import View
+from gpmm.scene.nodes.placement import ancestors
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.check import ViewSection
+from GPMMRegistrationLib.landmarks import LandmarksSection
 
 
-class Correct(Section):
+class CorrectSection(Section):
     ui_file, tab, order = "GPMMRegistrationCorrect.ui", "correct", 25
 
     def setup(self) -> None:
-        self.view = self.panel.section(View)
+        self.view = self.panel.section(ViewSection)
         self.on_click("correctButton", self.begin, lambda: self.view.latest("transform"))
         self.on_click("undoButton", self.undo, "fixedVolume", "movingVolume", lambda: self.corrections)
         # A click both adds a point and ends placing. The timer looks at the outcome once both have happened.
@@ -39,7 +42,7 @@ class Correct(Section):
     def stop(self) -> None:
         self.lists: list[Any] = []
         self.clicked: list[tuple[Any, str]] = []
-        self.known: set[str] = set()
+        self.placed_before: set[str] = set()
         self.mouse.follow()
         self.timer.stop()
 
@@ -47,14 +50,14 @@ class Correct(Section):
         _remove(self.clicked)
         self.stop()
         self.form["live"] = False
-        landmarks = self.panel.section(Landmarks)
+        landmarks = self.panel.section(LandmarksSection)
         lists = [landmarks.point_list(side) for side in ("fixed", "moving")]
         self.labels = _next_labels(*lists)
         self.lists = lists
         with self.view.unstyled():
-            changed = views.show_pair(self.form["fixedVolume"], None, self.form["movingVolume"], self.form["blend"])
+            changed = layouts.show_pair(self.form["fixedVolume"], None, self.form["movingVolume"], self.form["blend"])
         self.fit_slices(changed)
-        self.after_layout(lambda: views.match_zoom(slicer.mrmlScene))
+        self.after_layout(lambda: layouts.match_zoom(slicer.mrmlScene))
         self.await_click()
         return self.prompt()
 
@@ -65,8 +68,8 @@ class Correct(Section):
 
     def await_click(self) -> None:
         markups = self.lists[len(self.clicked)]
-        self.known = set(_placed(markups))
-        views.start_placing(markups, many=False)
+        self.placed_before = set(_placed(markups))
+        layouts.start_placing(markups, many=False)
         interaction = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLInteractionNode")
         self.mouse.follow([interaction], [interaction.InteractionModeChangedEvent])
 
@@ -74,9 +77,9 @@ class Correct(Section):
         if not self.lists:
             return None
         markups = self.lists[len(self.clicked)]
-        new = [point for point in _placed(markups) if point not in self.known]
+        new = [point for point in _placed(markups) if point not in self.placed_before]
         if not new:
-            if views.is_placing(slicer.mrmlScene):
+            if layouts.is_placing(slicer.mrmlScene):
                 return self.prompt()
             _remove(self.clicked)  # Half a pair would spoil the pairing.
             self.stop()
@@ -94,11 +97,11 @@ class Correct(Section):
         return None
 
     def centre_on(self, point: Any) -> None:
-        views.jump(slicer.mrmlScene, point)
+        layouts.jump(slicer.mrmlScene, point)
         transform = self.view.latest("transform")
         if transform is not None and transform not in ancestors(self.form["movingVolume"]):
             point = transform.GetTransformFromParent().TransformPoint(point)
-        views.jump(slicer.mrmlScene, point, views.SECOND_ROW)
+        layouts.jump(slicer.mrmlScene, point, layouts.SECOND_ROW)
 
     def undo(self) -> None:
         _remove(self.corrections.pop())
@@ -107,16 +110,16 @@ class Correct(Section):
     def refit(self) -> None:
         fixed, moving = self.form["fixedVolume"], self.form["movingVolume"]
 
-        def present(result: Any) -> None:
+        def present(result: RegistrationNodes) -> None:
             self.form["shown"] = "warped"
             with self.view.unstyled():
-                self.fit_slices(views.show_pair(fixed, result.warped, moving, self.form["blend"]))
+                self.fit_slices(layouts.show_pair(fixed, result.warped, moving, self.form["blend"]))
 
         if self.panel.job is None:
             self.view.register(present=present)
 
 
-def _placed(markups: Any) -> list[str]:
+def _placed(markups: slicer.vtkMRMLMarkupsNode) -> list[str]:
     """The IDs of the points that have a position, which the one under the mouse has not."""
     rows = range(markups.GetNumberOfControlPoints())
     status = markups.GetNthControlPointPositionStatus
@@ -129,7 +132,7 @@ def _remove(points: list[tuple[Any, str]]) -> None:
             markups.RemoveNthControlPoint(row)
 
 
-def _next_labels(fixed: Any, moving: Any) -> tuple[str, str]:
+def _next_labels(fixed: slicer.vtkMRMLNode, moving: slicer.vtkMRMLNode) -> tuple[str, str]:
     """Labels for a new pair that keep the lists pairing as they do: by label, or else by order."""
     first, second = (
         [label_key(markups.GetNthControlPointLabel(row)) for row in range(markups.GetNumberOfControlPoints())]

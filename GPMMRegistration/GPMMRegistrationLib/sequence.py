@@ -1,19 +1,21 @@
 """A sequence, registered to one of its phases."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
-from gpmm.scene import views
+from gpmm.scene.calls.phases import BreathingNodes, SequenceNodes
 from gpmm.scene.gui.section import Section
-from GPMMRegistrationLib.fit import Fit
-from GPMMRegistrationLib.masks import Masks
-from GPMMRegistrationLib.view import View
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.check import ViewSection
+from GPMMRegistrationLib.settings import FitSection, MasksSection
 
 
-class Sequence(Section):
+class SequenceSection(Section):
     ui_file, tab, order = "GPMMRegistrationSequence.ui", "more", 70
 
     def setup(self) -> None:
@@ -21,7 +23,7 @@ class Sequence(Section):
         self.on_click("midPositionButton", self.summarise, "sequence")
 
     def fit_options(self) -> dict[str, Any]:
-        given = self.panel.section(Fit).options() | self.panel.section(Masks).options()
+        given = self.panel.section(FitSection).options() | self.panel.section(MasksSection).options()
         options = {name: given[name] for name in ("model", "settings", "fixed_mask", "fixed_exclude")}
         options |= {"subjects": "same", "mirror": False}
         if given["settings"].alignment == "auto":
@@ -33,16 +35,16 @@ class Sequence(Section):
         self.start(task, self.done)
 
     def summarise(self) -> None:
-        def done(result: Any) -> str:
-            self.panel.section(View).show_map(result.mid_position, None)
+        def done(result: BreathingNodes) -> str:
+            self.panel.section(ViewSection).show_map(result.mid_position, None)
             nodes = filter(None, (result.mid_position, result.envelopes))
             return _("Made: {names}.").format(names=", ".join(node.GetName() for node in nodes))
 
         form = self.form
         self.start(scene.mid_position.task(form["sequence"], form["phase"], form["tumour"], **self.fit_options()), done)
 
-    def done(self, result: Any) -> str:
-        with self.panel.section(View).unstyled():
-            views.show_main(slicer.mrmlScene, result.browser.GetProxyNode(result.warped))
+    def done(self, result: SequenceNodes) -> str:
+        with self.panel.section(ViewSection).unstyled():
+            layouts.show_main(slicer.mrmlScene, result.browser.GetProxyNode(result.warped))
         self.fit_slices()
         return _("Registered all phases. Play the sequence: the anatomy should now stand still.")

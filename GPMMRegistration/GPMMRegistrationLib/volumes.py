@@ -1,23 +1,26 @@
 """The first view: two volumes and Register."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from slicer.i18n import tr as _
 
 from gpmm import InputError, scene
-from gpmm.scene import views
+from gpmm.scene.calls.base import nodes_in
+from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
-from gpmm.scene.jobs import nodes_in
-from GPMMRegistrationLib.view import View
+from gpmm.scene.views import layouts
+from GPMMRegistrationLib.check import ViewSection
 
 
-class Volumes(Section):
+class VolumesSection(Section):
     ui_file, tab, order = "GPMMRegistration.ui", None, 0
 
     def setup(self) -> None:
         self.on_click("registerButton", self.register, "fixedVolume", "movingVolume")
-        self.panel.section(View).register = self.register
+        self.panel.section(ViewSection).register = self.register
 
     def options(self) -> dict[str, Any]:
         fixed, moving = self.form["fixedVolume"], self.form["movingVolume"]
@@ -30,10 +33,10 @@ class Volumes(Section):
         options = self.panel.options()
         options["outputs"] = {*options["outputs"], *also}
 
-        def done(result: Any) -> str:
-            views.hide(options["carry"])  # Over the fixed scan, they would pass for their copies.
+        def done(result: RegistrationNodes) -> str:
+            layouts.hide(options["carry"])  # Over the fixed scan, they would pass for their copies.
             if present is None:
-                self.panel.section(View).present(options["fixed"], options["moving"], result)
+                self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             else:
                 present(result)
             time = _("Registered in {seconds:.1f} s.").format(**result.summary)
@@ -42,7 +45,7 @@ class Volumes(Section):
         self.start(scene.register.task(**options), done)
 
 
-def _notes(options: dict[str, Any], result: Any) -> Iterator[str]:
+def _notes(options: dict[str, Any], result: RegistrationNodes) -> Iterator[str]:
     """What steered the fit, since another tab may still hold another patient's nodes; and what was carried."""
     steering = [value for name, value in options.items() if name.startswith(("fixed_", "moving_", "model", "initial"))]
     for text, nodes in (

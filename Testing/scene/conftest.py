@@ -16,7 +16,7 @@ class Unrunnable(pytest.Module):
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    needed = ["slicer_core", *["PySide6"] * module_path.stem.endswith("panel")]
+    needed = ["slicer_core", "PySide6"] if module_path.stem.endswith("panel") else ["slicer_core"]
     return None if all(map(find_spec, needed)) else Unrunnable.from_parent(parent, path=module_path)
 
 
@@ -34,6 +34,18 @@ def temporary(tmp_path_factory, monkeypatch, capfd):
     warned = [line for line in log if "WARN|" in line and not re.search(_HOSTS_OWN_WARNINGS, line)]
     assert len(warned) <= 5 and all("no convergence" in line for line in warned), warned[:3]
     assert not list(folder.iterdir())
+
+
+@pytest.fixture
+def without_worker(monkeypatch):
+    """Jobs run in this process. Their arguments and values still go through the worker's files."""
+    from slicer_host.cases import WithoutProcess
+
+    from gpmm.scene.calls import base
+    from gpmm.scene.worker import process
+
+    monkeypatch.setattr(base, "take_worker", WithoutProcess)
+    monkeypatch.setattr(process, "_spare", [WithoutProcess()])  # So that a panel starts none either.
 
 
 @pytest.fixture

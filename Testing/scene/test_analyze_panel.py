@@ -8,7 +8,9 @@ from slicer_host.user import User
 
 from gpmm import io, scene
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.scene.nodes import class_for, write_node
+from gpmm.scene.nodes.convert import class_for, write_node
+
+pytestmark = pytest.mark.usefixtures("without_worker")
 
 
 def node_of(name, data):

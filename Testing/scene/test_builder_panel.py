@@ -11,10 +11,13 @@ from slicer_host.user import User
 import gpmm
 from gpmm import kernels, scene
 from gpmm.geometry.grid import Grid
-from gpmm.scene import views
-from gpmm.scene.nodes import write_node
-from gpmm.scene.priors import read_terms
-from gpmm.scene.work.priors import kernel_of
+from gpmm.models.priors.presets import kernel_of
+from gpmm.models.template import Template
+from gpmm.scene.calls.priors import read_terms
+from gpmm.scene.nodes.convert import write_node
+from gpmm.scene.views import layouts
+
+pytestmark = pytest.mark.usefixtures("without_worker")
 
 
 @pytest.fixture
@@ -104,23 +107,63 @@ def test_terms_go_to_a_prior_file_and_back(app, user, arms, tmp_path):
     assert covariance() == pytest.approx(edited) and user["termPlane"].currentNode() not in (None, plane)
 
 
-def test_a_prior_file_that_is_no_list_of_terms_is_built_as_it_is(app, user, tmp_path):
-    (tmp_path / "a.toml").write_text('rank = 9\n[[term]]\nkernel = "gaussian"\nsigma = 30\nsd = 2\nfactor = 4')
+def test_what_the_form_cannot_show_survives_editing_and_a_saved_scene(app, user, tmp_path):
+    text = 'rank = 9\n[[term]]\nkernel = "matern"\nlength = 30\nsd = {}\nnu = 0.5\nfactor = 4\n'
+    text += 'region = {{ sphere = [0, 0, 9], radius = 9 }}\n[[term]]\nkernel = "constant"\nsd = 1\n'
+    for name, sd in (("loaded", 2), ("expected", 3)):
+        (tmp_path / f"{name}.toml").write_text(text.format(sd))
     user.choose(reference=cases.sphere(slicer.mrmlScene))
-    app.paths.append(tmp_path / "a.toml")
-    assert "built as it is" in user.press("loadPriorButton") and not rows(user)
-    model, origin = scene.read_node(user["model"].currentNode()), np.zeros((1, 3))
-    assert model.rank <= 9 and model.kernel(origin, origin).max() == pytest.approx(16)
+    ball = scene.read_node(user["reference"].currentNode())
+    app.paths += [tmp_path / "loaded.toml", tmp_path / "saved.toml"]
+    user.press("loadPriorButton")
+    assert rows(user) == [
+        f"{term} mm, with more from its file" for term in ("Matern 30 mm, moves 2", "Constant, moves 1")
+    ]
+    user.choose(termSd=3)
+    cases.reopen(slicer.mrmlScene, tmp_path)
+    user.press("savePriorButton")
+    user.press("buildButton")
+    model, points = scene.read_node(user["model"].currentNode()), ball.points[::40]
+    expected, saved = (gpmm.read_prior(tmp_path / f"{name}.toml", ball).kernel for name in ("expected", "saved"))
+    assert model.rank <= 9 and model.kernel(points, points) == pytest.approx(expected(points, points))
+    assert saved(points, points) == pytest.approx(expected(points, points))
 
 
-def test_a_preset_asks_for_what_it_needs(app, user, arms):
+def test_a_learned_kernels_amplitudes_are_shown_on_its_template(app, user, arms):
+    image = scene.read_node(arms[0].volume)
+    grid = Grid.of(image)
+    ramp = grid.image(np.broadcast_to(np.linspace(0.5, 1.5, grid.shape[0])[:, None, None], grid.shape).copy())
+    model = gpmm.build(kernels.VaryingBSpline.of(40, 2, ramp) + kernels.Constant(9), image)
+    user.choose(reference=arms[1].volume)  # It is not the model's, which holds its own anatomy.
+    user.choose(model=scene.store_model(slicer.mrmlScene, model.with_template(Template(image)), "Learned"))
+    user.press("exploreButton")
+    user.choose(amplitudeList=1)
+    layers = app.logics.slice("Red").GetSliceCompositeNode()
+    assert layers.GetNodeReference("backgroundVolume").GetName() == "Learned template"
+    sd = slicer.util.arrayFromVolume(layers.GetNodeReference("foregroundVolume"))
+    assert (sd.min(), sd.max()) == pytest.approx((1, 3), rel=0.1)
+    surface = slicer.util.getNode("Learned deformed surface")
+    colours = slicer.util.arrayFromModelPointData(surface, surface.GetDisplayNode().GetActiveScalarName())
+    assert np.corrcoef(colours, grid.to_index(scene.read_node(surface).points)[:, 0])[0, 1] > 0.99
+
+
+def test_a_preset_asks_for_what_it_needs(app, user, arms, tmp_path):
     user.choose(reference=arms[0].segmentation, referenceSegment="ulna", preset="Symmetric")
     assert "markups plane" in user.press("buildButton") and app.dialogs.pop()
+    user.choose(reference=arms[0].volume, preset="Rigid bones in soft tissue")
+    user.press("fromPresetButton")
+    assert rows(user)[-2].endswith("in Fixed forearm bones")
+    app.paths += [tmp_path / "bones.toml"] * 2
+    before = rows(user)
+    user.press("savePriorButton")
+    user.press("loadPriorButton")
+    assert [row.partition(", in ")[0] for row in rows(user)] == [row.partition(", in ")[0] for row in before]
     user.choose(preset="Rigid bones in soft tissue", bones=arms[0].segmentation)
     user.press("buildButton")
     assert "rigid radius" in scene.read_node(user["model"].currentNode()).names
     user.press("fromPresetButton")
     assert rows(user)[-2].startswith("Rigid bones") and rows(user)[-2].endswith("in Fixed bones")
+    assert all("Replace" in app.dialogs.pop() for _ in range(2))
 
 
 def test_building_again_replaces_its_own_model_but_not_a_loaded_one(app, user, tmp_path):
@@ -141,7 +184,7 @@ def test_building_again_replaces_its_own_model_but_not_a_loaded_one(app, user, t
 
 def test_the_prior_is_shown_on_the_anatomy(app, user, arms):
     user.choose(reference=arms[0].volume)
-    views.arrange(slicer.mrmlScene, views.WITH_PLOT_AND_TABLE)
+    layouts.arrange(slicer.mrmlScene, layouts.WITH_PLOT_AND_TABLE)
     assert not user["mode1"].isEnabled()
     assert "prior's variance. The anatomy typically moves" in user.press("previewButton")
     assert app.logics.has_3d_view()
@@ -165,7 +208,7 @@ def test_the_prior_is_shown_on_the_anatomy(app, user, arms):
     assert 0 < shift() < 1
     shown = next(section.shown for section in user.panel.sections if section.tab == "see")
     assert shown.show_modes([400, -400, 400])
-    assert all(app.logics.pixels(view).any() for view in views.MAIN)  # A fold must not flood the log.
+    assert all(app.logics.pixels(view).any() for view in layouts.MAIN)  # A fold must not flood the log.
     user.choose(preset="Lung")
     user.press("buildButton")
     assert not user["sampleButton"].isEnabled()

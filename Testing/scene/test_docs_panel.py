@@ -14,6 +14,8 @@ from slicer_host.user import User
 
 import gpmm.scene
 
+pytestmark = pytest.mark.usefixtures("without_worker")
+
 
 @pytest.fixture
 def coarse(app, monkeypatch):
@@ -65,8 +67,8 @@ def test_every_name_exists(app):
     shown |= {bar.tabText(k) for bar in tabs for k in range(bar.count())}
     shown |= {*app.samples, *(module.title for module in app.modules.values())}
     slicers = {"Add Python scripted modules to the application", "Registration"}
-    assert set(re.findall(r"\*\*(.+?)\*\*", tutorial.PAGE)) - shown - slicers <= {"Not run:"}
-    calls = " ".join(re.findall(r"^\| (`.*?) \|", tutorial.PAGE, re.MULTILINE))
-    assert set(re.findall(r"`(\w+)", calls)) <= set(gpmm.scene.__all__)
-    for file in re.findall(r"[\w./]+/\w+\.(?:py|json)", tutorial.PAGE):
+    pages = tutorial.PAGE + (CHECKOUT / "docs" / "reference" / "slicer.md").read_text("utf-8")
+    assert set(re.findall(r"\*\*(.+?)\*\*", " ".join(pages.split()))) <= shown | slicers
+    assert set(re.findall(r"gpmm\.scene\.(\w+)", pages)) <= set(gpmm.scene.__all__)
+    for file in re.findall(r"[\w./]+/\w+\.(?:py|json)", pages):
         assert (CHECKOUT / file).is_file()

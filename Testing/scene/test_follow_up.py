@@ -12,11 +12,13 @@ import gpmm
 from gpmm import GPMMWarning, InputError, scene
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segment, Segmentation
-from gpmm.scene.changes import is_edited
-from gpmm.scene.nodes import class_for, write_node
-from gpmm.scene.registration import OUTPUTS
-from gpmm.scene.work.carrying import carry
+from gpmm.scene.calls.registration import OUTPUTS
+from gpmm.scene.jobs.carrying import carry
+from gpmm.scene.nodes.changes import is_edited
+from gpmm.scene.nodes.convert import class_for, write_node
 from gpmm.workflows.forearms import forearms
+
+pytestmark = pytest.mark.usefixtures("without_worker")
 
 GRID = Grid((40, 40, 40), np.full(3, -39.0), 2 * np.eye(3)[::-1])
 ALIGNED = {"deformable": False}
@@ -72,8 +74,8 @@ def test_edited_outputs_are_kept_even_after_reopening(logics, tmp_path):
     cases.sphere(mrml, cases.points_of(moving.landmarks)[2], 5)
 
     def run():
-        cargo = [find(name) for name in ("Moving bones", "Moving landmarks", "ball")]
-        result = scene.register(find("Fixed forearm"), find("Moving forearm"), carry=cargo, **ALIGNED)
+        originals = [find(name) for name in ("Moving bones", "Moving landmarks", "ball")]
+        result = scene.register(find("Fixed forearm"), find("Moving forearm"), carry=originals, **ALIGNED)
         return [*result.carried, result.warped]
 
     names = [node.GetName() for node in run()]
@@ -102,8 +104,7 @@ def test_points_beside_a_moving_volume_under_the_result_are_ambiguous(bare):
 @pytest.mark.parametrize("output", ["transform", *OUTPUTS])
 def test_each_output_can_be_asked_for_alone(bare, output):
     arms = scene.load_demo(bare, 5)
-    task = scene.register.task(arms[0].volume, arms[1].volume, outputs=output, detail=20)
     with warnings.catch_warnings(action="ignore"):
-        result = task.deliver(cases.in_process(task))
+        result = scene.register(arms[0].volume, arms[1].volume, outputs=output, detail=20)
     made = {name for name in ("transform", *OUTPUTS) if getattr(result, name)}
     assert made == {"transform", output} | ({"quality"} if output == "report" else set())

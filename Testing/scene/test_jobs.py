@@ -1,6 +1,7 @@
 """However a job ends, no process, no file and no half-made node is left."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import pytest
 from slicer_host import cases
 
 from gpmm import GPMMError, GPMMWarning, scene
-from gpmm.scene.jobs import Interrupted, Job, SceneTask
-from gpmm.scene.process import cool_down
+from gpmm.scene.calls.base import Interrupted, Job, SceneTask
+from gpmm.scene.worker.process import cool_down
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
 
@@ -74,7 +75,16 @@ def test_an_unexpected_failure_keeps_its_traceback():
     assert "Traceback" in caught.value.__notes__[0]
 
 
+def test_each_folder_imports_only_from_those_before_it():
+    folders = ["worker", "jobs", "nodes", "views", "calls", "gui"]
+    for rank, folder in enumerate(folders):
+        for file in Path(scene.__file__).with_name(folder).glob("*.py"):
+            imported = re.findall(r"^ *(?:from|import) (?:gpmm\.scene\.)?(\w+)", file.read_text("utf-8"), re.MULTILINE)
+            forbidden = folders[rank + 1 :] + (["slicer"] if rank < folders.index("nodes") else [])
+            assert not set(imported) & set(forbidden), file
+
+
 def test_the_worker_loads_neither_slicer_nor_vtk_to_register():
-    code = "import sys, gpmm.scene.worker, gpmm.scene.work.registration; print(*sys.modules)"
+    code = "import sys, gpmm.scene.worker.__main__, gpmm.scene.jobs.registration; print(*sys.modules)"
     names = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
     assert not {"slicer", "vtkmodules"} & set(names)

@@ -10,7 +10,7 @@ from slicer_host import cases
 from slicer_host.user import User
 
 from gpmm import scene
-from gpmm.scene.process import cool_down
+from gpmm.scene.worker.process import cool_down
 
 NAME = "<b>x</b> Jörg 骨 {0}"
 

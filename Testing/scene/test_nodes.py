@@ -10,9 +10,11 @@ from slicer_host import cases
 from gpmm import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segment, Segmentation
-from gpmm.scene import Segments, read_node
-from gpmm.scene.nodes import class_for, write_node
-from gpmm.scene.transforms import read_steps
+from gpmm.pictures.charts import Chart, Series
+from gpmm.scene import Segments, fill_surface, read_node
+from gpmm.scene.nodes.convert import class_for, write_node
+from gpmm.scene.nodes.outputs import OutputNodes
+from gpmm.scene.nodes.transforms import read_steps
 from gpmm.transforms import Spline, to_itk
 
 RAS = np.array([-1, -1, 1])
@@ -171,3 +173,22 @@ def test_an_extent_need_not_start_at_zero(bare):
     crop.Update()
     node.SetAndObserveImageData(crop.GetOutput())
     assert Grid.of(read_node(node)).matches(oblique(7).crop(slice(5, 10), slice(4, 10), slice(3, 10)))
+
+
+def test_bars_are_named_and_whole(logics):
+    bars = [Series("Before", [0, 1], [0.1, 0.2]), Series("GPMM", [0, 1], [0.9, 0.8])]
+    chart = Chart(bars, "Segment", "Dice", categories=["ulna", "radius"])
+    node = OutputNodes("bars", cases.sphere(logics.scene)).put_plot("plot", "bars", chart)
+    assert node.GetXAxisTitle() == "0: ulna, 1: radius"
+    assert not node.GetXAxisRangeAuto() and node.GetXAxisRange() == (-0.5, 1.5)
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_a_surface_is_filled_on_an_oblique_scan(logics):
+    grid = oblique(8, -1)
+    volume, ball = node_of(logics.scene, smooth(grid)), cases.sphere(logics.scene, (grid.centre + 3) * RAS, 12)
+    inside = cases.mask_of(fill_surface(ball, volume), "ball", volume).ravel()
+    radii = np.linalg.norm(grid.points() - grid.centre - 3, axis=1)
+    assert inside[radii < 11.8].all() and not inside[radii > 12].any()
+    with pytest.raises(InputError, match="outside the volume"):
+        fill_surface(cases.sphere(logics.scene, (900, 0, 0)), volume)

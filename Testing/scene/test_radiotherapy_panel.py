@@ -16,8 +16,8 @@ from gpmm import InputError, io, scene
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_digest, frame_of_reference
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.scene.nodes import write_node
-from gpmm.scene.origins import check_belongs, origin_of
+from gpmm.scene.nodes.convert import write_node
+from gpmm.scene.nodes.origins import check_belongs, origin_of
 
 SHIFT = np.array([4.0, -3, 2])
 """From a point of the day's scan to the same anatomy in the plan."""
@@ -75,7 +75,7 @@ def test_structures_and_dose_go_from_the_plan_to_the_day_and_to_dicom(app, user,
     for name in ("RS", "RD"):
         app.paths.append(tmp_path / f"{name}.dcm")
         assert user.press("loadRtButton") == f"Loaded {name}."
-    assert "Carried: RS on day, RD on day." in user.press("carryButton")
+    assert "Carried: RS on day, RS points on day, RD on day." in user.press("carryButton")
     assert [app.logics.shows("Red", slicer.util.getNode(name)) for name in ("RS", "RS on day")] == [False, True]
     for name in ("RS", "RD"):
         user.choose(exported=slicer.util.getNode(f"{name} on day"))
@@ -87,8 +87,11 @@ def test_structures_and_dose_go_from_the_plan_to_the_day_and_to_dicom(app, user,
     truth = treatments.beam(treatments.GRID.points() + SHIFT).reshape(treatments.GRID.shape)
     assert np.percentile(np.abs(written.pixel_array * written.DoseGridScaling - truth), 99) < 0.05
     contours = pydicom.dcmread(tmp_path / "RS_day.dcm").ROIContourSequence[0].ContourSequence
+    point = pydicom.dcmread(tmp_path / "RS_day.dcm").ROIContourSequence[-1].ContourSequence[0]
+    assert point.ContourGeometricType == "POINT"
+    assert list(point.ContourData) == pytest.approx([3.3, 2.1, 1.5] - SHIFT, abs=0.5)
     outline = np.vstack([np.reshape(contour.ContourData, (-1, 3)) for contour in contours]).astype(float)
-    assert outline.mean(0) == pytest.approx([3.3, 2.1, 0] - SHIFT, abs=2)
+    assert (outline.min(0) + outline.max(0)) / 2 == pytest.approx([3.3, 2.1, 0] - SHIFT, abs=2)
 
     with pytest.raises(InputError, match="another frame of reference"):
         scene.carry(*map(slicer.util.getNode, ("day", "plan")), carry_back=[slicer.util.getNode("RD")])

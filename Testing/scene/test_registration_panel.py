@@ -8,18 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import slicer
-from PySide6 import QtWidgets
-from slicer_host import cases, widgets
+from slicer_host import cases
 from slicer_host.rendering import Legends
 from slicer_host.user import User
 
 from gpmm import GPMMWarning, io
 from gpmm.geometry.landmarks import pair
 from gpmm.registration.settings import CHOICES
-from gpmm.scene import read_node, views
-from gpmm.scene.nodes import write_node
-from gpmm.scene.outputs import OutputNodes
-from gpmm.scene.work import Plot
+from gpmm.scene import read_node
+from gpmm.scene.nodes.convert import write_node
+from gpmm.scene.views import layouts
 
 
 @pytest.fixture
@@ -69,6 +67,7 @@ def test_a_first_time_user_gets_the_overlay_from_one_button(app, user):
     assert user.wait() == ""
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_each_style_shows_where_two_volumes_differ_and_leaves_no_trace(app, user, arms, tmp_path):
     fixed, moving = (arm.volume for arm in arms)
     write_node(moving, read_node(fixed))
@@ -108,6 +107,7 @@ def test_each_style_shows_where_two_volumes_differ_and_leaves_no_trace(app, user
     assert not np.ptp(app.logics.pixels("Green"), axis=2).any()
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_two_clicks_correct_the_least_certain_place_and_undo_takes_them_back(app, user, arms):
     user.choose(detail=20, landmarkSd=0.05)
     user.press("registerButton")
@@ -148,6 +148,7 @@ def test_a_correction_joins_lists_that_pair_by_label(user, arms):
         assert len(pair(*map(read_node, lists)).labels) == 10
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_the_panel_says_what_was_chosen_and_offers_every_choice(user, arms):
     offered = next(section for section in user.panel.sections if section.tab == "settings").choices()
     assert all(tuple(offered[name.replace("_u", "U")]) == words for name, words in CHOICES.items())
@@ -161,6 +162,7 @@ def test_the_panel_says_what_was_chosen_and_offers_every_choice(user, arms):
     assert (settings.subjects, settings.moving_units, settings.bones) == ("same", "other", "free")
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_a_failure_is_advised_on_by_its_code(app, user, arms):
     arms[1].volume.SetOrigin(0, 0, 0)
     user.choose(alignment="None (aligned already)")
@@ -179,13 +181,7 @@ def test_a_volume_is_segmented_from_a_folder_of_atlases(app, user, arms, tmp_pat
     assert slicer.util.getNode("Fixed forearm confidence").GetNumberOfRows() == 2
 
 
-def test_bars_are_named_and_whole(logics):
-    plot = Plot("Overlap", "Segment", "Dice", ["ulna", "radius"], {"Before": [0.1, 0.2], "GPMM": [0.9, 0.8]})
-    chart = OutputNodes("bars", cases.sphere(logics.scene)).put_plot("plot", "bars", plot)
-    assert chart.GetXAxisTitle() == "0: ulna, 1: radius"
-    assert not chart.GetXAxisRangeAuto() and chart.GetXAxisRange() == (-0.5, 1.5)
-
-
+@pytest.mark.usefixtures("without_worker")
 def test_chosen_outputs_take_the_result_but_an_input_does_not(app, user, arms):
     transform, volume = (
         slicer.mrmlScene.AddNewNodeByClass(f"vtkMRML{kind}Node") for kind in ("Transform", "ScalarVolume")
@@ -199,6 +195,7 @@ def test_chosen_outputs_take_the_result_but_an_input_does_not(app, user, arms):
     assert layers(app, "Red")[1] == volume.GetName() and not slicer.util.getNodes("Moving forearm *")
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_a_scene_of_the_released_version_opens_whole(app, user, tmp_path):
     """The figures are those that commit 374671d gave when it wrote the bundle."""
     slicer.mrmlScene.GetCacheManager().SetRemoteCacheDirectory(str(tmp_path))
@@ -218,6 +215,7 @@ def test_a_scene_of_the_released_version_opens_whole(app, user, tmp_path):
     assert user.panel.sections[1].latest("transform") is transform and cases.error_under(transform, *lists) < 4
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_every_option_reaches_the_call(app, user, arms, tmp_path):
     fixed, moving = arms
     user.choose(fixedLandmarks=fixed.landmarks, movingLandmarks=moving.landmarks, landmarkSd=2, preset="Long bone")
@@ -241,6 +239,7 @@ def test_every_option_reaches_the_call(app, user, arms, tmp_path):
 
 
 @pytest.mark.parametrize("similarity", ["Intensity difference", "Different modalities", "Structures only"])
+@pytest.mark.usefixtures("without_worker")
 def test_each_similarity_registers(user, arms, similarity):
     user.choose(
         similarity=similarity, detail=16, fixedSegments=arms[0].segmentation, movingSegments=arms[1].segmentation
@@ -258,6 +257,7 @@ def test_choices_survive_a_bundle_and_go_with_the_scene(user, arms, tmp_path):
     assert not user["mirror"].isChecked() and not user["registerButton"].isEnabled()
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_a_deleted_input_is_not_replaced_by_its_neighbour(app, user, arms):
     user.choose(fixedMask=arms[0].segmentation, movingMask=arms[1].segmentation, movingMaskSegment="ulna")
     slicer.mrmlScene.RemoveNode(arms[0].segmentation)
@@ -290,7 +290,11 @@ def test_a_stopped_job_leaves_the_scene_whole(app, user, arms, ending):
 
 
 def test_dragging_a_point_moves_the_live_warp(app, user, arms):
-    user.choose(live=True, landmarkSd=0.1)
+    user.choose(landmarkSd=0.1, live=True)
+    user.click("cancelButton")
+    assert "Cancelled" in user.wait() and not user["live"].isChecked()
+    user.choose(live=True)
+    user.wait()
     assert "Place a point" in user["liveNote"].text()
     assert layers(app, "Red") == ["Fixed forearm", "Moving forearm warped by landmarks"]
     assert layers(app, "Red+") == ["Moving forearm", None]
@@ -358,7 +362,7 @@ def test_elastix_is_offered_found_and_compared(app, user, arms, monkeypatch, tmp
     assert cases.error_under(transform, *(arm.landmarks for arm in arms)) == pytest.approx(scored, rel=0.2)
     assert user["comparisonReportButton"].isEnabled()
     user.choose(shown="Registered volume")
-    assert app.logics.layout.GetLayoutNode().GetViewArrangement() == views.FOUR_UP
+    assert app.logics.layout.GetLayoutNode().GetViewArrangement() == layouts.FOUR_UP
 
 
 def test_slicerelastix_is_asked_for_its_program(app, user, arms, monkeypatch, tmp_path):
@@ -375,33 +379,3 @@ def test_slicerelastix_is_asked_for_its_program(app, user, arms, monkeypatch, tm
     assert user.panel.job, user.wait()
     user.click("cancelButton")
     assert cases.ends(int(record.read_text()))
-
-
-@pytest.mark.parametrize("name", ["GPMMRegistration", "GPMMModelBuilder"])
-def test_conventions_and_the_self_test(app, name):
-    user, module = User(name), app.modules[name]
-    assert "not a medical device" in module.helpText
-    user.panel.status.error("/a/path/without/spaces" * 20)
-    size = user.window.sizeHint()  # Slicer's dock grows to this width.
-    assert size.width() < 480 and size.height() < 400
-    for page in user.window.findChildren(QtWidgets.QScrollArea):
-        assert page.widget().minimumSizeHint().width() < 400
-    for section in user.window.findChildren(widgets.ctkCollapsibleButton):  # CTK gives them too little height.
-        assert not any(label.wordWrap() for label in section.findChildren(QtWidgets.QLabel))
-    for section in user.panel.sections:
-        for own, widget in vars(section.ui).items():
-            if own[0].islower() and not own.startswith("qt_") and isinstance(widget.qt, QtWidgets.QWidget):
-                assert widget.toolTip or widget.className() == "QLabel", own
-    module.code[f"{name}Test"]().runTest()
-
-
-def test_the_host_refuses_what_slicer_would_ignore_or_lack(user):
-    ui = user.panel.sections[0].ui
-    with pytest.raises(AttributeError):
-        ui.registerButton.enabeld = True
-    with pytest.raises(AttributeError):
-        ui.fixedVolume.setNoneEnabled(True)
-    with pytest.raises(TypeError):
-        ui.registerButton.text()
-    with pytest.raises(ValueError, match="no signal"):
-        ui.registerButton.connect("klicked()", print)

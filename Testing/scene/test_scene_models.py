@@ -7,9 +7,10 @@ from slicer_host import cases
 
 import gpmm
 from gpmm import InputError, kernels, scene
-from gpmm.models.priors.presets import PRESETS
-from gpmm.scene.priors import preset_options, read_terms
-from gpmm.scene.work.priors import kernel_of
+from gpmm.models.priors.presets import PRESETS, kernel_of
+from gpmm.scene.calls.priors import preset_options, read_terms
+
+pytestmark = pytest.mark.usefixtures("without_worker")
 
 RAS = np.array([-1, -1, 1])
 
@@ -29,8 +30,8 @@ def covariances(kernel, image, points):
 def test_a_presets_terms_are_the_preset(logics, name):
     arm = scene.load_demo(logics.scene, 4)[0]
     plane = plane_at(logics.scene, cases.points_of(arm.landmarks)[0], (0.6, 0.8, 0))
-    task = scene.preset_terms.task(name, arm.volume, plane=plane, bones=arm.segmentation)
-    terms, image = task.deliver(cases.in_process(task)), scene.read_node(arm.volume)
+    terms = scene.preset_terms(name, arm.volume, plane=plane, bones=arm.segmentation)
+    image = scene.read_node(arm.volume)
     preset, points = (
         gpmm.preset(name, image, **cases.sent(preset_options(name, plane, arm.segmentation))),
         scene.read_node(arm.landmarks).points,

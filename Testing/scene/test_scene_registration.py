@@ -9,8 +9,8 @@ from slicer_host import cases
 import gpmm
 from gpmm import InputError, scene
 from gpmm.geometry.grid import Grid
-from gpmm.scene.nodes import write_node
-from gpmm.scene.registration import OUTPUTS
+from gpmm.scene.calls.registration import OUTPUTS
+from gpmm.scene.nodes.convert import write_node
 
 QUICK = {"detail": 12.0}
 
@@ -38,6 +38,7 @@ def test_one_call_in_a_bare_scene_matches_simpleitk(bare, tmp_path):
     assert np.nanmax(np.abs(seen - slicer.util.arrayFromVolume(result.warped))) < 1
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_every_output_lands_together_and_is_reused(logics, tmp_path):
     mrml = logics.scene
     fixed, moving = scene.load_demo(mrml, 3)
@@ -80,6 +81,7 @@ def test_every_output_lands_together_and_is_reused(logics, tmp_path):
 
 
 @pytest.mark.parametrize("bent_side", [0, 1])
+@pytest.mark.usefixtures("without_worker")
 def test_both_sides_may_lie_under_parents(bare, bent_side):
     arms = scene.load_demo(bare, 3)
     for side, arm in enumerate(arms):
@@ -89,6 +91,7 @@ def test_both_sides_may_lie_under_parents(bare, bent_side):
     assert error(scene.register(*(arm.volume for arm in arms), **QUICK), *arms) < 3
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_running_again_with_the_moving_side_under_the_result_keeps_it_aligned(bare):
     fixed, moving = scene.load_demo(bare, 4)
     options = {"fixed_landmarks": fixed.landmarks, "moving_landmarks": moving.landmarks, "deformable": False}
@@ -99,6 +102,7 @@ def test_running_again_with_the_moving_side_under_the_result_keeps_it_aligned(ba
     assert cases.points_of(moving.landmarks) == pytest.approx(before, abs=1e-6)
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_an_initial_transform_counts_once_and_is_kept(bare):
     fixed, moving = scene.load_demo(bare, 4)
     initial = scene.register(fixed.volume, moving.volume, deformable=False).transform
@@ -110,6 +114,7 @@ def test_an_initial_transform_counts_once_and_is_kept(bare):
         cases.put_under(initial, moving.volume, moving.landmarks)
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_an_roi_and_segments_steer_the_fit(logics):
     fixed, moving = scene.load_demo(logics.scene, 3)
     roi = logics.scene.AddNewNodeByClass("vtkMRMLMarkupsROINode")
@@ -172,6 +177,7 @@ def test_a_sequence_stands_still_at_its_fixed_phase(logics):
         scene.register_sequence(sequence, 3)
 
 
+@pytest.mark.usefixtures("without_worker")
 def test_the_live_warp_honours_the_points_and_tells_of_folds(bare):
     fixed, moving = scene.load_demo(bare, 3)
     count, live = bare.GetNumberOfNodes(), scene.LiveLandmarks(fixed.volume, moving.volume)

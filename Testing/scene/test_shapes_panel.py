@@ -7,7 +7,7 @@ from bones import bone, errors, posed
 from slicer_host.user import User
 
 from gpmm import io, scene
-from gpmm.scene.nodes import write_node
+from gpmm.scene.nodes.convert import write_node
 
 
 def model_node(name, surface):

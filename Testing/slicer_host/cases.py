@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import gpmm.scene
 from gpmm.evaluation.elastix import presets
 from gpmm.evaluation.elastix.parameters import as_text, parameters
 from gpmm.progress import silent
-from gpmm.scene import exchange
+from gpmm.scene.worker import exchange
 
 
 def points_of(markups):
@@ -136,9 +137,23 @@ def sent(value):
         return exchange.receive(Path(folder, "request"))
 
 
-def in_process(task):
-    """The value of a task's function, without the time that a worker takes to start."""
-    return task.function(**sent(task.arguments), progress=silent)
+class WithoutProcess:
+    """A worker that does its job at once and in this process, which saves the half second that a real one takes."""
+
+    closed = False
+
+    def submit(self, function, arguments):
+        value = error = None
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", gpmm.GPMMWarning)
+            try:
+                value = sent(function(**sent(arguments), progress=silent))
+            except gpmm.GPMMError as raised:
+                error = raised
+        self.answer = lambda: (value, error, exchange.warning_messages(caught))
+
+    def close(self):
+        self.closed = True
 
 
 def hurry_elastix(monkeypatch, folder, iterations):
@@ -146,7 +161,9 @@ def hurry_elastix(monkeypatch, folder, iterations):
     files, compare = [folder / "rigid.txt", folder / "spline.txt"], gpmm.scene.compare.task
     for file, stage in zip(files, presets.preset("default", 32.0, False, False)):
         file.write_text(as_text(stage | parameters(NumberOfResolutions=2, MaximumNumberOfIterations=iterations)))
-    monkeypatch.setattr(gpmm.scene.compare, "task", lambda **options: compare(**options | {"elastix_settings": files}))
+    monkeypatch.setattr(
+        gpmm.scene.compare, "task", lambda *nodes, **options: compare(*nodes, **options | {"elastix_settings": files})
+    )
 
 
 def slow_elastix(folder):

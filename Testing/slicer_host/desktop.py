@@ -5,6 +5,8 @@ import time
 import qt
 import slicer
 
+from slicer_host.acting import Acting
+
 
 def settle(seconds=0.2):
     """Run the event loop for long enough that the views are drawn."""
@@ -26,7 +28,7 @@ def answer_dialogs(paths):
     qt.QFileDialog, qt.QDesktopServices = FileDialog, DesktopServices
 
 
-class User:
+class User(Acting):
     def __init__(self, module):
         self.module, self.widget = module, slicer.util.getModuleWidget(module)
         self.panel = self.widget.panel
@@ -73,19 +75,11 @@ class User:
                     _type(widget, value)
         slicer.app.processEvents()
 
-    def click(self, name):
-        self.reach(name).click()
-
-    def press(self, name):
-        """Click, wait for any job, and return what the panel says."""
-        self.click(name)
-        return self.wait()
-
     def wait(self):
         while self.panel.job is not None:
             settle(0.02)
         settle()
-        return f"{self.panel.status.message.text} {self.panel.status.doubts.text}".strip()
+        return self.status()
 
     def click_in(self, view, point):
         """Scroll a slice view to a place in world RAS, and click there."""

@@ -5,9 +5,10 @@ import vtk
 from PySide6 import QtCore, QtTest, QtWidgets
 
 from slicer_host import widgets
+from slicer_host.acting import Acting
 
 
-class User:
+class User(Acting):
     def __init__(self, module):
         self.widget = slicer.util.getModuleWidget(module)
         self.panel, self.window = self.widget.panel, self.widget.parent.qt
@@ -74,18 +75,12 @@ class User:
         slicer.app.applicationLogic().GetInteractionNode().SwitchToViewTransformMode()
         self.settle()
 
-    def click(self, name):
-        self.reach(name).click()
-
-    def press(self, name):
-        """Click, wait for any job, and return what the panel says."""
-        self.click(name)
-        return self.wait()
-
     def wait(self):
-        slicer.app.wait(lambda: self.panel.job is None)
         self.settle()
-        return f"{self.panel.status.message.text} {self.panel.status.doubts.text}".strip()
+        while self.panel.job is not None:  # The end of one job may start another.
+            slicer.app.wait(lambda: self.panel.job is None)
+            self.settle()
+        return self.status()
 
 
 def _type(box, number):

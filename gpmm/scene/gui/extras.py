@@ -9,14 +9,14 @@ from pathlib import Path
 import slicer
 from slicer.i18n import tr as _
 
-from gpmm.scene.process import cool_down
+from gpmm.scene.worker.process import cool_down
 
 
 def ensure_package(requirement: str, module: str) -> bool:
     """Whether the module can be imported, after offering to install it. No installed package changes its version."""
     question = _("This needs the Python package {name}. Download and install it now?").format(name=requirement)
     if find_spec(module) is None and slicer.util.confirmOkCancelDisplay(question):
-        versions = {own.name: own.version for own in reversed([*metadata.distributions()]) if own.name}
+        versions = {package.name: package.version for package in reversed([*metadata.distributions()]) if package.name}
         with tempfile.TemporaryDirectory() as folder:
             constraints = Path(folder, "constraints.txt")
             constraints.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))

@@ -13,7 +13,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from gpmm.errors import InputError
-from gpmm.scene.segmentations import Segments
+from gpmm.scene.nodes.segmentations import Segments
 
 ALL, VISIBLE = "", "*visible*"
 _ONE_NODE, _MANY_NODES, _CHOICE = "qMRMLNodeComboBox", "qMRMLCheckableNodeComboBox", "QComboBox"
@@ -31,11 +31,11 @@ _SIGNALS = {kind: signal for kind, (_property, signal) in _PLAIN.items()} | {
 
 
 @dataclass
-class _Field:
-    widget: Any
+class _Input:
+    widget: qt.QWidget
     kind: str
     key: Callable[[str], str]
-    """Gives the parameter's name from the widget's."""
+    """It gives the parameter's name from the widget's."""
     default: Any
     choices: list[tuple[str, str]]
 
@@ -47,22 +47,22 @@ class Form:
     """
 
     def __init__(self, edited: Callable[[str], None]) -> None:
-        self.node: Any = None
+        self.node: slicer.vtkMRMLScriptedModuleNode = None
         self._edited = edited
-        """Told the name of each input that the user changes."""
-        self.deaf = 0
+        """It is told the name of each input that the user changes."""
+        self.muted_depth = 0
         """While positive, changes of the widgets are not the user's and are not stored."""
-        self._fields: dict[str, _Field] = {}
+        self._inputs: dict[str, _Input] = {}
 
-    def bind(self, name: str, widget: Any, key: Callable[[str], str], choices: Mapping[str, str]) -> None:
+    def bind(self, name: str, widget: qt.QWidget, key: Callable[[str], str], choices: Mapping[str, str]) -> None:
         """Keep a widget in step with the node, if it is an input."""
         kind = widget.className()
         if kind not in _SIGNALS:
             return
-        if name in self._fields:
+        if name in self._inputs:
             raise ValueError(f"Two inputs are called {name}.")
         default = getattr(widget, _PLAIN[kind][0]) if kind in _PLAIN else next(iter(choices), ALL)
-        field = self._fields[name] = _Field(widget, kind, key, default, [])
+        field = self._inputs[name] = _Input(widget, kind, key, default, [])
         if kind == _CHOICE:
             self._offer(field, list(choices.items()))
         elif kind not in _PLAIN:
@@ -70,14 +70,14 @@ class Form:
         widget.connect(_SIGNALS[kind], lambda *_signalled: self._store(name))
 
     def __getitem__(self, name: str) -> Any:
-        return self.get(name, self._fields[name].key(name))
+        return self.get(name, self._inputs[name].key(name))
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self.set(name, self._fields[name].key(name), value)
+        self.set(name, self._inputs[name].key(name), value)
 
     def get(self, name: str, key: str) -> Any:
         """The value for a widget that is stored under this key."""
-        field = self._fields[name]
+        field = self._inputs[name]
         if field.kind == _ONE_NODE:
             return self.node.GetNodeReference(key)
         if field.kind == _MANY_NODES:
@@ -87,7 +87,7 @@ class Form:
         return json.loads(text) if text else field.default
 
     def set(self, name: str, key: str, value: Any) -> None:
-        kind = self._fields[name].kind
+        kind = self._inputs[name].kind
         with slicer.util.NodeModify(self.node):
             if kind == _ONE_NODE:
                 if value is not self.node.GetNodeReference(key):
@@ -100,28 +100,29 @@ class Form:
             else:
                 self.node.SetParameter(key, json.dumps(value))
 
-    def segments(self, name: str, key: Callable[[str], str] = str) -> Any:
+    def segments(self, name: str, key: Callable[[str], str] = str) -> slicer.vtkMRMLNode | Segments:
         """A selector's node, narrowed to the segments that are chosen beside it."""
-        node, choice = (self.get(own, key(own)) for own in (name, f"{name}Segment"))
+        node = self.get(name, key(name))
+        choice = self.get(f"{name}Segment", key(f"{name}Segment"))
         if node is None or choice == ALL or not node.IsA("vtkMRMLSegmentationNode"):
             return node
         if choice != VISIBLE:
             return Segments(node, [choice])
         display = node.GetDisplayNode()
-        shown = [own for own in node.GetSegmentation().GetSegmentIDs() if display and display.GetSegmentVisibility(own)]
+        shown = list(filter(display.GetSegmentVisibility, node.GetSegmentation().GetSegmentIDs())) if display else []
         if not shown:
             raise InputError(_("No segment of {name} is visible. Show at least one.").format(name=node.GetName()))
         return Segments(node, shown)
 
-    def segmentations(self) -> list[Any]:
+    def segmentations(self) -> list[slicer.vtkMRMLSegmentationNode]:
         """The segmentation nodes whose segments are on offer."""
-        nodes = [self[name] for name in self._fields if f"{name}Segment" in self._fields]
+        nodes = [self[name] for name in self._inputs if f"{name}Segment" in self._inputs]
         return [node for node in nodes if node is not None and node.IsA("vtkMRMLSegmentationNode")]
 
     def show(self) -> None:
         """Make every widget show its stored value."""
         with self.muted():
-            for name, field in self._fields.items():
+            for name, field in self._inputs.items():
                 widget, value = field.widget, self[name]
                 if field.kind == _ONE_NODE:
                     widget.setCurrentNode(value)
@@ -132,23 +133,29 @@ class Form:
                     if name.endswith("Segment"):
                         self._offer(field, _segment_choices(self[name.removesuffix("Segment")], value))
                         widget.enabled = len(field.choices) > 1
-                    widget.currentIndex = next((k for k, own in enumerate(field.choices) if own[0] == value), 0)
+                    keys = [key for key, _label in field.choices]
+                    widget.currentIndex = keys.index(value) if value in keys else 0
                 elif getattr(widget, _PLAIN[field.kind][0]) != value:
                     setattr(widget, _PLAIN[field.kind][0], value)
 
+    @property
+    def is_muted(self) -> bool:
+        return self.muted_depth > 0
+
     @contextmanager
     def muted(self) -> Iterator[None]:
-        self.deaf += 1
+        """Within the block, changes of the widgets are not taken for the user's."""
+        self.muted_depth += 1
         try:
             yield
         finally:
-            self.deaf -= 1
+            self.muted_depth -= 1
 
     def _store(self, name: str) -> None:
-        if self.deaf or self.node is None:
+        if self.is_muted or self.node is None:
             return
         self._edited(name)
-        field = self._fields[name]
+        field = self._inputs[name]
         if field.kind == _ONE_NODE:
             self[name] = field.widget.currentNode()
         elif field.kind == _MANY_NODES:
@@ -158,18 +165,18 @@ class Form:
         else:
             self[name] = getattr(field.widget, _PLAIN[field.kind][0])
 
-    def _offer(self, field: _Field, choices: list[tuple[str, str]]) -> None:
+    def _offer(self, field: _Input, choices: list[tuple[str, str]]) -> None:
         if choices != field.choices:
             field.choices = choices
             field.widget.clear()
             field.widget.addItems([label for _key, label in choices])
 
 
-def _segment_choices(node: Any, chosen: str) -> list[tuple[str, str]]:
+def _segment_choices(node: slicer.vtkMRMLNode | None, chosen: str) -> list[tuple[str, str]]:
     choices = {ALL: _("All segments")}
     if node is not None and node.IsA("vtkMRMLSegmentationNode"):
         source = node.GetSegmentation()
         choices |= {VISIBLE: _("Visible segments")}
-        choices |= {own: source.GetSegment(own).GetName() for own in source.GetSegmentIDs()}
+        choices |= {key: source.GetSegment(key).GetName() for key in source.GetSegmentIDs()}
         choices.setdefault(chosen, _("(deleted segment)"))
     return list(choices.items())

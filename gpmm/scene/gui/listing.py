@@ -1,5 +1,7 @@
 """A section that edits a list of items, such as a prior's terms, with one set of widgets."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -11,7 +13,7 @@ class Listing(Section):
     """The widgets whose names start with `item` hold the selected item's values, stored under its own number."""
 
     item: ClassVar[str]
-    """Such as "term". The list widget is then "termList", and the numbers are stored as "terms"."""
+    """The word for an item, such as "term". Its list is then "termList", and the numbers are stored as "terms"."""
     current = 0
     """The number of the item that the widgets show, or 0."""
 
@@ -42,7 +44,7 @@ class Listing(Section):
         return json.loads(self.form.node.GetParameter(f"{self.item}s") or "[]")
 
     def values(self, number: int) -> Callable[[str], Any]:
-        """Gives an item's value for the widget of each name."""
+        """A function that gives an item's value for the widget of each name."""
         return lambda name: self.form.get(name, f"{name}{number}")
 
     def add(self) -> None:
@@ -63,6 +65,6 @@ class Listing(Section):
         self.form.node.SetParameter(f"{self.item}s", json.dumps(numbers))
 
     def _select(self, row: int) -> None:
-        if not self.form.deaf and row >= 0:
+        if not self.form.is_muted and row >= 0:
             self.current = self.numbers()[row]
             self.panel.refresh()

@@ -3,39 +3,49 @@
 from __future__ import annotations
 
 import pkgutil
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import qt
 import slicer
 import vtk
 from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic, ScriptedLoadableModuleWidget
 
 from gpmm.errors import GPMMError, GPMMWarning
-from gpmm.scene import views
+from gpmm.scene.calls.base import Interrupted, Job, SceneTask
 from gpmm.scene.gui.form import Form
-from gpmm.scene.gui.section import Section
+from gpmm.scene.gui.section import AnySection, Section
 from gpmm.scene.gui.status import Status
-from gpmm.scene.gui.watch import Watch
-from gpmm.scene.jobs import Interrupted, Job, SceneTask
-from gpmm.scene.process import cool_down, warm_up
+from gpmm.scene.gui.watch import Watch, single_shot
+from gpmm.scene.views import layouts
+from gpmm.scene.worker.exchange import warning_messages
+from gpmm.scene.worker.process import cool_down, warm_up
 
-Kind = TypeVar("Kind", bound=Section)
 _MIN_WIDTH, _MIN_HEIGHT = 400, 150
-"""Of the tabs, in pixels. Every tab's content fits this width."""
+"""The least size of the tabs, in pixels. Every tab's content fits this width."""
+_POLL_MS = 20
 _SEGMENT_EVENTS = ("SegmentAdded", "SegmentRemoved", "SegmentModified")
 
 
 class Panel:
     """The top section and the status stay in sight. Each tab under them holds one job, and scrolls by itself."""
 
-    def __init__(self, module_widget: Any, logic: Any, package: str, tabs: Mapping[str, str]) -> None:
-        self.form, self.status = Form(self._edited), Status()
+    def __init__(
+        self,
+        module_widget: ScriptedLoadableModuleWidget,
+        logic: ScriptedLoadableModuleLogic,
+        package: str,
+        tabs: Mapping[str, str],
+    ) -> None:
+        self.form = Form(self._edited)
+        self.status = Status()
         self.job: Job | None = None
         self._logic = logic
-        self._doubts: list[str] = []
+        self._warnings: list[str] = []
         self._done: Callable[[Any], str] = str
         self.sections = [
             kind(self, slicer.util.loadUI(module_widget.resourcePath(f"UI/{kind.ui_file}")))
@@ -55,30 +65,28 @@ class Panel:
         for section in self.sections:
             section.setup()
         self.status.cancel.connect("clicked()", self.cancel)
-        self._timer = qt.QTimer()
-        self._timer.setInterval(40)
-        self._timer.setSingleShot(True)
-        self._timer.connect("timeout()", self._poll)
-        # While nodes come and go, selectors jump to their neighbours, which must not count as the user's choice.
+        self._timer = single_shot(self._poll, _POLL_MS)
+        self._node_watch = Watch(self.refresh)
+        self._segments_watch = Watch(self.refresh)
+        self._watches = [self._node_watch, self._segments_watch]
         scene = slicer.mrmlScene
-        self._watches = self._node, self._segments, closing, before, after, mouse, layout = (
-            Watch(self.refresh),
-            Watch(self.refresh),
-            Watch(self._reset),
-            Watch(self._pause, priority=100),
-            Watch(self._resume, priority=-100),
-            Watch(self._mouse_changed),
-            Watch(lambda: views.keep_to_rows(scene)),
-        )
-        interaction = scene.GetFirstNodeByClass("vtkMRMLInteractionNode")
-        mouse.follow([interaction], [interaction.InteractionModeChangedEvent])
-        layout.follow([scene.GetFirstNodeByClass("vtkMRMLLayoutNode")], [vtk.vtkCommand.ModifiedEvent])
-        closing.follow([scene], [scene.StartCloseEvent])
-        before.follow([scene], [scene.StartBatchProcessEvent, scene.NodeAboutToBeRemovedEvent])
-        after.follow([scene], [scene.EndBatchProcessEvent, scene.NodeRemovedEvent])
+        mouse = scene.GetFirstNodeByClass("vtkMRMLInteractionNode")
+        layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode")
+        self._observe(mouse, [mouse.InteractionModeChangedEvent], self._mouse_changed)
+        self._observe(layout, [vtk.vtkCommand.ModifiedEvent], lambda: layouts.keep_to_rows(scene))
+        self._observe(scene, [scene.StartCloseEvent], self._reset)
+        # While nodes come and go, selectors jump to their neighbours, which must not count as the user's choice.
+        self._observe(scene, [scene.StartBatchProcessEvent, scene.NodeAboutToBeRemovedEvent], self._pause, 100)
+        self._observe(scene, [scene.EndBatchProcessEvent, scene.NodeRemovedEvent], self._resume, -100)
         self.refresh()
 
-    def section(self, kind: type[Kind]) -> Kind:
+    def _observe(self, subject: vtk.vtkObject, events: list[int], action: Callable[[], Any], priority: int = 0) -> None:
+        """Call an action on these events until the panel is cleaned up."""
+        watch = Watch(action, priority)
+        watch.follow([subject], events)
+        self._watches.append(watch)
+
+    def section(self, kind: type[AnySection]) -> AnySection:
         return next(section for section in self.sections if isinstance(section, kind))
 
     def options(self) -> dict[str, Any]:
@@ -86,13 +94,13 @@ class Panel:
         return {name: value for section in self.sections for name, value in section.options().items()}
 
     def refresh(self) -> None:
-        if self.form.deaf:
+        if self.form.is_muted:
             return
         with self.form.muted():
             self.form.node = self._logic.getParameterNode()
-            self._node.follow([self.form.node], [vtk.vtkCommand.ModifiedEvent])
+            self._node_watch.follow([self.form.node], [vtk.vtkCommand.ModifiedEvent])
             events = [getattr(slicer.vtkSegmentation, name) for name in _SEGMENT_EVENTS]
-            self._segments.follow(self.form.segmentations(), events)
+            self._segments_watch.follow(self.form.segmentations(), events)
             for section in self.sections:
                 section.refresh()
                 for button, ready in section.buttons:
@@ -102,15 +110,16 @@ class Panel:
     def attempt(self, action: Callable[[], str | None]) -> None:
         """Do what a button asks. Text that it returns is shown as a hint, until the user goes on."""
         if self.job is None:
-            self._doubts = []
+            self._warnings = []
             self.status.dismiss()
         hint = self._guarded(action)
-        if self.job is None and (hint or self._doubts):
-            self.status.hint(hint or "", self._doubts)
+        if self.job is None and (hint or self._warnings):
+            self.status.hint(hint or "", self._warnings)
 
     def start(self, task: SceneTask, done: Callable[[Any], str]) -> None:
         """Run a job. `done` gets its result and returns the outcome in words, or starts another job."""
-        self.job, self._done = Job(task), done
+        self.job = Job(task)
+        self._done = done
         self.status.progress(0, _("Starting"))
         self._timer.start()
         self.refresh()
@@ -120,6 +129,18 @@ class Panel:
             self.job.cancel()
             self._finish()
             self.status.hint(_("Cancelled."))
+
+    def press(self, button: qt.QPushButton) -> str:
+        """For the modules' self-tests: click a button, wait for its job, and return what the panel then says."""
+        assert button.enabled, f"{button.objectName} is disabled"
+        button.click()
+        deadline = time.monotonic() + 300
+        while self.job is not None:
+            assert time.monotonic() < deadline, f"{button.objectName} is still running"
+            slicer.app.processEvents()
+            time.sleep(0.01)
+        assert self.status.message.text or not self.status.warnings.text, self.status.warnings.text
+        return self.status.message.text
 
     def enter(self) -> None:
         warm_up()
@@ -138,7 +159,7 @@ class Panel:
     def _poll(self) -> None:
         outcome = self._guarded(self._advance)
         if outcome is not None and self.job is None:
-            self.status.outcome(outcome, self._doubts)
+            self.status.outcome(outcome, self._warnings)
 
     def _advance(self) -> str | None:
         """The outcome, once the job has ended well."""
@@ -167,7 +188,7 @@ class Panel:
                 warnings.simplefilter("always", GPMMWarning)
                 message = action()
         except Exception as error:
-            self._doubts = []
+            self._warnings = []
             text = " ".join(filter(None, [str(error), *(section.advice(error) for section in self.sections)]))
             self.status.error(text)
             if not isinstance(error, Interrupted):
@@ -176,14 +197,13 @@ class Panel:
             if not isinstance(error, GPMMError):
                 raise
             return None
-        doubts = [str(warning.message) for warning in caught if issubclass(warning.category, GPMMWarning)]
-        self._doubts = list(dict.fromkeys(self._doubts + doubts))
+        self._warnings = list(dict.fromkeys(self._warnings + warning_messages(caught)))
         if message is not None:
             self.refresh()
         return message
 
     def _edited(self, name: str) -> None:
-        """An error or a hint was about the inputs as they were. So was the outcome, if a main input changes."""
+        """Drop an error or a hint about the old inputs. If a main input has changed, drop the outcome too."""
         if self.job is not None:
             return
         if hasattr(self.sections[0].ui, name):
@@ -192,7 +212,7 @@ class Panel:
             self.status.dismiss()
 
     def _mouse_changed(self) -> None:
-        if self.job is None and not views.is_placing(slicer.mrmlScene):
+        if self.job is None and not layouts.is_placing(slicer.mrmlScene):
             self.status.dismiss()
 
     def _reset(self) -> None:
@@ -203,27 +223,32 @@ class Panel:
                 section.reset()
 
     def _pause(self) -> None:
-        self.form.deaf += 1
+        self.form.muted_depth += 1
 
     def _resume(self) -> None:
-        self.form.deaf = max(self.form.deaf - 1, 0)
+        self.form.muted_depth = max(self.form.muted_depth - 1, 0)
         self.refresh()
 
 
-def _page(widgets: Sequence[Any]) -> Any:
+def _page(widgets: Sequence[qt.QWidget]) -> qt.QScrollArea:
     area, content = qt.QScrollArea(), qt.QWidget()
     rows = qt.QVBoxLayout(content)
     rows.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
         rows.addWidget(widget)
     rows.addStretch(1)
-    area.widgetResizable, area.frameShape = True, qt.QFrame.NoFrame
+    area.widgetResizable = True
+    area.frameShape = qt.QFrame.NoFrame
     area.setWidget(content)
     return area
 
 
 def _sections_in(package: str) -> list[type[Section]]:
-    names = [f"{package}.{found.name}" for found in pkgutil.iter_modules(import_module(package).__path__)]
-    members = [(name, member) for name in names for member in vars(import_module(name)).values()]
-    kinds = [m for name, m in members if isinstance(m, type) and issubclass(m, Section) and m.__module__ == name]
+    """The sections that the files of a package define, in their order."""
+    kinds = []
+    for file in pkgutil.iter_modules(import_module(package).__path__):
+        module = import_module(f"{package}.{file.name}")
+        for member in vars(module).values():
+            if isinstance(member, type) and issubclass(member, Section) and member.__module__ == module.__name__:
+                kinds.append(member)
     return sorted(kinds, key=lambda kind: kind.order)

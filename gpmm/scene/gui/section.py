@@ -4,30 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
+from gpmm.scene.calls.base import Job, SceneTask
+from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.status import make_note
-from gpmm.scene.jobs import SceneTask
 
-if TYPE_CHECKING:
-    from gpmm.scene.gui.panel import Panel
+AnySection = TypeVar("AnySection", bound="Section")
+
+
+class SectionHost(Protocol):
+    """What a section may use of the `Panel` that holds it."""
+
+    form: Form
+    job: Job | None
+
+    def section(self, kind: type[AnySection]) -> AnySection: ...
+    def options(self) -> dict[str, Any]: ...
+    def refresh(self) -> None: ...
+    def attempt(self, action: Callable[[], str | None]) -> None: ...
+    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None: ...
 
 
 class Section:
     ui_file: ClassVar[str]
-    """In the module's Resources/UI. Its input widgets are bound to `form` under their names."""
+    """A file in the module's Resources/UI. Its input widgets are bound to `form` under their names."""
     tab: ClassVar[str | None]
     """The key of its tab, or None for the top of the panel, which is always in sight."""
     order: ClassVar[int]
 
-    def __init__(self, panel: Panel, widget: Any) -> None:
-        self.panel, self.form, self.widget = panel, panel.form, widget
+    def __init__(self, panel: SectionHost, widget: qt.QWidget) -> None:
+        self.panel = panel
+        self.form = panel.form
+        self.widget = widget
         self.ui = slicer.util.childWidgetVariables(widget)
-        self.buttons: list[tuple[Any, Callable[[], Any]]] = []
+        self.buttons: list[tuple[qt.QPushButton, Callable[[], Any]]] = []
         self._visible: dict[str, bool] = {}
         choices = self.choices()
         for name, child in vars(self.ui).items():
@@ -91,13 +106,15 @@ class Section:
 
     def ask_to_save(self, title: str, name: str, kinds: str) -> str:
         """A path from the user, with the ending of the suggested `name`; or nothing, if they cancel."""
-        path, ending = qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kinds), Path(name).suffix
+        path = qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kinds)
+        ending = Path(name).suffix
         if not path or path.lower().endswith(ending):
             return path
         path += ending  # The dialog has not asked about this file.
         question = _("{path} exists. Replace it?").format(path=path)
-        replace = not Path(path).exists() or slicer.util.confirmOkCancelDisplay(question, textFormat=qt.Qt.PlainText)
-        return path if replace else ""
+        if Path(path).exists() and not slicer.util.confirmOkCancelDisplay(question, textFormat=qt.Qt.PlainText):
+            return ""
+        return path
 
     def set_visible(self, name: str, visible: object) -> None:
         """Show or hide a widget and its label. Showing a spin box again would rewrite what is being typed in it."""

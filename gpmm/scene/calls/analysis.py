@@ -1,0 +1,117 @@
+"""`gpmm.analyze` in the scene: its tables and charts as nodes, and a shape or volume that follows sliders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+
+from gpmm.analysis import figures
+from gpmm.analysis.result import Analysis
+from gpmm.errors import InputError
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.surface import Surface
+from gpmm.io.files.paths import PathLike
+from gpmm.io.specimens import of_landmarks, of_meshes
+from gpmm.pictures.charts import Chart, Series
+from gpmm.pictures.tables import TextTable
+from gpmm.scene.calls.base import SceneCall, SceneTask
+from gpmm.scene.nodes.changes import stamp
+from gpmm.scene.nodes.convert import read_node, write_node
+from gpmm.scene.nodes.outputs import OutputNodes
+from gpmm.workflows import analyze as workflow
+
+METHOD = "GPMM.Analysis"
+
+
+@dataclass(frozen=True)
+class AnalysisNodes:
+    analysis: Analysis
+    tables: dict[str, slicer.vtkMRMLTableNode]
+    plots: dict[str, slicer.vtkMRMLPlotChartNode]
+    shape: slicer.vtkMRMLDisplayableNode | None
+    """The model, point list or volume that `show` changes; None if the method has no sliders."""
+
+    def show(self, *values: float) -> None:
+        """Give `shape` these values of the first of `analysis.sliders`."""
+        assert self.analysis.sliders is not None
+        stamp(write_node(self.shape, _in_space(self.analysis.sliders.at(*values))))
+
+
+@SceneCall
+def analyze(
+    scene: slicer.vtkMRMLScene, method: str, source: PathLike | Sequence[slicer.vtkMRMLNode], **options: Any
+) -> SceneTask:
+    """Analyse shapes or images as `gpmm.analyze` does, and put the tables, the charts and the mean in the scene.
+
+    Parameters
+    ----------
+    scene
+        The MRML scene.
+    method
+        One of `gpmm.analyze`, such as "pca".
+    source
+        A file or a folder; or a point list or a model node for each specimen, in correspondence.
+    **options
+        Those of `gpmm.analyze`.
+
+    Returns
+    -------
+    AnalysisNodes
+        The `analysis`; its `tables` and `plots`, by name; and the node `shape`, which starts as the mean.
+        `show(*values)` sets that to values of the method's sliders, such as standard deviations along the modes.
+
+    Examples
+    --------
+    >>> shapes = gpmm.scene.analyze(slicer.mrmlScene, "pca", bones)
+    >>> shapes.show(2)
+    >>> shapes.shape.GetName()
+    'PCA instance'
+    """
+    specimens: Any = source
+    if not isinstance(source, str | os.PathLike):
+        if workflow.METHODS.get(method, ("",))[0] not in ("variation", "relations"):
+            raise InputError(f"The method {method} reads files. Give a file or a folder.")
+        names = [node.GetName() for node in specimens]
+        shapes = [read_node(node) for node in specimens]
+        if {type(shape) for shape in shapes} not in ({Landmarks}, {Surface}):
+            raise InputError("Choose either point lists or models, one for each specimen.")
+        specimens = of_meshes(names, shapes) if isinstance(shapes[0], Surface) else of_landmarks(names, shapes)
+
+    def deliver(analysis: Analysis) -> AnalysisNodes:
+        notes = next((node for node in scene.GetNodes() if node.GetAttribute(METHOD) == method), None)
+        notes = write_node(notes or scene.AddNewNodeByClass("vtkMRMLTextNode", analysis.title), str(analysis))
+        notes.SetAttribute(METHOD, method)
+        results = OutputNodes("analysis", notes, folder=analysis.title)
+        prefix = method.upper()
+        tables = {
+            name: results.put(f"table {name}", f"{prefix} {name}", TextTable.of_columns(table))
+            for name, table in analysis.tables.items()
+        }
+        plots = {}
+        for name, figure in analysis.figures.items():
+            if isinstance(figure, figures.Chart):
+                figure = Chart(
+                    [Series(s.name, s.x, s.y, s.line) for s in figure.series], figure.x_label, figure.y_label
+                )
+                plots[name] = results.put_plot(f"plot {name}", f"{prefix} {name} plot", replace(figure, title=name))
+        shape = None
+        if analysis.sliders is not None:
+            mean = _in_space(analysis.sliders.at())
+            shape = results.put(type(mean).__name__, f"{prefix} instance", mean)
+        results.mark_outdated()
+        return AnalysisNodes(analysis, tables, plots, shape)
+
+    return SceneTask(workflow.analyze, {"method": method, "source": specimens, **options}, deliver)
+
+
+def _in_space(item: Surface | Landmarks | sitk.Image) -> Surface | Landmarks | sitk.Image:
+    """The item in 3D. A 2D one lies in the plane z = 0."""
+    if isinstance(item, sitk.Image):
+        return item if item.GetDimension() == 3 else sitk.JoinSeries([item])
+    return replace(item, points=np.pad(item.points, ((0, 0), (0, 3 - item.points.shape[1]))))

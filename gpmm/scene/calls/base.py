@@ -1,0 +1,109 @@
+"""Long work in three steps: read the nodes, compute in a worker process, and only then change the scene."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import update_wrapper
+from typing import Any
+
+import slicer
+
+from gpmm.errors import GPMMError, GPMMWarning
+from gpmm.progress import Progress, silent
+from gpmm.scene.nodes.changes import version
+from gpmm.scene.worker.process import Worker, take_worker
+
+
+class Interrupted(GPMMError):
+    """An input left the scene while its job ran."""
+
+
+@dataclass(frozen=True)
+class SceneTask:
+    """A job for the worker, and what to do with its value."""
+
+    function: Callable[..., Any]
+    """It runs in the worker, with `arguments` and `progress`. Its module must not import Slicer."""
+    arguments: Mapping[str, Any]
+    deliver: Callable[[Any], Any] = lambda value: value
+    """It puts the function's value into the scene, and returns what the caller gets."""
+    inputs: tuple[slicer.vtkMRMLNode, ...] = ()
+    """The nodes that must stay in their scene. `SceneCall` fills this in."""
+
+
+class SceneCall:
+    """Decorates a function that returns a `SceneTask`. Calling it waits for the result; a panel starts its `task`."""
+
+    def __init__(self, prepare: Callable[..., SceneTask]) -> None:
+        self._prepare = prepare
+        update_wrapper(self, prepare)
+
+    def task(self, *arguments: Any, **options: Any) -> SceneTask:
+        return replace(self._prepare(*arguments, **options), inputs=tuple(nodes_in([arguments, options])))
+
+    def __call__(self, *arguments: Any, progress: Progress = silent, **options: Any) -> Any:
+        with closing(take_worker()) as worker:  # It loads its libraries while the nodes are read.
+            job = Job(self.task(*arguments, **options), worker)
+            while not job.poll(progress):
+                time.sleep(0.01)
+        return job.result
+
+
+class Job:
+    """A running task. Poll it from the main thread."""
+
+    def __init__(self, task: SceneTask, worker: Worker | None = None) -> None:
+        self.result: Any = None
+        self._deliver = task.deliver
+        self._inputs = [(node, node.GetScene()) for node in task.inputs]
+        self._versions = {node: version(node) for node in task.inputs}
+        self.worker = worker or take_worker()
+        try:
+            self.worker.submit(task.function, task.arguments)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def poll(self, progress: Progress = silent) -> bool:
+        """Whether the result has now been delivered. The job's errors and warnings surface here."""
+        try:
+            for node, scene in self._inputs:
+                if scene is not None and not scene.IsNodePresent(node):
+                    raise Interrupted(f"Stopped, because {node.GetName()} was removed from the scene.")
+            answer = self.worker.answer()
+            if answer is None:
+                progress(*self.worker.progress())
+                return False
+        except BaseException:
+            self.cancel()
+            raise
+        self.cancel()
+        value, error, messages = answer
+        if changed := [node.GetName() for node, before in self._versions.items() if version(node) != before]:
+            messages.append(f"Changed while the job ran: {', '.join(changed)}. Run it again to take that into account.")
+        for message in messages:
+            warnings.warn(message, GPMMWarning, stacklevel=4)
+        if error is not None:
+            raise error
+        self.result = self._deliver(value)
+        return True
+
+    def cancel(self) -> None:
+        self.worker.close()
+
+
+def nodes_in(value: object) -> Iterator[slicer.vtkMRMLNode]:
+    """Every node in a nest of sequences, dictionaries and this package's dataclasses."""
+    if isinstance(value, slicer.vtkMRMLNode):
+        yield value
+    elif is_dataclass(value) and type(value).__module__.startswith("gpmm.scene"):
+        yield from nodes_in([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, dict):
+        yield from nodes_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from nodes_in(item)

@@ -1,0 +1,138 @@
+"""A registration, and what is made from it."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpmm import transforms
+from gpmm.errors import GPMMWarning
+from gpmm.evaluation.report import tables
+from gpmm.evaluation.report.findings import Findings
+from gpmm.pictures.charts import Chart, Series
+from gpmm.progress import Progress, part
+from gpmm.registration.diagnostics import Diagnostic
+from gpmm.registration.register import register
+from gpmm.registration.result import Registration
+from gpmm.registration.settings import Settings
+from gpmm.scene.jobs.carrying import SegmentVolumes, carry, carry_all
+from gpmm.scene.jobs.data import unpacked
+
+SUGGESTIONS = 5
+
+
+@dataclass
+class RegistrationData:
+    summary: dict[str, Any]
+    settings: Settings
+    automatic: dict[str, Any]
+    """The values that the images gave to the settings that were left open."""
+    diagnostics: tuple[Diagnostic, ...]
+    outputs: dict[str, Any]
+    """The data for each node, by its field of `RegistrationNodes`."""
+    conclusions: list[str] = field(default_factory=list)
+
+
+def register_pair(
+    inputs: Mapping[str, Any],
+    checks: Mapping[str, Any],
+    outputs: Collection[str],
+    to_fixed: Sequence[Any],
+    to_moving: Sequence[Any],
+    progress: Progress,
+    elastix: Mapping[str, Any] | None = None,
+) -> RegistrationData:
+    """Register, score on the `checks`, make the `outputs`, and carry data to either scan.
+
+    `inputs` are arguments of `gpmm.register`. With `elastix`, arguments of `with_elastix`, that program runs too.
+    """
+    fit_share = 0.8 if elastix is None else 0.1
+    result = register(**{**inputs, "model": unpacked(inputs.get("model"))}, progress=part(progress, 0, fit_share))
+    data = RegistrationData(
+        result.summary(), result.settings, _automatic(result), result.diagnostics, {"transform": result.transform}
+    )
+    outlined = []
+    if elastix is not None or "quality" in outputs or "report" in outputs:
+        findings = _score(result, checks, "report" in outputs, elastix, part(progress, fit_share, 0.88))
+        data.conclusions = findings.conclusions()
+        data.outputs["quality"] = tables.overview(findings)
+        for score in findings.after.segments:
+            outlined.append(SegmentVolumes(score.name, "both", score.fixed_volume, score.moving_volume))
+        if elastix is not None:
+            data.outputs |= _elastix_outputs(findings, result, to_fixed)
+        if "report" in outputs:
+            from gpmm.evaluation.report.page import page  # Its pictures need a library that a plain run does not.
+
+            progress(0.88, "Drawing the report")
+            data.outputs["report"] = page(findings)
+    progress(0.9, "Making the outputs")
+    if "warped" in outputs:
+        data.outputs["warped"] = result.warp()
+    if "jacobian" in outputs:
+        data.outputs["jacobian"] = result.jacobian()
+    if "uncertainty" in outputs:
+        data.outputs["uncertainty"] = result.uncertainty()
+    if "suggested" in outputs:
+        data.outputs["suggested"] = result.suggest_landmarks(SUGGESTIONS)
+    grids = result.fixed.grid, result.moving.grid
+    data.outputs |= carry_all(to_fixed, to_moving, result.transform, *grids, part(progress, 0.95, 1), outlined)
+    return data
+
+
+def _automatic(result: Registration) -> dict[str, Any]:
+    requested, chosen = result.requested.summary(), result.settings.summary()
+    left_open = [name for name, value in requested.items() if value in ("auto", None)]
+    return {name: chosen[name] for name in left_open if chosen[name] != requested[name]}
+
+
+def _score(
+    result: Registration,
+    checks: Mapping[str, Any],
+    for_report: bool,
+    elastix: Mapping[str, Any] | None,
+    progress: Progress,
+) -> Findings:
+    """The scores of the result and of any Elastix run. Whatever is doubtful about them is warned of."""
+    from gpmm.workflows.compare import with_elastix
+    from gpmm.workflows.evaluate import assess
+
+    progress(0, "Scoring")
+    findings = assess(result, inverse=for_report or elastix is not None, progress=part(progress, 0, 0.05), **checks)
+    if elastix is not None:
+        findings = with_elastix(findings, result, progress=part(progress, 0.05, 1), **elastix)
+    gpmm_method, *others = findings.methods
+    gpmm_method = replace(gpmm_method, doubts=())  # The registration has warned of its own diagnostics.
+    for message in replace(findings, methods=(gpmm_method, *others)).warnings():
+        warnings.warn(message, GPMMWarning, stacklevel=2)
+    return findings
+
+
+def _elastix_outputs(findings: Findings, result: Registration, to_fixed: Sequence[Any]) -> dict[str, Any]:
+    transform, grid = findings.methods[1].transform, result.fixed.grid
+    return {
+        "elastix_transform": transform,
+        "elastix_warped": transforms.warp_image(result.moving.image, transform, grid),
+        "elastix_carried": [carry(data, transform, grid, inverse=False)[0] for data in to_fixed],
+        "plot": _plot(findings),
+    }
+
+
+def _plot(findings: Findings) -> Chart:
+    """A chart of the best evidence that the case has: landmarks, else segments, else similarity."""
+    qualities = {"Before": findings.before} | {method.name: method.quality for method in findings.methods}
+    series = []
+    if count := len(findings.before.errors()):
+        shares = 100 * np.arange(1, count + 1) / count
+        for name, quality in qualities.items():
+            series.append(Series(name, shares, np.sort(quality.errors()), line=count > 1))
+        return Chart(series, "Landmarks, best first (%)", "Error (mm)", "Error at the check landmarks")
+    if segments := [score.name for score in findings.before.segments if not score.used_in_fit]:
+        for name, quality in qualities.items():
+            dice = [score.dice for score in quality.segments if not score.used_in_fit]
+            series.append(Series(name, np.arange(len(dice)), dice))
+        return Chart(series, "Segment", "Dice", "Overlap of the check segments", categories=segments)
+    for name, quality in qualities.items():
+        series.append(Series(name, [0], [quality.similarity.correlation or 0]))
+    return Chart(series, "Measure", "Correlation", "Similarity, not accuracy", categories=["Correlation"])

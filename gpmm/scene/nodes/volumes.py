@@ -1,0 +1,67 @@
+"""Volume nodes as world images, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+from vtkmodules.util.numpy_support import get_vtk_array_type, vtk_to_numpy
+
+from gpmm.errors import InputError
+from gpmm.geometry.grid import Grid
+from gpmm.parallel import chunks, parallel_map
+from gpmm.scene.nodes.origins import origin_of
+from gpmm.scene.nodes.placement import Placement
+from gpmm.scene.nodes.transforms import FLIP, to_array, to_matrix
+from gpmm.transforms import warp_image, warp_labels
+
+
+def read_volume(node: slicer.vtkMRMLVolumeNode, placement: Placement, deferred: bool = False) -> Any:
+    """A volume as a world image, or with `deferred` as what becomes one in the worker."""
+    warp = warp_labels if node.IsA("vtkMRMLLabelMapVolumeNode") else warp_image
+    return placement.image(*_node_voxels(node), warp, deferred, origin_of(node, placement.moves))
+
+
+def grid_of(node: slicer.vtkMRMLVolumeNode, placement: Placement) -> Grid:
+    """The grid of the image that `read_volume` gives."""
+    return placement.grid(_node_voxels(node)[1])
+
+
+def _node_voxels(node: slicer.vtkMRMLVolumeNode) -> tuple[np.ndarray, Grid]:
+    data = node.GetImageData()
+    if data is None or not data.GetNumberOfPoints() or data.GetPointData().GetScalars() is None:
+        raise InputError(f"{node.GetName()} is empty. Choose a volume that holds an image.")
+    matrix = vtk.vtkMatrix4x4()
+    node.GetIJKToRASMatrix(matrix)
+    return voxels_of(data, matrix)
+
+
+def write_volume(node: slicer.vtkMRMLVolumeNode, image: sitk.Image) -> None:
+    data = vtk.vtkImageData()
+    node.SetIJKToRASMatrix(fill(data, image))
+    node.SetAndObserveImageData(data)
+
+
+def voxels_of(data: vtk.vtkImageData, index_to_ras: vtk.vtkMatrix4x4) -> tuple[np.ndarray, Grid]:
+    """A view of VTK's voxels, and their grid."""
+    shape = data.GetDimensions()[::-1]
+    matrix = FLIP @ to_array(index_to_ras)
+    array = vtk_to_numpy(data.GetPointData().GetScalars())
+    origin = matrix[:3] @ [*data.GetExtent()[::2], 1]
+    return array.reshape(*shape, *array.shape[1:]), Grid(shape, origin, matrix[:3, 2::-1])
+
+
+def fill(data: vtk.vtkImageData, image: sitk.Image) -> vtk.vtkMatrix4x4:
+    """Copy an image's voxels into VTK's, and return the matrix from their indices to RAS."""
+    source = sitk.GetArrayViewFromImage(image).reshape(-1)
+    data.SetDimensions(image.GetSize())
+    data.AllocateScalars(get_vtk_array_type(source.dtype), image.GetNumberOfComponentsPerPixel())
+    target = vtk_to_numpy(data.GetPointData().GetScalars()).reshape(-1)
+    parallel_map(lambda part: np.copyto(target[part], source[part]), chunks(len(source), 2**24))
+    grid = Grid.of(image)
+    matrix = np.eye(4)
+    matrix[:3] = np.column_stack([grid.steps[:, ::-1], grid.origin])
+    return to_matrix(FLIP @ matrix)

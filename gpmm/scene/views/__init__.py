@@ -1,0 +1,1 @@
+"""What the views show. Everything goes through the scene's layout and view nodes, which the application follows."""
