@@ -23,8 +23,8 @@ from gpmm.scene.nodes.convert import NodeData, add_node, checked, checked_volume
 from gpmm.scene.nodes.looks import false_colours, set_window
 from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.origins import POINTS, SCAN, check_belongs, dicom_file, origin_of, set_origin
-from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.outputs import OutputNodes
+from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments
 from gpmm.scene.nodes.volumes import grid_of
 

@@ -18,8 +18,8 @@ from gpmm.scene.jobs.shapes import fill, segment_scan
 from gpmm.scene.nodes.convert import checked, checked_volume, read_node
 from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.origins import carried_origin, set_origin
-from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.outputs import OutputNodes
+from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.volumes import grid_of
 from gpmm.workflows.segment.result import Segmented
 
