@@ -13,8 +13,11 @@ SCANS = (*SINGLE_SCANS[:4], "lung_4dct/dirlab04/T00")
 FAULTS = ("bulges", "twist", "consolidation", "streaks")
 
 
-def hard_case(data: Path, seed: int) -> Pair:
-    """Bulges of 2 to 4 cm, or a twist of 30 degrees; or smaller bulges, with a part filled in or streaked."""
+def hard_case(data: Path, seed: int) -> tuple[Pair, sitk.Transform]:
+    """Bulges of 2 to 4 cm, or a twist of 30 degrees; or smaller bulges, with a part filled in or streaked.
+
+    Also returns the true transform.
+    """
     rng, name, fault = np.random.default_rng(seed), SCANS[seed % len(SCANS)], FAULTS[seed % len(FAULTS)]
     image = scan(data, name)
     grid, values = Grid.of(image), sitk.GetArrayFromImage(image)
@@ -45,4 +48,4 @@ def hard_case(data: Path, seed: int) -> Pair:
     if fault == "streaks":
         fixed += (top - floor) * 0.3 * np.sin(13 * np.arctan2(y, x)) * np.exp(-np.hypot(x, y) / 80) * (abs(z) < 20)
     images = noisy(grid.image(fixed), 0.02, rng), noisy(image, 0.02, rng)
-    return Pair(f"{name}, {fault}", images, (points, mapped(truth, points))).shared()
+    return Pair(f"{name}, {fault}", images, (points, mapped(truth, points))).shared(), truth

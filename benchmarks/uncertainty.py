@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from cases import SETS, Case
+from cases import SETS, Case, mapped
 from hard_cases import hard_case
 from scipy.stats import chi2, mannwhitneyu, spearmanr
 
@@ -40,12 +40,14 @@ def gain(case: Case, plain: np.ndarray, rows: np.ndarray, noise: float) -> float
 
 def detection(data: Path) -> None:
     """How well the uncertainty finds errors over 5 mm, on scans under known deformations."""
-    errors, variances = [], []
+    errors, variances, at_suggested = [], [], []
     for seed in HARD_SEEDS:
-        pair = hard_case(data, seed)
+        pair, truth = hard_case(data, seed)
         result = gpmm.register(*pair.images, keep_failed=True)
         errors.append(np.linalg.norm(result.to_moving(pair.points[0]) - pair.points[1], axis=1))
         variances.append(np.einsum("pii->p", result.covariance(pair.points[0])))
+        suggested = result.suggest_landmarks(5).points
+        at_suggested.append(np.linalg.norm(result.to_moving(suggested) - mapped(truth, suggested), axis=1))
     wrong, variance = np.concatenate(errors) > 5, np.concatenate(variances)
     area = mannwhitneyu(variance[wrong], variance[~wrong]).statistic / wrong.sum() / (~wrong).sum()
     print(f"{wrong.sum()} of {len(wrong)} points are over 5 mm off; area under the ROC curve {area:.3f}")
@@ -53,6 +55,12 @@ def detection(data: Path) -> None:
         f"there, the median error is {np.median(np.concatenate(errors)[wrong]):.1f} mm "
         f"and the median uncertainty {np.median(variance[wrong]) ** 0.5:.1f} mm"
     )
+    everywhere, suggested = np.concatenate(errors), np.concatenate(at_suggested)
+    print(
+        f"median error at suggested landmarks: {np.median(suggested):.1f} mm; anywhere: {np.median(everywhere):.1f} mm"
+    )
+    worst = np.mean([error > np.percentile(of_pair, 95) for error, of_pair in zip(at_suggested, errors)])
+    print(f"{worst:.0%} of them lie where the error is among the pair's largest 5%")
 
 
 def main() -> None:
@@ -70,13 +78,13 @@ def main() -> None:
         began = time.perf_counter()
         result.uncertainty()
         costs.append((time.perf_counter() - began) / result.seconds)
-        mapped = result.to_moving(fixed)
-        found.append((mapped - moving, result.covariance(fixed), mapped - apply_pose(result.pose, fixed)))
+        landed = result.to_moving(fixed)
+        found.append((landed - moving, result.covariance(fixed), landed - apply_pose(result.pose, fixed)))
         if arguments.suggest:
             chosen = result.suggest_landmarks(5, fixed).points
             sets = [np.flatnonzero((fixed[:, None] == chosen).all(2).any(1))]
             sets += [rng.choice(len(fixed), 5, replace=False) for _ in range(RANDOM_SETS)]
-            gains.append([gain(case, np.linalg.norm(mapped - moving, axis=1), rows, noise) for rows in sets])
+            gains.append([gain(case, np.linalg.norm(landed - moving, axis=1), rows, noise) for rows in sets])
 
     misses, covariances, displacements = map(np.concatenate, zip(*found))
     errors, score = np.linalg.norm(misses, axis=1), log_score(misses, covariances + noise**2 * np.eye(3))

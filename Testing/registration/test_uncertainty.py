@@ -1,4 +1,5 @@
 import numpy as np
+import phantoms
 import pytest
 import SimpleITK as sitk
 from scipy.ndimage import gaussian_filter
@@ -74,6 +75,13 @@ def test_a_landmark_is_suggested_where_it_is_unsure_and_then_helps(result, image
     better = gpmm.register(*images, alignment="none", amplitudes="given", **landmarks)
     assert better.covariance(suggested)[0].trace() < 0.5 * result.covariance(suggested)[0].trace()
     assert len(np.unique(result.suggest_landmarks(5).points, axis=0)) == 5
+
+
+def test_no_landmark_is_suggested_in_noisy_air():
+    rng = np.random.default_rng(0)
+    images = [phantoms.scan(phantoms.cube(140, 1, 2), mapping) for mapping in (phantoms.bend, phantoms.same)]
+    noisy = [phantoms.changed(image, lambda values: values + rng.normal(0, 40, values.shape)) for image in images]
+    assert phantoms.depth(gpmm.register(*noisy).suggest_landmarks(10).points).min() > -3
 
 
 def test_any_prior_has_an_uncertainty(images):

@@ -148,10 +148,12 @@ class Patches:
             used.append(batch.start + np.flatnonzero(informative))
         self.used = np.concatenate(used)
         self.corners = _blocks(first[:, self.used], [n + 1 for n in shape], (2,) * d)
+        self.brightness = np.empty(len(self.used), np.float32)
         for batch in chunks(len(self.used), BATCH):
             which = runs[self.used[batch]]
             rows = np.empty((1 + d, len(which), PATCH**d), np.float32)
             rows[0] = fetch(fixed.values, which)
+            self.brightness[batch] = rows[0] @ np.full(PATCH**d, PATCH**-d, np.float32)
             laplacian = -2 * d * rows[0]
             for row, stride in zip(rows[1:], strides):
                 after, before = fetch(fixed.values, which, stride), fetch(fixed.values, which, -stride)
@@ -177,12 +179,15 @@ class Patches:
         valid_fraction = moving.valid_fraction(boxes @ np.full(2**d, 0.5**d, np.float32))
         information = np.empty((d, count), np.float32)
         weight, agreement = np.empty((2, count), np.float32)
+        brightness = self.brightness.copy()
         for batch, prepared in self.batches:
             samples = moving.read(boxes[:, batch], exact)
+            if exact:
+                brightness[batch] = np.minimum(brightness[batch], samples.mean(1))
             information[:, batch], weight[batch], agreement[batch] = prepared.compare(samples)
         weight *= self.weight * valid_fraction
         information = self.to_world @ (information * weight)
-        return PatchMatches(self.used, information, self.structure * weight, agreement, valid_fraction)
+        return PatchMatches(self.used, information, self.structure * weight, agreement, valid_fraction, brightness)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,6 +204,8 @@ class PatchMatches:
     """Near 1 for a perfect match, and near 0 for unrelated patches."""
     valid_fraction: np.ndarray
     """How much of each lands where the moving scan holds data."""
+    brightness: np.ndarray
+    """The mean of each in the fixed scan, from 0 to 1; after an exact comparison, in the darker of the two scans."""
 
     @classmethod
     def joined(cls, parts: Sequence[PatchMatches]) -> PatchMatches:

@@ -10,12 +10,12 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import BODY
 from gpmm.geometry.sampling import along_axes, interpolate, linear_weights
 from gpmm.geometry.smoothing import gaussian
 from gpmm.geometry.volumes import new_image
 from gpmm.models.bases.base import Basis, SumBasis
 from gpmm.models.posterior.laplace import FittedModel, Laplace, Sampler, with_landmarks
-from gpmm.models.reference import thinned
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.images.fitting import ImageSolution
 from gpmm.transforms.chain import blocks
@@ -38,6 +38,9 @@ REACH = 1.5
 """In patches: how far the help of a landmark reaches."""
 OWN_PLACE_WEIGHT = 0.1
 """How much a landmark's own place counts, beside the help that it gives others."""
+CANDIDATES = 2000
+FLAT_SHARE = 0.25
+"""So many of the patches are taken to show only an edge, along which a click could slide."""
 DRAWS = 24
 ITERATIONS = 12
 POOLED_CELLS = 4000
@@ -141,15 +144,10 @@ class Uncertainty:
     def suggest(self, count: int, candidates: np.ndarray | None = None) -> np.ndarray:
         """The fixed points (count, d) at which landmarks, one after another, would remove the most variance.
 
-        The error is counted over the candidates. By default they are the patches with contrast in every direction,
-        where a landmark can be told apart.
+        The error is counted over the candidates. By default they are the least certain places that can be clicked.
         """
         if candidates is None:
-            matches = self.fit.matches
-            distinct = np.linalg.eigvalsh(matches.precision.T)[:, 0] * (matches.agreement > 0)
-            candidates = self.centres.points()[
-                thinned(np.unique(matches.places[distinct >= np.median(distinct)]), 2000)
-            ]
+            candidates = self._clickable()
         if not 0 < count <= len(candidates) <= 5000:
             raise InputError(f"Ask for 1 to {len(candidates):,} landmarks, from at most 5,000 candidates.")
         variance = np.einsum("pii->p", self.covariance(candidates))
@@ -164,6 +162,18 @@ class Uncertainty:
             chosen.append(int(gain.argmax()))
             variance = variance * (1 - share[chosen[-1]] * shared[chosen[-1]])
         return candidates[chosen]
+
+    def _clickable(self) -> np.ndarray:
+        """The least certain centres of patches that lie in the body in both scans, and have contrast every way."""
+        matches = self.fit.matches
+        in_both = (matches.brightness > BODY) & (matches.valid_fraction > 0.9)
+        if not in_both.any():
+            in_both = np.ones(len(matches.places), bool)
+        eigenvalues = np.linalg.eigvalsh(matches.precision.T[in_both])
+        roundness = eigenvalues[:, 0] / np.maximum(eigenvalues[:, -1], 1e-12)  # The patch's weight cancels.
+        places = np.unique(matches.places[in_both][roundness >= np.quantile(roundness, FLAT_SHARE)])
+        variances = self.covariances.trace().ravel()[places]
+        return self.centres.points()[places[np.argsort(-variances, kind="stable")[:CANDIDATES]]]
 
     def _beyond(self, index: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """Outside the fitted box nothing was seen, so the variance grows with the distance from it."""
