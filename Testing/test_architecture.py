@@ -1,7 +1,9 @@
 """Imports point one way, and stay within what Slicer bundles."""
 
 import ast
+import graphlib
 import sys
+from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "gpmm"
@@ -33,7 +35,12 @@ ONLY_IN = {
 }
 
 
+@cache
 def imports():
+    return list(_imports())
+
+
+def _imports():
     """Every (file, imported module), including imports inside functions."""
     for path in sorted(PACKAGE.rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
@@ -73,3 +80,15 @@ def test_packages_that_slicer_lacks_stay_in_their_own_files():
         if module.split(".")[0] not in allowed | sys.stdlib_module_names:
             wrong.append(f"{file} imports {module}")
     assert not wrong
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Not even within functions, or for types alone. `gpmm` and `gpmm.scene` load their names on first use."""
+    modules = {file: f"gpmm.{file[:-3]}".replace("/", ".").removesuffix(".__init__") for file, _ in imports()}
+    graph = {module: set() for module in modules.values()}
+    for file, name in imports():
+        imported = name if name in graph else name.rpartition(".")[0]
+        if imported in graph and imported not in (modules[file], "gpmm", "gpmm.scene"):
+            graph[modules[file]].add(imported)
+    assert len(graph) > 100
+    graphlib.TopologicalSorter(graph).prepare()

@@ -11,7 +11,7 @@ vertex's Distance to the target, whether it was Matched, its Uncertainty, and th
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from gpmm.cli.console import show_progress
+from gpmm.cli.console import show, show_progress
 from gpmm.errors import InputError
 from gpmm.io import (
     SURFACE_SUFFIXES,
@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for side in _SIDES:
         add(f"--{side}-landmarks", metavar="FILE", help=f"points on the {side}, paired by label or by order")
         add(f"--{side}-segment", metavar="NAME", help=f"one of the {side}'s segments; of a scan, bone or a threshold")
-    add("--landmark-sd", type=float, metavar="MM", help="the uncertainty of each pair, in place of the files' own")
+    add("--landmark-sd", type=float, metavar="MM", help="of each pair (default: the files', or 1%% of the size)")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
     add = parser.add_argument_group("the fit").add_argument
     add("--model", metavar="PRIOR", help="a preset, a .toml prior, or a .gpmm or Statismo model")
@@ -72,9 +72,8 @@ def run(arguments: Namespace) -> None:
         raise InputError("--healthy needs a pathology to leave out. Add --pathology REGION.")
     passed = (*_FILES, "reference_segment", "target_segment", "landmark_sd", "alignment", "mirror", "grow")
     options: dict[str, Any] = {name: getattr(arguments, name) for name in passed}
-    outputs = Outputs(
-        *((getattr(arguments, name), own) for name, own in suffixes.items()), inputs=[options[name] for name in _FILES]
-    )
+    files = [(getattr(arguments, name), endings) for name, endings in suffixes.items()]
+    outputs = Outputs(*files, inputs=[options[name] for name in _FILES])
     for name in _LANDMARKS:
         if options[name] and arguments.landmark_space:
             options[name] = read_landmarks(options[name], arguments.landmark_space)
@@ -92,7 +91,7 @@ def run(arguments: Namespace) -> None:
                 write_transform(result.transform, outputs[arguments.transform])
             if arguments.report:
                 write_json(summary, outputs[arguments.report])
-    print(
+    show(
         f"Fitted in {result.seconds:.2f} s; {summary['reference_matched']:.0%} of the reference and "
         f"{summary['target_matched']:.0%} of the target are matched, a mean {result.distance:.2g} mm apart."
     )

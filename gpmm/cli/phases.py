@@ -67,7 +67,7 @@ def percentage(text: str) -> float:
 
 
 def run(arguments: Namespace) -> None:
-    _check_wishes(arguments)
+    _check_outputs(arguments)
     times = [_time(word) for word, _ in arguments.transform]
     phases = list_phases(arguments.phases, arguments.percentages, arguments.series)
     number = choose_reference(phases, arguments.reference, arguments.structures)
@@ -83,8 +83,8 @@ def run(arguments: Namespace) -> None:
         inputs=[*(phase.source for phase in phases), *given],
     )
     assert isinstance(source, str | os.PathLike)
-    series_reference = series_folder and dicom_reference_for(series_folder, source, series)
-    envelope_reference = arguments.envelope and dicom_reference_for(arguments.envelope, source, series)
+    series_reference = dicom_reference_for(series_folder, source, series) if series_folder else None
+    envelope_reference = dicom_reference_for(arguments.envelope, source, series) if arguments.envelope else None
     if arguments.structures:  # A misspelt name is refused before the fit.
         structures = read_structures(arguments.structures, io.read_image(source, series))
         structures.select(arguments.segment)
@@ -97,7 +97,7 @@ def run(arguments: Namespace) -> None:
         with outputs:
             for time, (_, file) in zip(times, arguments.transform):
                 transform = breathing.mid_transform if time is None else breathing.transform(time)
-                io.write_transform(transform, outputs[file], *[breathing.images[number]] * 2)
+                io.write_transform(transform, outputs[file], breathing.images[number], breathing.images[number])
             if arguments.ventilation:
                 io.write_image(breathing.ventilation(arguments.lung_mask), outputs[arguments.ventilation])
             if arguments.path:
@@ -122,7 +122,7 @@ def run(arguments: Namespace) -> None:
         show(f"{path.name} moves {path.excursion:.1f} mm ({ranges}).")
 
 
-def _check_wishes(arguments: Namespace) -> None:
+def _check_outputs(arguments: Namespace) -> None:
     if not arguments.structures and (arguments.path or arguments.envelope or arguments.segment):
         raise InputError("--path, --envelope and --segment need structures. Give them with --structures.")
     if not (arguments.structures or arguments.transform or arguments.mid_position or arguments.ventilation):

@@ -87,7 +87,7 @@ def add_fit_arguments(parser: ArgumentParser) -> None:
         add(f"--{side}-segments", metavar="FILE", help="segments to bring onto those of the same name")
         add(f"--{side}-surface", metavar="MESH", help="a mesh to bring onto the other side's")
         add(f"--{side}-series", metavar="N", help="the series to read, if the DICOM folder holds several")
-    add("--landmark-sd", type=float, metavar="MM", help="the uncertainty of each pair, in place of the files' own")
+    add("--landmark-sd", type=float, metavar="MM", help="of each pair (default: the files', or 1/250 of the size)")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
     add_settings_arguments(parser)
 
@@ -122,7 +122,9 @@ def run(arguments: Namespace) -> None:
         *((path, _OUTPUTS[name]) for name, path in paths.items()),
         inputs=[*input_files(arguments), *checked, arguments.previous],
     )
-    series_reference = series_folder and dicom_reference_for(series_folder, arguments.fixed, arguments.fixed_series)
+    series_reference = None
+    if series_folder:
+        series_reference = dicom_reference_for(series_folder, arguments.fixed, arguments.fixed_series)
     registered_series = _registered_series(arguments)
     page = "report" in paths and not suffix_of(paths["report"], [".json"])
     with show_progress() as progress:
@@ -204,9 +206,9 @@ def _write(
         findings.save(files["report"])
     elif "report" in files:
         summary = result.summary() | (_scores(findings) if findings else _plausibility(result))
-        write_json(
-            summary | ({"inverse_residual_mm": result.inverse_residual} if "inverse" in files else {}), files["report"]
-        )
+        if "inverse" in files:
+            summary["inverse_residual_mm"] = result.inverse_residual
+        write_json(summary, files["report"])
 
 
 def _scores(findings: Report) -> dict[str, Any]:

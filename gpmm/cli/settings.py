@@ -20,9 +20,9 @@ _HELP = {
 
 def add_settings_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the fit; what is left out is chosen from the images").add_argument
-    add("--model", metavar="PRIOR", help="a preset, a .toml prior or a .gpmm model")
-    add("--detail", type=float, metavar="MM", help="the finest scale")
-    add("--alignment", metavar="KIND", help="auto, rigid, similarity, affine, none, or a transform file")
+    add("--model", metavar="PRIOR", help="a preset, a .toml prior or a .gpmm model (default: multi-scale B-splines)")
+    add("--detail", type=float, metavar="MM", help="the finest scale (default: it follows the size of the anatomy)")
+    add("--alignment", metavar="KIND", help="auto, rigid, similarity, affine, none, or a linear transform's file")
     add("--alignment-only", dest="deformable", action="store_false", default=None, help="stop after the alignment")
     add("--mirror", action="store_true", default=None, help="register a left side to a right one")
     for name, words in CHOICES.items():

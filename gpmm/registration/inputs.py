@@ -133,12 +133,19 @@ def _segmentation(
         raise InputError(
             f"{name} is {segmentation.grid.dimension}D, but its image is {image.dimension}D. Give the same."
         )
-    layers = [layer for layer in map(sitk.GetArrayViewFromImage, segmentation.layers) if layer.any()]
-    if not (layers and segmentation.segments):
+    if not segmentation.segments or not any(sitk.GetArrayViewFromImage(layer).any() for layer in segmentation.layers):
         if may_be_empty:
             return None
         raise InputError(f"{name} is empty. Mark the region to match with values other than 0, or leave it out.")
-    reached = image.to_index(np.vstack([segmentation.grid.crop(*bounding_box(layer)).corners() for layer in layers]))
-    if (reached.max(0) < -0.5).any() or (reached.min(0) > np.array(image.shape) - 0.5).any():
+    if lies_outside(segmentation, image):
         raise InputError(f"{name} lies outside its image. Check that the two files belong together.")
     return segmentation
+
+
+def lies_outside(segmentation: Segmentation, grid: Grid) -> bool:
+    """Whether a segmentation has voxels, and the box round them misses the grid."""
+    layers = [layer for layer in map(sitk.GetArrayViewFromImage, segmentation.layers) if layer.any()]
+    if not layers:
+        return False
+    reached = grid.to_index(np.vstack([segmentation.grid.crop(*bounding_box(layer)).corners() for layer in layers]))
+    return bool((reached.max(0) < -0.5).any() or (reached.min(0) > np.array(grid.shape) - 0.5).any())

@@ -14,10 +14,10 @@ import SimpleITK as sitk
 from gpmm import io
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike, reading, suffix_of
 from gpmm.io.specimens import _natural
+from gpmm.registration.inputs import lies_outside
 
 SAME_PHASE = 0.5
 """Percentages this close name one phase, so that 33 finds the second of three."""
@@ -29,6 +29,8 @@ Structures: TypeAlias = Segmentation | sitk.Image | PathLike
 
 @dataclass(frozen=True, eq=False)
 class Phase:
+    """One scan of a cycle, unread: its image, file or DICOM folder and series, and its time in percent."""
+
     source: Source
     series: str | None = None
     percentage: float = np.nan
@@ -109,11 +111,8 @@ def read_structures(structures: Structures, reference: sitk.Image) -> Segmentati
     segmentation, grid = io.as_segmentation(structures, reference, fine=True), Grid.of(reference)
     if segmentation.grid.dimension != grid.dimension:
         raise InputError(f"The phases are {grid.dimension}D, and the structures are not. Give the reference's.")
-    for layer in map(sitk.GetArrayViewFromImage, segmentation.layers):
-        if layer.any():
-            reached = grid.to_index(segmentation.grid.crop(*bounding_box(layer)).corners())
-            if (reached.max(0) < -0.5).any() or (reached.min(0) > np.array(grid.shape) - 0.5).any():
-                raise InputError("The structures lie outside the reference phase. Check that the two belong together.")
+    if lies_outside(segmentation, grid):
+        raise InputError("The structures lie outside the reference phase. Check that the two belong together.")
     return segmentation
 
 
