@@ -25,7 +25,7 @@ _FLICKER_MS = 500
 
 class ViewSection(Section):
     ui_file, tab, order = "GPMMRegistrationView.ui", "check", 10
-    register: Callable[..., None]
+    add_outputs: Callable[..., None]
     """The method of `VolumesSection`, which sets it here."""
 
     def choices(self) -> dict[str, dict[str, str]]:
@@ -84,11 +84,11 @@ class ViewSection(Section):
         return results_of(*pair).latest(role) if all(pair) else None
 
     def with_output(self, role: str, action: Callable[[], Any]) -> Any:
-        """Act now or, if the last run did not make this output, after registering again with it."""
+        """Act now or, if the last run did not make this output, once a job has made it."""
         if self.latest(role) is not None:
             return action()
         outputs = [name for name in OUTPUTS if name == role or self.latest(name) is not None]
-        return self.register(outputs, lambda _result: self.after_layout(lambda: self.panel.attempt(action)))
+        return self.add_outputs(outputs, lambda _result: self.after_layout(lambda: self.panel.attempt(action)))
 
     # What is shown
 

@@ -15,6 +15,7 @@ from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
+from GPMMRegistrationLib.volumes import VolumesSection
 
 _SETTING = "GPMM/ElastixExecutable"
 
@@ -53,6 +54,7 @@ class ComparisonSection(Section):
         options |= {"elastix_settings": self.form["elastixSettings"], "elastix_start": self.form["elastixStart"]}
 
         def done(result: RegistrationNodes) -> str:
+            self.panel.section(VolumesSection).last_result = result
             layouts.hide(options["carry"])  # They would be drawn over both methods' copies.
             self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             return " ".join(result.conclusions)

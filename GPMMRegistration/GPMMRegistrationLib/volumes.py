@@ -11,8 +11,11 @@ from gpmm import InputError, scene
 from gpmm.scene.calls.base import nodes_in
 from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.refitting import POSTERIOR_OUTPUTS
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
+
+Presenter = Callable[[RegistrationNodes], None]
 
 
 class VolumesSection(Section):
@@ -20,7 +23,11 @@ class VolumesSection(Section):
 
     def setup(self) -> None:
         self.on_click("registerButton", self.register, "fixedVolume", "movingVolume")
-        self.panel.section(ViewSection).register = self.register
+        self.panel.section(ViewSection).add_outputs = self.add_outputs
+        self.reset()
+
+    def reset(self) -> None:
+        self.last_result: RegistrationNodes | None = None
 
     def options(self) -> dict[str, Any]:
         fixed, moving = self.form["fixedVolume"], self.form["movingVolume"]
@@ -28,19 +35,38 @@ class VolumesSection(Section):
             raise InputError(_("The fixed and the moving volume are the same. Choose the other scan for one of them."))
         return {"fixed": fixed, "moving": moving}
 
-    def register(self, also: Collection[str] = (), present: Callable[[Any], None] | None = None) -> None:
-        """Register with the panel's options, and the outputs `also`. `present` shows the result in its own way."""
+    def register(self) -> None:
+        self.run(self.panel.options())
+
+    def refit(self, present: Presenter) -> None:
+        """Correct the last result for the landmarks as they are now. The outputs that need a full fit are left out."""
         options = self.panel.options()
-        options["outputs"] = {*options["outputs"], *also}
+        options["outputs"] = set(options["outputs"]) - POSTERIOR_OUTPUTS
+        self.run(options | {"previous": self.last_result}, present)
+
+    def add_outputs(self, outputs: Collection[str], present: Presenter) -> None:
+        """Make further outputs of the last result, with its corrections."""
+        options = self.panel.options()
+        options["outputs"] = {*options["outputs"], *outputs}
+        self.run(options | {"previous": self.last_result}, present)
+
+    def run(self, options: dict[str, Any], present: Presenter | None = None) -> None:
+        """Register with these arguments. `present` shows the result, in place of the Check tab's usual way."""
 
         def done(result: RegistrationNodes) -> str:
+            self.last_result = result
             layouts.hide(options["carry"])  # Over the fixed scan, they would pass for their copies.
             if present is None:
                 self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             else:
                 present(result)
-            time = _("Registered in {seconds:.1f} s.").format(**result.summary)
-            return " ".join([time, *_notes(options, result), *result.conclusions])
+            if result.summary.get("corrections"):
+                time = _("Corrected in {seconds:.1f} s.")
+            elif result.summary["start"] == "previous":
+                time = _("Updated in {seconds:.1f} s.")
+            else:
+                time = _("Registered in {seconds:.1f} s.")
+            return " ".join([time.format(**result.summary), *_notes(options, result), *result.conclusions])
 
         self.start(scene.register.task(**options), done)
 

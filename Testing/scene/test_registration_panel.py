@@ -133,8 +133,23 @@ def test_two_clicks_correct_the_least_certain_place_and_undo_takes_them_back(app
     assert "Used: Fixed points, Moving points" in user.wait()
     assert np.linalg.norm(landing() - (before + 3)) < 1
     assert layers(app, "Red")[1] == "Moving forearm registered" and centre(app, "Red") == pytest.approx(place)
+    corrected = landing()
+    user.choose(shown="Jacobian map")
+    assert user.wait().startswith("Updated") and landing() == pytest.approx(corrected, abs=1e-6)
+
+    points = user["movingLandmarks"].currentNode()
+    points.SetNthControlPointPosition(0, before - 3)
+    points.InvokeEvent(points.PointEndInteractionEvent)
+    assert user.wait().startswith("Corrected") and np.linalg.norm(landing() - (before - 3)) < 1
     user.press("undoButton")
-    assert landing() == pytest.approx(before, abs=0.01) and not user["undoButton"].isEnabled()
+    assert landing() == pytest.approx(before, abs=1e-6) and not user["undoButton"].isEnabled()
+
+    user.press("correctButton")
+    user.click_in("Red", place)
+    user.click_in("Red+", before + 3)
+    points.RemoveNthControlPoint(0)  # While the job runs.
+    assert user.wait().startswith("Updated") and landing() == pytest.approx(before, abs=1e-6)
+    assert not user["fixedLandmarks"].currentNode().GetNumberOfControlPoints()
 
 
 def test_a_correction_joins_lists_that_pair_by_label(user, arms):

@@ -128,6 +128,40 @@ def test_an_roi_and_segments_steer_the_fit(logics):
     assert "used in the fit" in result.conclusions[0]
 
 
+@pytest.mark.usefixtures("without_worker")
+@pytest.mark.filterwarnings("ignore::gpmm.GPMMWarning")
+def test_a_refit_follows_its_pairs_and_patches_the_volume_to_what_a_whole_warp_gives(bare, tmp_path):
+    arms = fixed, moving = scene.load_demo(bare, 4)
+    lists = [bare.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode") for _ in arms]
+    results = [scene.register(fixed.volume, moving.volume, **QUICK)]
+    first, voxels = slicer.util.arrayFromVolume(results[0].warped).copy(), results[0].warped.GetImageData()
+
+    def refit(**options):
+        if lists[0].GetNumberOfControlPoints():
+            options |= {"fixed_landmarks": lists[0], "moving_landmarks": lists[1]}
+        results.append(scene.register(fixed.volume, moving.volume, previous=results[-1], **QUICK | options))
+        transform = cases.through_file(results[-1].transform, tmp_path / "result.h5")
+        images = map(scene.read_node, (moving.volume, fixed.volume))
+        expected = sitk.GetArrayFromImage(sitk.Resample(*images, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat32))
+        assert np.nanmax(np.abs(slicer.util.arrayFromVolume(results[-1].warped) - expected)) < 2
+        return results[-1].summary["start"]
+
+    for row in (0, 9):
+        lists[0].AddControlPoint(cases.points_of(fixed.landmarks)[row])
+        lists[1].AddControlPoint(cases.points_of(moving.landmarks)[row] + 3)
+        assert refit() == "previous" and cases.error_under(results[-1].transform, *lists) < 1.5
+    for _ in range(2):
+        for markups in lists:
+            markups.RemoveNthControlPoint(0)
+        assert refit() == "previous"
+    assert results[-1].warped.GetImageData() is voxels
+    assert np.abs(slicer.util.arrayFromVolume(results[-1].warped) - first).max() <= 1
+    cases.put_under(results[-1].transform, moving.volume)
+    assert scene.register(fixed.volume, moving.volume, previous=results[-1], **QUICK).summary["start"] == "previous"
+    cases.put_under(cases.linear(bare, 5), moving.volume)
+    assert refit() != "previous" and refit() == "previous" and refit(detail=20) != "previous"
+
+
 def test_bad_input_is_named_and_changes_nothing(bare):
     fixed, moving = scene.load_demo(bare, 5)
     blank = write_node(bare.AddNewNodeByClass("vtkMRMLScalarVolumeNode"), sitk.Image([9, 9, 9], sitk.sitkInt16))

@@ -43,7 +43,8 @@ class SceneCall:
         update_wrapper(self, prepare)
 
     def task(self, *arguments: Any, **options: Any) -> SceneTask:
-        return replace(self._prepare(*arguments, **options), inputs=tuple(nodes_in([arguments, options])))
+        inputs = {name: value for name, value in options.items() if name != "previous"}  # Its nodes are outputs.
+        return replace(self._prepare(*arguments, **options), inputs=tuple(nodes_in([arguments, inputs])))
 
     def __call__(self, *arguments: Any, progress: Progress = silent, **options: Any) -> Any:
         with closing(take_worker()) as worker:  # It loads its libraries while the nodes are read.

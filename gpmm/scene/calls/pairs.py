@@ -14,6 +14,7 @@ from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.register import register
 from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import nodes_in
+from gpmm.scene.calls.refitting import FitHistory
 from gpmm.scene.nodes.convert import checked_volume
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import ancestors
@@ -45,9 +46,11 @@ class RegistrationNodes:
     settings: Settings | None = None
     """The choices that were made."""
     diagnostics: tuple[Diagnostic, ...] = ()
+    history: FitHistory | None = None
+    """What `register` needs to correct this result."""
 
     def __repr__(self) -> str:
-        return f"<RegistrationNodes: {', '.join(node.GetName() for node in nodes_in(self))}>"
+        return f"<RegistrationNodes: {', '.join(node.GetName() for node in dict.fromkeys(nodes_in(self)))}>"
 
 
 def results_of(
@@ -84,6 +87,6 @@ def with_settings(options: Mapping[str, Any], defaults: Settings | None = None) 
     """Options of `gpmm.register`, with those that are single fields of `Settings` gathered into "settings"."""
     choices = {name: options[name] for name in options.keys() & {setting.name for setting in fields(Settings)}}
     rest = {name: value for name, value in options.items() if name not in choices}
-    if unknown := rest.keys() - (signature(register).parameters.keys() - {"choices"}):
+    if unknown := rest.keys() - (signature(register).parameters.keys() - {"choices", "previous"}):
         raise InputError(f"There is no option {min(unknown)!r}. See help(gpmm.register) for the options.")
     return rest | {"settings": replace(options.get("settings") or defaults or Settings(), **choices)}

@@ -137,7 +137,7 @@ def _read_phases(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: dict
     if phase not in range(len(items)):
         raise InputError(f"{sequence.GetName()} has no item {phase}. Choose one from 0 to {len(items) - 1}.")
     for name in options:
-        if name.startswith("moving_") or "landmark" in name or "segments" in name:
+        if name.startswith("moving_") or "landmark" in name or name in ("fixed_segments", "fixed_surface"):
             raise InputError(f"{name} belongs to one pair of phases. Leave it out, or register that pair alone.")
     options |= {name: read_node(options.get(name)) for name in ("fixed_mask", "fixed_exclude")}
     options["model"] = pack_prior(options.get("model"))

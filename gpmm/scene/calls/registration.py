@@ -18,7 +18,10 @@ from gpmm.io.files.text import write_text
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.carrying import put_copies, read_to_carry
 from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of, with_settings
+from gpmm.scene.calls.refitting import EarlierFit, FitHistory, fingerprint, landmark_options
+from gpmm.scene.jobs.refitting import LANDMARK_OPTIONS
 from gpmm.scene.jobs.registration import RegistrationData, register_pair
+from gpmm.scene.nodes.changes import content_version
 from gpmm.scene.nodes.convert import checked, checked_volume, read_node
 from gpmm.scene.nodes.looks import copy_look, limits_of
 from gpmm.scene.nodes.models import pack_prior
@@ -31,7 +34,7 @@ from gpmm.workflows.compare import STARTS
 
 OUTPUTS = ("warped", "jacobian", "uncertainty", "suggested", "quality", "report")
 _AUTOMATIC = "GPMM.Automatic"
-_SIDE_INPUTS = ("landmarks", "mask", "exclude", "segments")
+_SIDE_INPUTS = ("landmarks", "mask", "exclude", "segments", "surface")
 _NAME_ENDINGS = {
     "transform": "transform",
     "warped": "registered",
@@ -48,6 +51,7 @@ def register(
     fixed: slicer.vtkMRMLScalarVolumeNode,
     moving: slicer.vtkMRMLScalarVolumeNode,
     *,
+    previous: RegistrationNodes | None = None,
     initial: slicer.vtkMRMLTransformNode | None = None,
     check_landmarks: Sequence[slicer.vtkMRMLMarkupsNode] | None = None,
     check_segments: Sequence[slicer.vtkMRMLNode | Segments] | None = None,
@@ -64,6 +68,10 @@ def register(
     ----------
     fixed, moving
         The two scans.
+    previous
+        An earlier result to correct. If only the landmarks differ from its inputs, the images are fitted again only
+        round the pairs that are new, have moved or have gone. If anything else differs, or a pair of its full fit has
+        changed, the whole is registered again. An uncertainty, suggestions or a report also need a full fit.
     initial
         A linear transform that roughly aligns the moving volume.
     check_landmarks, check_segments
@@ -75,7 +83,7 @@ def register(
     output_transform, output_volume
         Nodes to overwrite. By default a pair gets new nodes, and reuses them when it is registered again.
     **options
-        Those of `gpmm.register`, with nodes for its landmarks, masks, segments and model.
+        Those of `gpmm.register`, with nodes for its landmarks, masks, segments, surfaces and model.
 
     Returns
     -------
@@ -89,6 +97,9 @@ def register(
     >>> result = gpmm.scene.register(fixed.volume, moving.volume, outputs=["warped", "jacobian"], detail=20)
     >>> result
     <RegistrationNodes: Moving forearm transform, Moving forearm registered, Moving forearm Jacobian>
+    >>> points = {"fixed_landmarks": fixed.landmarks, "moving_landmarks": moving.landmarks}
+    >>> gpmm.scene.register(fixed.volume, moving.volume, previous=result, **points, detail=20).summary["start"]
+    'previous'
     """
     check_pair(fixed, moving)
     for side, node in (("fixed", fixed), ("moving", moving)):
@@ -114,8 +125,14 @@ def register(
             inputs[f"{side}_{kind}"] = read_node(options.get(f"{side}_{kind}"), without, deferred=True)
     if initial is not None:
         inputs["settings"] = replace(options["settings"], alignment=_pose(initial, moving))
+    other_inputs = {name: value for name, value in options.items() if name not in LANDMARK_OPTIONS}
+    inputs_now = fingerprint({"fixed": fixed, "moving": moving, "initial": initial, **other_inputs}, last_result)
+    history = None if previous is None else previous.history
+    earlier_fits = () if history is None else history.fits_to_keep(inputs_now, inputs)
+    warped = output_volume or results.latest("warped")
     arguments = {
         "inputs": inputs,
+        "start": history.start(earlier_fits, warped) if history and earlier_fits else None,
         "checks": {
             name: [read_node(on_fixed, deferred=True), read_node(on_moving, last_result, deferred=True)]
             for name, (on_fixed, on_moving) in checks.items()
@@ -129,13 +146,22 @@ def register(
         for role, node in overwritten.items():
             results.adopt(role, node)
         nodes = _put_outputs(data.outputs, results) | put_copies(data.outputs, results, to_fixed, to_moving)
+        if (
+            data.patch is not None and history is not None and history.can_patch(warped)
+        ):  # Else it was edited meanwhile.
+            results.put_patch(warped, data.patch)
+            nodes["warped"] = warped
         results.mark_outdated()
-        nodes["transform"].SetAttribute(_AUTOMATIC, json.dumps(data.automatic))
+        automatic = earlier_fits[0].automatic if earlier_fits else data.automatic
+        nodes["transform"].SetAttribute(_AUTOMATIC, json.dumps(automatic))
+        fits = (*earlier_fits, EarlierFit(data.registration, automatic, landmark_options(inputs)))
+        written = (nodes["warped"], content_version(nodes["warped"])) if "warped" in nodes else None
         return RegistrationNodes(
             summary=data.summary,
             conclusions=data.conclusions,
-            settings=data.settings,
-            diagnostics=data.diagnostics,
+            settings=data.registration.settings,
+            diagnostics=data.registration.diagnostics,
+            history=FitHistory(inputs_now, fits, written),
             **nodes,
         )
 
@@ -185,6 +211,8 @@ def compare(
     """
     if elastix_start not in STARTS:
         raise InputError(f"Elastix cannot start from {elastix_start!r}. Choose {' or '.join(STARTS)}.")
+    if options.get("previous") is not None:
+        raise InputError("A comparison runs both methods from the start. Leave the previous result out.")
     peer = {"peer": Elastix(elastix_settings, elastix), "aligned": elastix_start == "gpmm"}
     task = register.task(fixed, moving, outputs={"warped", "quality", "report", *_roles(outputs, True)}, **options)
     if not task.arguments["inputs"]["settings"].deformable:

@@ -13,12 +13,11 @@ from gpmm.evaluation.report import tables
 from gpmm.evaluation.report.findings import Findings
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress, part
-from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
-from gpmm.registration.settings import Settings
 from gpmm.scene.jobs.carrying import SegmentVolumes, carry, carry_all
 from gpmm.scene.jobs.data import unpacked
+from gpmm.scene.jobs.refitting import POSTERIOR_OUTPUTS, Patch, RefitStart, patch, refit, without_images
 
 SUGGESTIONS = 5
 
@@ -26,13 +25,15 @@ SUGGESTIONS = 5
 @dataclass
 class RegistrationData:
     summary: dict[str, Any]
-    settings: Settings
+    registration: Registration
+    """Without its images."""
     automatic: dict[str, Any]
     """The values that the images gave to the settings that were left open."""
-    diagnostics: tuple[Diagnostic, ...]
     outputs: dict[str, Any]
     """The data for each node, by its field of `RegistrationNodes`."""
     conclusions: list[str] = field(default_factory=list)
+    patch: Patch | None = None
+    """In place of the output "warped", the part of it that a refit has changed."""
 
 
 def register_pair(
@@ -42,16 +43,22 @@ def register_pair(
     to_fixed: Sequence[Any],
     to_moving: Sequence[Any],
     progress: Progress,
+    start: RefitStart | None = None,
     elastix: Mapping[str, Any] | None = None,
 ) -> RegistrationData:
     """Register, score on the `checks`, make the `outputs`, and carry data to either scan.
 
-    `inputs` are arguments of `gpmm.register`. With `elastix`, arguments of `with_elastix`, that program runs too.
+    `inputs` are arguments of `gpmm.register`. With a `start`, that result is only corrected. With `elastix`, which are
+    arguments of `with_elastix`, that program runs too.
     """
     fit_share = 0.8 if elastix is None else 0.1
-    result = register(**{**inputs, "model": unpacked(inputs.get("model"))}, progress=part(progress, 0, fit_share))
+    inputs = {**inputs, "model": unpacked(inputs.get("model"))}
+    if start is None:
+        result = register(**inputs, progress=part(progress, 0, fit_share))
+    else:
+        result = refit(inputs, start, not POSTERIOR_OUTPUTS.isdisjoint(outputs), part(progress, 0, fit_share))
     data = RegistrationData(
-        result.summary(), result.settings, _automatic(result), result.diagnostics, {"transform": result.transform}
+        result.summary(), without_images(result), _automatic(result), {"transform": result.transform}
     )
     outlined = []
     if elastix is not None or "quality" in outputs or "report" in outputs:
@@ -68,7 +75,10 @@ def register_pair(
             progress(0.88, "Drawing the report")
             data.outputs["report"] = page(findings)
     progress(0.9, "Making the outputs")
-    if "warped" in outputs:
+    # Without a similarity, the image may hold labels, for which `warp` has another rule.
+    if "warped" in outputs and start is not None and start.shown is not None and result.settings.similarity != "none":
+        data.patch = patch(result, start.shown)
+    elif "warped" in outputs:
         data.outputs["warped"] = result.warp()
     if "jacobian" in outputs:
         data.outputs["jacobian"] = result.jacobian()

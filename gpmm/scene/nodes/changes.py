@@ -20,12 +20,17 @@ _CONTENT = "GPMM.Content"
 
 def version(node: slicer.vtkMRMLNode) -> list[Any]:
     """A value that differs once the node shows something else. It is quick, and holds only within one run of Slicer."""
-    content = list(_content(node, lambda data: data.GetMTime()))
+    content = content_version(node)
     if node.IsA("vtkMRMLTransformableNode"):
         placement = Placement.under(node) if node.IsA("vtkMRMLTransformNode") else Placement.of(node)
         matrix = placement.matrix
         content.append(list(ancestors(node)) if matrix is None else matrix.tolist())
     return content
+
+
+def content_version(node: slicer.vtkMRMLNode) -> list[Any]:
+    """As `version`, whatever transforms the node is under."""
+    return list(_content(node, lambda data: data.GetMTime()))
 
 
 def stamp(node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
@@ -55,6 +60,8 @@ def _content(node: slicer.vtkMRMLNode, digest: Callable[[vtk.vtkDataSet], int]) 
     elif node.IsA("vtkMRMLMarkupsNode"):
         rows = range(node.GetNumberOfControlPoints())
         yield [(node.GetNthControlPointLabel(n), _rounded(node.GetNthControlPointPosition(n))) for n in rows]
+        if node.IsA("vtkMRMLMarkupsROINode"):
+            yield _rounded(node.GetSize()), _rounded(to_array(node.GetObjectToNodeMatrix()))
     elif node.IsA("vtkMRMLSegmentationNode"):
         source = node.GetSegmentation()
         yield [source.GetNthSegment(n).GetName() for n in range(source.GetNumberOfSegments())]

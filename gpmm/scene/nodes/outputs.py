@@ -17,9 +17,11 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.io.tables.delimited import harmless
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.colours import to_rgb
+from gpmm.scene.jobs.refitting import Patch
 from gpmm.scene.nodes.changes import is_edited, stamp
 from gpmm.scene.nodes.convert import NodeData, class_for, write_node
 from gpmm.scene.nodes.looks import ROLE, Palette, copy_look, false_colours, limits_of, register_class, set_window
+from gpmm.scene.nodes.volumes import write_box
 
 GROUP, SOURCE = "GPMM.Group", "GPMMSource"
 OUTDATED, EDITED = " (outdated)", " (edited)"
@@ -95,6 +97,11 @@ class OutputNodes:
                 set_window(node, *limits_of(data))
             copy_look(like, node)
         return stamp(write_node(node, data))
+
+    def put_patch(self, node: slicer.vtkMRMLVolumeNode, patch: Patch) -> None:
+        """Overwrite a part of a volume of an earlier run, which then counts as this run's."""
+        write_box(node, *patch)
+        self._written.append(stamp(node))
 
     def put_map(
         self, role: str, name: str, image: sitk.Image, title: str, limits: Sequence[float], palette: Palette = "rising"

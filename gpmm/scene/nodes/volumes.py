@@ -45,6 +45,13 @@ def write_volume(node: slicer.vtkMRMLVolumeNode, image: sitk.Image) -> None:
     node.SetAndObserveImageData(data)
 
 
+def write_box(node: slicer.vtkMRMLVolumeNode, box: tuple[slice, ...], image: sitk.Image) -> None:
+    """Overwrite a box of a volume's voxels, in numpy's order."""
+    _node_voxels(node)[0][box] = sitk.GetArrayViewFromImage(image)
+    node.GetImageData().GetPointData().GetScalars().Modified()
+    node.GetImageData().Modified()
+
+
 def voxels_of(data: vtk.vtkImageData, index_to_ras: vtk.vtkMatrix4x4) -> tuple[np.ndarray, Grid]:
     """A view of VTK's voxels, and their grid."""
     shape = data.GetDimensions()[::-1]
