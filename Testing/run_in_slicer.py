@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
@@ -22,8 +23,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 from slicer_host import cases
 from slicer_host.desktop import User, answer_dialogs, settle
 
-from gpmm import io
-from gpmm.scene.nodes.convert import class_for, write_node
+from gpmm import io, transforms
+from gpmm.geometry.grid import Grid
+from gpmm.scene import read_node
+from gpmm.scene.nodes.convert import add_node
 from gpmm.scene.views import layouts
 
 VOXEL, MOST_WARNINGS = 2, 10
@@ -37,9 +40,7 @@ def error(arms, transform="Moving forearm transform"):
 
 
 def add(name, data):
-    node = write_node(slicer.mrmlScene.AddNewNodeByClass(class_for(data), name), data)
-    node.CreateDefaultDisplayNodes()
-    return node
+    return add_node(slicer.mrmlScene, name, data)
 
 
 def has_3d_view():
@@ -87,12 +88,17 @@ def correct(user, builder, arms, folder):
     assert "Used: Fixed points, Moving points" in user.wait()
     assert np.linalg.norm(cases.points_of(find("Moving points"))[0] - moving) < VOXEL
     yield "refit"
+    slicer.app.layoutManager().sliceWidget("Red+").mrmlSliceNode().JumpSliceByCentering(*moving)
+    user.drag_in("Red+", moving, np.add(moving, [4, 0, 0]))
+    assert user.wait().startswith("Corrected") and cases.points_of(find("Moving points"))[0, 0] > moving[0] + 2
+    assert cases.error_under(find("Moving forearm transform"), find("Fixed points"), find("Moving points")) < 1
+    yield "dragged"
     assert "Used" not in user.press("undoButton")
 
 
 def live_warp(user, builder, arms, folder):
     user.choose(fixedLandmarks=arms[0].landmarks, movingLandmarks=arms[1].landmarks, landmarkSd=0.25, live=True)
-    settle(0.5)
+    user.wait()
     arms[1].landmarks.SetNthControlPointPosition(3, cases.points_of(arms[1].landmarks)[3] + 3)
     settle(0.5)
     assert error(arms, "Moving forearm landmark warp") < 0.5 and arms[1].landmarks.GetDisplayVisibility()
@@ -104,8 +110,8 @@ def compare(user, builder, arms, folder):
     if user["elastixNote"].visible:
         print("Elastix is not installed, so only the offer to install it was seen.")
         return
-    theirs = find("Moving bones by Elastix").GetDisplayNode()
-    assert [theirs.GetVisibility(f"vtkMRMLSliceNode{row}Axial") for row in ("GPMM", "Elastix")] == [False, True]
+    display = find("Moving bones by Elastix").GetDisplayNode()
+    assert [display.GetVisibility(f"vtkMRMLSliceNode{row}Axial") for row in ("GPMM", "Elastix")] == [False, True]
     rows = [
         slicer.mrmlScene.GetSingletonNode(f"{row}Coronal", "vtkMRMLSliceCompositeNode") for row in ("GPMM", "Elastix")
     ]
@@ -134,6 +140,34 @@ def sequence(user, builder, arms, folder):
         phases.SetDataNodeAtValue(arms[0].volume, str(number))
     user.choose(sequence=phases)
     assert "all phases" in user.press("sequenceButton")
+    yield "registered"
+    user.choose(phase=0, tumour=arms[0].segmentation)
+    assert "4DCT mid-position, 4DCT envelopes" in user.press("midPositionButton")
+
+
+def segmenting(user, builder, arms, folder):
+    def dice():
+        nodes = find("Fixed forearm segments"), arms[0].segmentation
+        result, truth = (cases.mask_of(node, "radius", arms[0].volume) for node in nodes)
+        return 2 * (result & truth).sum() / (result.sum() + truth.sum())
+
+    image, labels = read_node(arms[1].volume), read_node(arms[1].segmentation)
+    grid = Grid.of(image)
+    for number, scale in enumerate((1, 1.05, 0.95)):  # Three forearms of different widths.
+        stretch = sitk.ScaleTransform(3, (scale, 1 / scale, 1))
+        stretch.SetCenter(grid.centre.tolist())
+        io.write_image(transforms.warp(image, stretch, grid), folder / f"{number}.nrrd")
+        io.write_segmentation(transforms.warp(labels, stretch, grid), folder / f"{number}.seg.nrrd")
+    paths.extend([folder, folder])
+    user.choose(segmentedVolume=arms[0].volume)
+    assert user.press("segmentButton").startswith("Made") and dice() > 0.8
+    yield "atlases"
+    assert builder.press("learnAtlasesButton").startswith("Learned")
+    builder.press("exploreButton")
+    builder.choose(amplitudeList=1)
+    yield "amplitudes"
+    user.choose(segmentModel=builder["model"].currentNode())
+    assert user.press("segmentModelButton").startswith("Made") and dice() > 0.8
 
 
 def radiotherapy(user, builder, arms, folder):
@@ -149,7 +183,7 @@ def radiotherapy(user, builder, arms, folder):
     for file in (treatments.structures(folder / "RS.dcm", "Planned"), treatments.dose(folder / "RD.dcm", "Planned")):
         paths.append(file)
         user.press("loadRtButton")
-    assert "Carried: RS on day, RD on day" in user.press("carryButton")
+    assert "Carried: RS on day, RS points on day, RD on day" in user.press("carryButton")
     yield "carried"
     paths.extend([folder / "day", folder / "RS_day.dcm"])
     assert user.press("exportButton").startswith("Saved")
@@ -201,6 +235,16 @@ def shapes(user, builder, arms, folder):
     region.SetSize(30, 30, 30)
     user.choose(targetSurface=bones[0], surfaceModel=builder["model"].currentNode(), pathologyRegion=region)
     assert "is matched" in user.press("fitSurfaceButton") and not find("bone 0 healthy part").GetDisplayVisibility()
+    yield "fit"
+    user.choose(
+        fitGrid=add(
+            "scan",
+            Grid((80, 40, 40), np.array([-40.0, -40, -80]), 2 * np.eye(3)[::-1]).image(
+                np.indices((80, 40, 40), np.int16)[0]
+            ),
+        )
+    )
+    assert user.press("fitSegmentationButton").endswith("segmentation.")
 
 
 def saved_scenes(user, builder, arms, folder):
@@ -215,7 +259,7 @@ def saved_scenes(user, builder, arms, folder):
 
 STEPS = (
     *(self_tests, register_and_check, moving_volume_under_a_transform, correct, live_warp, compare, cancel),
-    *(sequence, radiotherapy, design_a_prior, shapes, saved_scenes),
+    *(sequence, segmenting, radiotherapy, design_a_prior, shapes, saved_scenes),
 )
 
 
@@ -257,8 +301,8 @@ def main():
     user.reach("fixedVolume")
     settle()
     dock_width = slicer.util.findChild(slicer.util.mainWindow(), "PanelDockWidget").width
-    wanted, failures = os.environ.get("GPMM_STEPS", "").split(), 0
-    for step in [step for step in STEPS if step.__name__ in wanted or not wanted]:
+    chosen, failures = os.environ.get("GPMM_STEPS", "").split(), 0
+    for step in [step for step in STEPS if step.__name__ in chosen or not chosen]:
         try:
             run(step, user, builder, dock_width)
             print(f"{step.__name__}: passed")

@@ -6,13 +6,19 @@ That drives the panels in the test host, so it needs the environment that `.ci/s
 
     Slicer --testing --additional-module-paths GPMMRegistration GPMMModelBuilder \\
         --python-script benchmarks/slicer_round_trip.py [--shape 300 512 512] [PART ...]
+
+The window is held for the longest turn of the event loop, drawing included. The next column is the most CPU time that
+the main thread spent in a turn, which other programs do not lengthen. The parts `register build` end with a verdict on
+three targets. The part `slicerelastix` presses that extension's Apply on the same scans, if it is installed.
 """
 
 import argparse
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import slicer
@@ -39,42 +45,100 @@ else:
 clock = time.perf_counter
 paths: list[Path] = []
 """The answers to the next file dialogs."""
+MAX_OVERHEAD, MAX_HELD_SECONDS, MAX_CORRECTION_SHARE = 1.3, 0.2, 0.5
+CORRECTION = "Correct a place, from the second click"
+
+
+class Timing(NamedTuple):
+    total: float
+    alone: float | None
+    held: float | None
+    held_cpu: float | None
+
+
+timings: dict[str, Timing] = {}
 
 
 class Timed(User):
     def __init__(self, module: str, folder: Path) -> None:
         super().__init__(module)
-        self.folder, self.task, start = folder, None, self.panel.start
-        self.panel.start = lambda task, done: (setattr(self, "task", task), start(task, done))
+        self.folder = folder
+        self.task = None
+        start = self.panel.start
+
+        def remember(task, done):
+            self.task = task
+            start(task, done)
+
+        self.panel.start = remember
 
     def time(self, title: str, button: str = "", alone: bool = True, **values: object) -> None:
         """Press a button, or only choose some values."""
-        time.sleep(1 if button else 0)  # As a user does, this lets the next worker load.
         self.reach(button or next(iter(values)))
-        self.task, began = None, clock()
-        self.choose(**values)
         if button:
-            self.click(button)
-        self.report(title, began, alone)
+            self.choose(**values)
+            self.measure(title, lambda: self.click(button), alone)
+        else:
+            self.measure(title, lambda: self.set(**values), alone)
 
-    def report(self, title: str, began: float, alone: bool = True) -> None:
-        """Wait for what was started then."""
-        held = clock() - began
+    def measure(self, title: str, action: Callable[[], object], alone: bool = True) -> None:
+        """Time an action and any job that it starts, until the views have been drawn."""
+        turns = []
+
+        def turn(work):
+            began, began_cpu = clock(), time.thread_time()
+            work()
+            turns.append((clock() - began, time.thread_time() - began_cpu))
+
+        def turn_for(seconds):
+            end = clock() + seconds
+            while clock() < end:
+                turn(slicer.app.processEvents)
+                time.sleep(0.005)
+
+        turn_for(1.5)  # As a user does, this lets the next worker load.
+        turns.clear()
+        self.task = None
+        began = clock()
+        turn(action)
+        turn(slicer.app.processEvents)
         while self.panel.job is not None:
-            time.sleep(0.005)
-            turn = clock()
-            slicer.app.processEvents()
-            held = max(held, clock() - turn)
-        total, task, self.task = clock() - began, self.task, None
-        assert self.panel.status.message.text or not self.panel.status.warnings.text, self.panel.status.warnings.text
-        work = f"{self.alone(task):.2f}" if task and alone else ""
-        print(f"| {title} | {total:.2f} | {work} | {held:.2f} |", flush=True)
+            turn_for(0.005)
+        total = clock() - began
+        turn_for(0.3)
+        assert self.panel.status.message.text or not self.panel.status.warnings.text, self.status()
+        work = self.alone(self.task) if self.task and alone else None
+        record(title, Timing(total, work, *np.max(turns, axis=0)))
 
     def alone(self, task) -> float:
         """The worker's function in this process, on data that are already there."""
-        arguments, began = cases.sent(task.arguments), clock()
+        arguments = cases.sent(task.arguments)
+        began = clock()
         task.function(**arguments, progress=silent)
         return clock() - began
+
+
+def record(title: str, timing: Timing) -> None:
+    timings[title] = timing
+    cells = ["" if seconds is None else f"{seconds:.2f}" for seconds in timing]
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+def print_verdicts() -> None:
+    def verdict(target: str, figures: dict[str, float], limit: float) -> None:
+        missed = [f"{title} {figure:.2f}" for title, figure in figures.items() if figure > limit]
+        if figures:
+            outcome = f"MISSED: {'; '.join(missed)}" if missed else f"met, with {max(figures.values()):.2f}"
+            print(f"{target} at most {limit}: {outcome}")
+
+    print()
+    overheads = {title: timing.total / timing.alone for title, timing in timings.items() if timing.alone}
+    verdict("A button's time over that of the work alone,", overheads, MAX_OVERHEAD)
+    held = {title: timing.held for title, timing in timings.items() if timing.held is not None}
+    verdict("Seconds that the window is held,", held, MAX_HELD_SECONDS)
+    if CORRECTION in timings:
+        share = timings[CORRECTION].total / timings["Register"].total
+        verdict("A correction's time over that of Register,", {CORRECTION: share}, MAX_CORRECTION_SHARE)
 
 
 def scans(shape):
@@ -95,17 +159,37 @@ def register(user: Timed, builder: Timed, shape) -> None:
         user.time(style, style=style)
     user.press("correctButton")
     user.click_in("Red", cases.points_of(fixed.landmarks)[7])
-    began = clock()
-    user.click_in("Red+", cases.points_of(moving.landmarks)[7])
-    user.report("Correct a place, from the second click", began)
-    user.press("undoButton")
+    user.measure(CORRECTION, lambda: user.click_in("Red+", cases.points_of(moving.landmarks)[7] + 4))
+    user.time("Undo", "undoButton")
     user.click("registerButton")
     user.time("Cancel", "cancelButton")
-    user.time("Warp live, first time", fixedLandmarks=fixed.landmarks, movingLandmarks=moving.landmarks, live=True)
+    user.choose(fixedLandmarks=fixed.landmarks, movingLandmarks=moving.landmarks)
+    user.time("Warp live, first time", alone=False, live=True)
     user.time("Warp live, one update", landmarkSd=2)
     user.choose(fixedLandmarks=None, movingLandmarks=None, live=False)
     cases.put_under(cases.bent(slicer.mrmlScene, cases.points_of(moving.landmarks).mean(0)), moving.volume)
     user.time("Register under a deforming parent", "registerButton", alone=False)
+
+
+def slicerelastix(user: Timed, builder: Timed, shape) -> None:
+    if not hasattr(slicer.modules, "elastix"):
+        print("SlicerElastix is not installed.")
+        return
+    fixed, moving = scans(shape)
+    user.time("Register", "registerButton", alone=False, fixedVolume=fixed.volume, movingVolume=moving.volume)
+    ui = slicer.util.getModuleWidget("Elastix").ui
+    slicer.util.selectModule("Elastix")
+    transform = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
+    ui.fixedVolumeSelector.setCurrentNode(fixed.volume)
+    ui.movingVolumeSelector.setCurrentNode(moving.volume)
+    ui.outputVolumeSelector.setCurrentNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode"))
+    ui.outputTransformSelector.setCurrentNode(transform)
+    began = clock()
+    ui.applyButton.click()  # It returns once the result is there.
+    record("SlicerElastix's Apply, with its default preset", Timing(clock() - began, None, None, None))
+    for name, node in (("GPMM", slicer.util.getNode("Moving forearm transform")), ("SlicerElastix", transform)):
+        error = cases.error_under(node, fixed.landmarks, moving.landmarks)
+        print(f"{name} misses the landmarks by a mean {error:.2f} mm.")
 
 
 def outputs(user: Timed, builder: Timed, shape) -> None:
@@ -168,7 +252,7 @@ def surfaces(user: Timed, builder: Timed, shape) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (register, outputs, compare, sequence, build, surfaces)}
+    parts = {part.__name__: part for part in (register, build, outputs, compare, sequence, surfaces, slicerelastix)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", nargs=3, type=int, default=[300, 512, 512])
     parser.add_argument("parts", nargs="*", default=parts, help=f"any of {', '.join(parts)}")
@@ -180,10 +264,13 @@ def main() -> None:
             Application(folder).load()
             slicer.app.paths = paths
         users = [Timed(module, Path(folder)) for module in ("GPMMRegistration", "GPMMModelBuilder")]
-        print("| Button | In all (s) | The work alone (s) | Window held (s) |\n|---|---|---|---|")
+        print(
+            "| Button | In all (s) | The work alone (s) | Window held (s) | Its CPU time (s) |\n|---|---|---|---|---|"
+        )
         for name in options.parts:
             parts[name](*users, options.shape)
             slicer.mrmlScene.Clear()
+        print_verdicts()
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ class CorrectSection(Section):
         return [None if markups is None else content_version(markups) for markups in lists]
 
     def follow_edits(self) -> None:
-        """Refit once a point of corrected lists has been dragged or deleted. A deleted point takes its partner along."""
+        """Refit once a point of corrected lists has been dragged or deleted. A deleted one takes its partner along."""
         self.is_behind = self.panel.job is not None
         if self.is_behind or self.lists or self.form["live"] or self.view.latest("transform") is None:
             return

@@ -61,12 +61,12 @@ class VolumesSection(Section):
             else:
                 present(result)
             if result.summary.get("corrections"):
-                time = _("Corrected in {seconds:.1f} s.")
+                outcome = _("Corrected.")
             elif result.summary["start"] == "previous":
-                time = _("Updated in {seconds:.1f} s.")
+                outcome = _("Updated.")
             else:
-                time = _("Registered in {seconds:.1f} s.")
-            return " ".join([time.format(**result.summary), *_notes(options, result), *result.conclusions])
+                outcome = _("Registered in {seconds:.1f} s.")
+            return " ".join([outcome.format(**result.summary), *_notes(options, result), *result.conclusions])
 
         self.start(scene.register.task(**options), done)
 

@@ -124,7 +124,7 @@ def test_two_clicks_correct_the_least_certain_place_and_undo_takes_them_back(app
     user.click_in("Red", place)
     assert centre(app, "Red+") == pytest.approx(before) and "where it truly is" in user.wait()
     user.right_click()
-    assert not user["fixedLandmarks"].currentNode().GetNumberOfControlPoints() and user.wait().startswith("Registered")
+    assert not user["fixedLandmarks"].currentNode().GetNumberOfControlPoints() and user.wait().startswith("Updated")
 
     user.press("correctButton")
     user.click_in("Red", place)

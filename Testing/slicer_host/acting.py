@@ -2,7 +2,11 @@
 
 
 class Acting:
-    """A subclass has a `panel`, can `reach` a widget by its name, and can `wait` for the panel's job."""
+    """A subclass has a `panel`, can `reach` and `set` widgets by name, and can `settle` events and `wait` for jobs."""
+
+    def choose(self, **values):
+        self.set(**values)
+        self.settle()
 
     def click(self, name):
         self.reach(name).click()

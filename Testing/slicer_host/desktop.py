@@ -51,7 +51,7 @@ class User(Acting):
         assert widget.enabled and widget.visible, f"{name} is out of reach"
         return widget
 
-    def choose(self, **values):
+    def set(self, **values):
         """Nodes, lists of nodes, the text of combo boxes' entries, ticks or numbers."""
         for name, value in values.items():
             widget = self.reach(name)
@@ -73,23 +73,34 @@ class User(Acting):
                     _type(widget.findChildren(qt.QDoubleSpinBox)[0], value)
                 case _:
                     _type(widget, value)
+
+    def settle(self):
         slicer.app.processEvents()
 
     def wait(self):
-        while self.panel.job is not None:
-            settle(0.02)
-        settle()
+        settle(0.05)
+        while self.panel.job is not None:  # The end of one job may start another.
+            while self.panel.job is not None:
+                settle(0.02)
+            settle()
         return self.status()
 
     def click_in(self, view, point):
         """Scroll a slice view to a place in world RAS, and click there."""
+        self.drag_in(view, point, point, steps=0)
+
+    def drag_in(self, view, start, end, steps=4):
         widget = slicer.app.layoutManager().sliceWidget(view)
-        widget.mrmlSliceNode().JumpSliceByOffsetting(*point)
-        xyz = widget.sliceView().convertRASToXYZ(list(map(float, point)))
-        pixel = round(xyz[0]), round(xyz[1])
-        slicer.util.clickAndDrag(widget, button=None, start=pixel, end=pixel, steps=1)
-        slicer.util.clickAndDrag(widget, start=pixel, end=pixel, steps=0)
-        settle(0.02)
+        widget.mrmlSliceNode().JumpSliceByOffsetting(*start)
+        first, last = (_pixel(widget, point) for point in (start, end))
+        slicer.util.clickAndDrag(widget, button=None, start=first, end=first, steps=1)
+        slicer.util.clickAndDrag(widget, start=first, end=last, steps=steps)
+        self.settle()
+
+
+def _pixel(slice_widget, point):
+    x, y, _ = slice_widget.sliceView().convertRASToXYZ(list(map(float, point)))
+    return round(x), round(y)
 
 
 def _type(box, number):

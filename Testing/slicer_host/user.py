@@ -26,7 +26,7 @@ class User(Acting):
         assert self[name].isEnabled() and self[name].isVisibleTo(self.window), f"{name} is out of reach"
         return self[name]
 
-    def choose(self, **values):
+    def set(self, **values):
         """Nodes, lists of nodes, the text of combo boxes' entries, ticks or numbers."""
         for name, value in values.items():
             match widget := self.reach(name):
@@ -52,7 +52,6 @@ class User(Acting):
                     _type(widget.box, value)
                 case _:
                     _type(widget, value)
-        self.settle()
 
     def settle(self):
         for _ in range(3):  # A timer may start another.

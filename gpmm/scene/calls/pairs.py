@@ -50,7 +50,7 @@ class RegistrationNodes:
     """What `register` needs to correct this result."""
 
     def __repr__(self) -> str:
-        return f"<RegistrationNodes: {', '.join(node.GetName() for node in dict.fromkeys(nodes_in(self)))}>"
+        return f"<RegistrationNodes: {', '.join(node.GetName() for node in nodes_in(replace(self, history=None)))}>"
 
 
 def results_of(
