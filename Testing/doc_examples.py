@@ -135,6 +135,7 @@ _WRITERS = {
     "4dct": phases,
     "planning_ct": lambda path: treatments.series(path, "Plan", moving()),
     "RS.dcm": lambda path: treatments.structures(path, "Plan", {"PTV": treatments.sphere((0, 0, 2), 15)}),
+    "SEG.dcm": lambda path: treatments.liver_seg(path, "Plan"),
     "RD.dcm": lambda path: treatments.dose(path, "Plan"),
     "cbct cbct_1 cbct_2": lambda path: treatments.series(path, "Day", fixed()),
     "dose_1.dcm dose_2.dcm": lambda path: treatments.dose(path, "Day"),

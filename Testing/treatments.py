@@ -131,6 +131,20 @@ def structures(path, name, regions=REGIONS):
     return save(path, "RTSTRUCT", name, RTROIObservationsSequence=observations, **sequences)
 
 
+def liver_seg(path, name):
+    """A DICOM SEG of one slice."""
+    geometry = plane(GRID)
+    groups = item(
+        PixelMeasuresSequence=[item(PixelSpacing=geometry["PixelSpacing"], SliceThickness=4)],
+        PlaneOrientationSequence=[item(ImageOrientationPatient=geometry["ImageOrientationPatient"])],
+        PlanePositionSequence=[item(ImagePositionPatient=geometry["ImagePositionPatient"])],
+        SegmentIdentificationSequence=[item(ReferencedSegmentNumber=1)],
+    )
+    content = {"SegmentationType": "BINARY", "SegmentSequence": [item(SegmentNumber=1, SegmentLabel="Liver")]}
+    mask = pixels(np.ones((8, 8), np.uint8), 1)
+    return save(path, "SEG", name, NumberOfFrames=1, PerFrameFunctionalGroupsSequence=[groups], **content, **mask)
+
+
 def dice(first, second):
     first, second = (phantoms.array(mask) != 0 if isinstance(mask, sitk.Image) else mask for mask in (first, second))
     return 2 * (first & second).sum() / (first.sum() + second.sum())

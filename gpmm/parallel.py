@@ -1,6 +1,7 @@
 """Threads over all cores. numpy, scipy and SimpleITK release the interpreter lock while they compute."""
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -69,7 +70,7 @@ def side_by_side(function: Callable[[Item], Value], items: Sequence[Item]) -> li
 
 def chunks(count: int, size: int) -> list[slice]:
     """Cut `range(count)` into slices of nearly equal length, at most `size`."""
-    pieces = -(-count // max(size, 1))
+    pieces = math.ceil(count / max(size, 1))
     return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 

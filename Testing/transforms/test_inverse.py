@@ -3,12 +3,13 @@ import pytest
 import SimpleITK as sitk
 from deformations import itk_points, oblique_grid, pose_about, random_spline, random_transform
 
-from gpmm import GPMMWarning
+from gpmm import GPMMWarning, io
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.transforms import Spline, invert, jacobian_range, map_points, to_itk, warp, warp_image
+from gpmm.transforms import Spline, displacement_field, invert, jacobian_range, map_points, to_itk, warp, warp_image
+from gpmm.transforms.itk import compose
 
 pytestmark = pytest.mark.filterwarnings("error")
 GRIDS = [oblique_grid((90, 120)), oblique_grid((30, 44, 38), 2, mirrored=True)]
@@ -48,12 +49,13 @@ def test_other_transforms_invert_over_the_fixed_grid(grid, kind):
     assert trip(transform, inverse.transform, grid.points()[::7]) < min(inverse.residual + 1e-9, 0.1)
 
 
-def assert_warps_back(transform, fixed, moving):
+def assert_warps_back(transform, fixed, moving, exact=None):
     """An image of the fixed coordinates shows where each moving voxel was read."""
     coordinates = fixed.image(fixed.points().reshape(*fixed.shape, -1))
     found = sitk.GetArrayFromImage(warp_image(coordinates, transform, moving, np.nan, inverse=True))
     chosen = slice(None, None, 1 + moving.count // 20_000)
-    found, truth = found.reshape(moving.count, -1)[chosen], map_points(transform, moving.points()[chosen], inverse=True)
+    found = found.reshape(moving.count, -1)[chosen]
+    truth = map_points(exact or transform, moving.points()[chosen], inverse=True)
     inside = fixed.contains(truth, margin=-1)
     assert inside.mean() > 0.05 and np.isnan(found[~fixed.contains(truth, margin=1)]).all()
     assert np.linalg.norm(found - truth, axis=1)[inside].max() < 0.1 * min(1, moving.spacing.min())
@@ -127,3 +129,53 @@ def test_landmark_covariances_turn_and_stretch_with_the_points():
     moving = warp(fixed, transform, inverse=True)
     np.testing.assert_allclose(moving.covariances[0], np.diag([36, 1]))
     np.testing.assert_allclose(warp(moving, transform).covariances, fixed.covariances, atol=1e-12)
+
+
+def hinge(steps=4):
+    """A 2D limb whose upper half turns by 60 degrees, in steps that fade out far beyond it."""
+    knots, splines = Grid.around(np.array([[-200, -200], [200, 200]]), 4), []
+    x, y = knots.points().T
+    radius = np.hypot(x, y)
+    for step in range(steps):
+        bisector = np.radians(30) * (step + 0.5) / steps
+        share = 1 / (1 + np.exp(-(x * np.sin(bisector) + y * np.cos(bisector)) / (2 + radius / 8)))
+        angle = np.radians(60) / steps * share * np.clip((196 - radius) / 100, 0, 1) ** 0.8
+        shifts = [x * np.cos(angle) + y * np.sin(angle) - x, y * np.cos(angle) - x * np.sin(angle) - y]
+        splines.append(Spline(knots, np.reshape(shifts, (2, *knots.shape))))
+    return compose([*splines, pose_about(np.zeros(2), size=0.02)])
+
+
+@pytest.mark.parametrize("as_field", [False, True])
+def test_a_limb_bent_by_sixty_degrees_is_inverted(as_field):
+    transform, fixed = hinge(), Grid.around(np.array([[-25, -85], [25, 85]]), 0.7)
+    moving = Grid.around(map_points(transform, fixed.points()[::11]), 0.7)
+    lower, upper = (np.subtract(*map_points(transform, [[0, y + 20], [0, y]])) for y in (-80, 60))
+    assert np.degrees(np.arctan2(*upper) - np.arctan2(*lower)) == pytest.approx(60, abs=5)
+    field = sitk.Cast(displacement_field(transform, fixed), sitk.sitkVectorFloat64)
+    given = sitk.DisplacementFieldTransform(field) if as_field else transform
+    inverse = invert(given, fixed, moving)
+    assert trip(transform, inverse.transform, fixed.points()) < 0.07
+    if not as_field:
+        assert trip(inverse.transform, transform, moving.points()[::3]) < 0.07
+    assert_warps_back(given, fixed, moving, transform)
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_the_file_of_an_inverse_is_small_and_loses_no_digit(grid, tmp_path):
+    transform = harsh_transform(grid, 0)
+    inverse = invert(transform, grid, grid).transform
+    io.write_transform(inverse, tmp_path / "inverse.h5")
+    saved, points = sitk.ReadTransform(tmp_path / "inverse.h5"), grid.points()[::97]
+    assert np.array_equal(itk_points(saved, points), itk_points(inverse, points))
+    if grid.dimension == 3:
+        sitk.WriteTransform(inverse, tmp_path / "plain.h5")
+        assert (tmp_path / "inverse.h5").stat().st_size < (tmp_path / "plain.h5").stat().st_size / 8
+
+
+def test_a_long_chain_of_splines_in_double_precision_is_written_whole(tmp_path):
+    rng, sizes = np.random.default_rng(0), [400, *[3] * 11]
+    chain = compose([Spline(Grid((n, n), np.zeros(2), np.eye(2)), rng.normal(size=(2, n, n))) for n in sizes])
+    io.write_transform(chain, tmp_path / "chain.h5")
+    saved = sitk.ReadTransform(tmp_path / "chain.h5").Downcast()
+    for k in range(len(sizes)):
+        assert saved.GetNthTransform(k).GetParameters() == chain.GetNthTransform(k).GetParameters()

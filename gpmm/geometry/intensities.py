@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpmm.errors import InputError
+from gpmm.geometry.grid import bounding_box as bounding_box
 
 BODY = 0.1
 """The normalised intensity above which a voxel counts as anatomy."""
@@ -27,6 +28,7 @@ class Units:
     water: float
 
     def stored(self, hounsfield: np.ndarray | float) -> np.ndarray:
+        """The stored values of Hounsfield units."""
         return self.water + self.slope * np.asarray(hounsfield)
 
 
@@ -54,6 +56,7 @@ class Window:
 
     @classmethod
     def of(cls, array: np.ndarray, name: str, units: str = "auto") -> Window:
+        """The window of a scan's voxels. `units` is a key of `UNITS`, or "auto". A constant scan is refused by name."""
         step = max(1, round((array.size / 100_000) ** (1 / array.ndim)))
         window = cls._of_sample(array[(slice(None, None, step),) * array.ndim], units) or cls._of_sample(array, units)
         if window is None:
@@ -62,6 +65,7 @@ class Window:
 
     @classmethod
     def _of_sample(cls, sample: np.ndarray, units: str) -> Window | None:
+        """The window of some voxels, or None if they show no anatomy."""
         values = sample.astype(np.float32).ravel()
         finite = values[np.isfinite(values)]
         if len(finite) < 2:
@@ -83,15 +87,17 @@ class Window:
         if low == values.max():
             low = float(values.min())
         values -= low
+        # The body is what lies above the mean and well above the noise, which the differences of neighbours show.
         noise = np.median(np.abs(np.diff(values[:200_000])))
         body = values[values > max(values.mean(), min(7 * noise, values.max() / 2), 0)]
         if not len(body):
             return None
-        body = body[body <= 8 * np.percentile(body, 80)]  # metal would otherwise set the range
+        body = body[body <= 8 * np.percentile(body, 80)]  # Metal would otherwise set the range.
         return cls(low, low + float(np.percentile(body, 99)), blank, floor, units)
 
     @property
     def is_ct(self) -> bool:
+        """Whether the values can be turned into Hounsfield units."""
         return UNITS[self.units] is not None
 
     @property
@@ -108,11 +114,13 @@ class Window:
         return (scale.stored(hounsfield) - self.low) / (self.high - self.low)
 
     def like(self, other: Window) -> Window:
-        """With the other window's scale if their units seem alike, and with its offset too unless both ends differ."""
-        span, gaps = other.high - other.low, np.array([self.low - other.low, self.high - other.high])
+        """This window with the other's width if the two are similar, and its start too unless both ends are shifted."""
+        span = other.high - other.low
         if not 0.4 < (self.high - self.low) / span < 2.5:
             return self
-        low = self.low if (gaps > 0.3 * span).all() or (gaps < -0.3 * span).all() else other.low
+        gaps = np.array([self.low - other.low, self.high - other.high])
+        is_shifted = (gaps > 0.3 * span).all() or (gaps < -0.3 * span).all()
+        low = self.low if is_shifted else other.low
         return replace(self, low=low, high=low + span)
 
     def apply(self, array: np.ndarray) -> np.ndarray:
@@ -153,15 +161,6 @@ def _within_hounsfield_range(values: np.ndarray) -> bool:
     varying = values[values > values.min()]
     dark = varying[varying < PADDING_BELOW]
     second_padding = np.unique(dark, return_counts=True)[1].max(initial=0)
-    too_dark, too_bright = len(dark) - second_padding, np.count_nonzero(varying > 3072)
+    too_dark = len(dark) - second_padding
+    too_bright = np.count_nonzero(varying > 3072)
     return bool(too_dark <= 0.25 * len(varying) and too_bright <= 0.1 * len(varying))
-
-
-def bounding_box(inside: np.ndarray, margin: float = 0) -> tuple[slice, ...]:
-    """The slices that hold every true voxel, grown by `margin` times their length and then by two voxels at least."""
-    box = []
-    for axis in range(inside.ndim):
-        found = np.flatnonzero(inside.any(tuple(k for k in range(inside.ndim) if k != axis)))
-        extra = max(2, round(margin * (found[-1] - found[0]))) if margin else 0
-        box.append(slice(max(int(found[0]) - extra, 0), min(int(found[-1]) + 1 + extra, inside.shape[axis])))
-    return tuple(box)

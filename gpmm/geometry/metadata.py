@@ -41,6 +41,7 @@ def value_kind(image: sitk.Image) -> ValueKind:
 
     Examples
     --------
+    >>> from gpmm.geometry.metadata import value_kind
     >>> value_kind(sitk.Image([4, 4], sitk.sitkUInt8))
     'labels'
     """
@@ -73,6 +74,7 @@ def set_value_kind(image: sitk.Image, kind: ValueKind) -> sitk.Image:
 
     Examples
     --------
+    >>> from gpmm.geometry.metadata import set_value_kind, value_kind
     >>> value_kind(set_value_kind(sitk.Image([4, 4], sitk.sitkFloat32), "quantity"))
     'quantity'
     """

@@ -15,7 +15,7 @@ _INTEGERS = {"i4": VTK_INT, "u4": VTK_UNSIGNED_INT, "i8": VTK_LONG_LONG, "u8": V
 
 
 def to_polydata(surface: Surface) -> vtkPolyData:
-    """A copy of the mesh."""
+    """A copy of the mesh for VTK."""
     mesh, points = vtkPolyData(), vtkPoints()
     points.SetData(numpy_to_vtk(surface.in_space, deep=True))
     mesh.SetPoints(points)
@@ -29,7 +29,7 @@ def to_polydata(surface: Surface) -> vtkPolyData:
 
 
 def from_polydata(mesh: vtkPolyData) -> Surface:
-    """A copy of the mesh, with its vertices in order."""
+    """A copy of VTK's mesh, with its vertices in order."""
     arrays = {kind: getattr(mesh, f"Get{kind}")() for kind in ("Verts", "Lines", "Polys", "Strips")}
     cells = {
         kind: (vtk_to_numpy(array.GetOffsetsArray()), vtk_to_numpy(array.GetConnectivityArray()))
@@ -41,6 +41,7 @@ def from_polydata(mesh: vtkPolyData) -> Surface:
 
 
 def _load(data: Any) -> dict[str, np.ndarray]:
+    """The numeric arrays of a mesh's point data or cell data, by name."""
     arrays = {}
     for index in range(data.GetNumberOfArrays()):
         if (array := data.GetArray(index)) is not None:
@@ -53,4 +54,9 @@ def _store(arrays: Mapping[str, np.ndarray], data: Any) -> None:
     for name, values in arrays.items():
         array = numpy_to_vtk(np.ascontiguousarray(values), deep=True, array_type=_INTEGERS.get(values.dtype.str[1:]))
         array.SetName(name)
-        {NORMALS: data.SetNormals, TEXTURE: data.SetTCoords}.get(name, data.AddArray)(array)
+        if name == NORMALS:
+            data.SetNormals(array)
+        elif name == TEXTURE:
+            data.SetTCoords(array)
+        else:
+            data.AddArray(array)

@@ -1,19 +1,23 @@
-"""Reading arrays between their samples."""
+"""Interpolating and smoothing arrays, mostly as one matrix for each axis."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
 from gpmm.geometry.bsplines import cubic_bspline as cubic_bspline
+from gpmm.geometry.grid import Grid
 from gpmm.parallel import chunks
+
+SMOOTHING = 0.6
+"""The blur of a scan's coarse views, in their own voxels. Sharper views show more of what differs between patients."""
 
 
 def along_axes(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Multiply each of the array's last axes by its own (new length, old length) matrix."""
     first = array.ndim - len(matrices)
     for k in sorted(range(len(matrices)), key=lambda k: matrices[k].shape[0] / matrices[k].shape[1]):
-        axis, matrix = first + k, matrices[k]
+        axis, matrix = first + k, matrices[k]  # Those that shrink the array most come first.
         before, length, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
         if after:
             array = matrix @ array.reshape(*before, length, -1)
@@ -34,10 +38,11 @@ class BandedAxes:
         # Shrink first and grow last. The first axis has the fastest products, so it takes the largest arrays.
         growing = prod(len(matrix) for matrix in matrices) > prod(matrix.shape[1] for matrix in matrices)
         self.steps = []
+        """For each axis in turn: its number from the end, its new length, and the blocks of its matrix."""
         for axis in reversed(range(d)) if growing else range(d):
             matrix, blocks = matrices[axis], []
             pieces = min(matrix.shape) // self.ROWS
-            for rows in chunks(len(matrix), -(-len(matrix) // max(pieces, 1))):
+            for rows in chunks(len(matrix), ceil(len(matrix) / max(pieces, 1))):
                 columns = reach(matrix[rows])
                 block = matrix[rows, columns]
                 blocks.append((rows, columns, np.ascontiguousarray(block.T if axis == d - 1 else block)))
@@ -46,7 +51,8 @@ class BandedAxes:
     def __call__(self, array: np.ndarray) -> np.ndarray:
         for axis, length, blocks in self.steps:
             shape = list(array.shape)
-            old, shape[axis] = shape[axis], length
+            old = shape[axis]
+            shape[axis] = length
             result = np.empty(shape, np.result_type(array.dtype, blocks[0][2].dtype))
             if axis == -1:
                 lines, results = array.reshape(-1, old), result.reshape(-1, length)
@@ -74,7 +80,8 @@ def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     """
     flat = array.reshape(-1)
     start = np.zeros(index.shape[1:], np.intp)
-    offsets, fractions = [0], []
+    offsets = [0]  # From the first corner of a cell to each of its corners, in the flat array
+    fractions = []
     for axis, length in enumerate(array.shape):
         position = np.clip(index[axis], 0, length - 1)
         below = np.minimum(np.floor(position), max(length - 2, 0))
@@ -84,7 +91,7 @@ def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:
         start += below.astype(np.intp)
         offsets = [offset * length + step for offset in offsets for step in (0, min(length - 1, 1))]
     values = [flat[offset:].take(start, mode="clip").astype(index.dtype, copy=False) for offset in offsets]
-    for fraction in reversed(fractions):
+    for fraction in reversed(fractions):  # Blend pairs of corners in place, one axis at a time.
         for low, high in zip(values[::2], values[1::2]):
             high -= low
             high *= fraction
@@ -96,3 +103,20 @@ def interpolate(array: np.ndarray, index: np.ndarray) -> np.ndarray:
 def linear_weights(index: np.ndarray, count: int) -> np.ndarray:
     """The float32 matrix that interpolates `count` samples linearly at continuous indices, holding the edge values."""
     return np.maximum(1 - np.abs(np.clip(index, 0, count - 1)[:, None] - np.arange(count)), 0).astype(np.float32)
+
+
+def blurs(source: Grid, target: Grid) -> list[np.ndarray]:
+    """The matrices that take an array to a coarser, parallel grid."""
+    axes = zip(target.axes_in(source) or [], source.shape, target.spacing / source.spacing)
+    return [gaussian(np.clip(x, 0, n - 1), n, SMOOTHING * max(ratio, 1)) for x, n, ratio in axes]
+
+
+def gaussian(positions: np.ndarray, length: int, sd: float) -> np.ndarray:
+    """The matrix that averages samples around each position. Its tails stop falling before they turn subnormal."""
+    weights = np.exp(-0.5 * np.minimum(np.abs(positions[:, None] - np.arange(length)) / sd, 6) ** 2)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def smoothed(array: np.ndarray, sd: float, dimension: int) -> np.ndarray:
+    """An array blurred along its last `dimension` axes, by `sd` samples."""
+    return along_axes(array, [gaussian(np.arange(n), n, sd) for n in array.shape[-dimension:]])

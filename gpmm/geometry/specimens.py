@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
+from gpmm.geometry.labels import listing
 from gpmm.geometry.surface import Surface
+
+MAX_SIZE_GAP = 4.0
+"""The largest ratio between one size and the next within one unit. Centimetres differ from millimetres by 10."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +56,34 @@ class Specimens:
 
 
 def numbered(count: int) -> tuple[str, ...]:
+    """The names "1", "2" and so on."""
     return tuple(map(str, range(1, count + 1)))
 
 
 def chosen(names: tuple[str, ...], keep: np.ndarray) -> tuple[str, ...]:
+    """The names for which `keep` is true."""
     return tuple(names[index] for index in np.flatnonzero(keep))
+
+
+def in_common_unit(sizes: ArrayLike) -> np.ndarray:
+    """Which sizes belong to the largest run without a gap; on a tie, to the run that holds the earliest size.
+
+    A growth series may span any range, as long as its steps are small.
+    """
+    sizes = np.asarray(sizes, float)
+    order = np.argsort(sizes)
+    ascending = sizes[order]
+    runs = np.zeros(len(sizes), int)
+    runs[order[1:]] = np.cumsum(ascending[1:] > MAX_SIZE_GAP * ascending[:-1])
+    run_lengths = np.bincount(runs)[runs]
+    return runs == runs[run_lengths.argmax()]
+
+
+def other_unit(names: Sequence[str]) -> str:
+    """The sentence that names the specimens that are not in the common unit."""
+    return f"These differ over {MAX_SIZE_GAP:g} times in size from the rest, as if in another unit: {listing(names)}."
+
+
+def centroid_size(points: np.ndarray) -> float:
+    """The root of the summed squared distances of points (n, d) from their mean."""
+    return float(np.linalg.norm(points - points.mean(0)))

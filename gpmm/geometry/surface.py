@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
+from gpmm.geometry.labels import counted
 
 NORMALS, TEXTURE = "Normals", "TCoords"
 Cells = Mapping[str, tuple[np.ndarray, np.ndarray]]
@@ -17,16 +18,45 @@ Cells = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Vertices (n, d) and triangles (m, 3), with what else a mesh file held."""
+    """A mesh, with what else its file held.
+
+    Attributes
+    ----------
+    points : numpy.ndarray
+        The vertices (n, d), in LPS millimetres.
+    triangles : numpy.ndarray
+        (m, 3) vertex numbers. An outline or a point cloud has none.
+    point_data : mapping of str to numpy.ndarray
+        Named arrays with one row a vertex.
+    cells : mapping
+        The file's own cells, unless they are just the triangles. For "Verts", "Lines", "Polys" or "Strips", as in VTK,
+        it holds the cells' offsets in a list of vertex numbers, and that list.
+    cell_data : mapping of str to numpy.ndarray
+        Named arrays with one row for each of `cells`, or without those for each triangle.
+
+    Examples
+    --------
+    >>> triangle = Surface(np.eye(3), np.array([[0, 1, 2]]))
+    >>> triangle.moved(10 * triangle.points)
+    <Surface: 3 vertices, 1 triangle>
+    """
 
     points: np.ndarray
     triangles: np.ndarray
     point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Named arrays with one row a vertex."""
     cells: Cells = field(default_factory=dict)
-    """The file's own cells, unless they are just the triangles."""
     cell_data: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Named arrays with one row for each of `cells`, or without those for each triangle."""
+
+    def __repr__(self) -> str:
+        return f"<Surface: {len(self.points):,} vertices, {counted(len(self.triangles), 'triangle')}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        cells = self.triangles if len(self.triangles) else self.line_segments
+        facts = {"Arrays": ", ".join([*self.point_data, *self.cell_data]) or None}
+        picture = notebook.shape_picture(notebook.Drawn(self.points, cells if len(cells) else None))
+        return notebook.summary(repr(self)[1:-1], facts, picture)
 
     @classmethod
     def of_cells(
@@ -36,10 +66,25 @@ class Surface:
         point_data: Mapping[str, np.ndarray] | None = None,
         cell_data: Mapping[str, np.ndarray] | None = None,
     ) -> Surface:
-        """A mesh of any cells. Polygons are cut into fans for `triangles`."""
+        """Make a mesh of any cells.
+
+        Parameters
+        ----------
+        points, cells, point_data, cell_data
+            As the attributes. Cells that do not fit the points raise a ValueError.
+
+        Returns
+        -------
+        Surface
+            Its `triangles` are those of the strips, and of the polygons cut into fans.
+        """
         if not len(points) or not np.isfinite(points).all():
             raise ValueError("it has no vertices, or some that are not finite")
-        cells = {kind: (at.astype(np.int64), own.astype(np.int64)) for kind, (at, own) in cells.items() if len(own)}
+        cells = {
+            kind: (offsets.astype(np.int64), vertices.astype(np.int64))
+            for kind, (offsets, vertices) in cells.items()
+            if len(vertices)
+        }
         triangles = [np.empty((0, 3), np.int64)]
         for kind, (offsets, vertices) in cells.items():
             if offsets[0] != 0 or (np.diff(offsets) < 0).any():
@@ -54,7 +99,17 @@ class Surface:
 
     @property
     def all_cells(self) -> Cells:
+        """The `cells` or, without any, the triangles in that form."""
         return self.cells or {"Polys": (3 * np.arange(len(self.triangles) + 1), self.triangles.ravel())}
+
+    @property
+    def line_segments(self) -> np.ndarray:
+        """The two vertex numbers of each straight piece of the lines, (m, 2)."""
+        if "Lines" not in self.cells:
+            return np.empty((0, 2), np.int64)
+        offsets, vertices = self.cells["Lines"]
+        starts = np.delete(np.arange(len(vertices)), offsets[1:] - 1)
+        return np.column_stack([vertices[starts], vertices[starts + 1]])
 
     @property
     def in_space(self) -> np.ndarray:
@@ -62,14 +117,23 @@ class Surface:
         return np.pad(np.asarray(self.points, float), ((0, 0), (0, 3 - self.points.shape[1])))
 
     def moved(self, points: ArrayLike) -> Surface:
-        """The same mesh with its vertices at new places. Stored normals no longer hold, and are dropped."""
+        """Move the vertices.
+
+        Parameters
+        ----------
+        points
+            Their new places (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        Surface
+            With the same cells and arrays. Stored normals no longer hold, and are dropped.
+        """
         points = np.asarray(points, float)
         if len(points) != len(self.points):
             raise InputError(f"The mesh has {len(self.points)} vertices, but {len(points)} new places were given.")
-        point_data, cell_data = (
-            {name: array for name, array in data.items() if name != NORMALS}
-            for data in (self.point_data, self.cell_data)
-        )
+        point_data = {name: array for name, array in self.point_data.items() if name != NORMALS}
+        cell_data = {name: array for name, array in self.cell_data.items() if name != NORMALS}
         return replace(self, points=points, point_data=point_data, cell_data=cell_data)
 
 
@@ -79,4 +143,6 @@ def _corners(offsets: np.ndarray, strips: bool) -> np.ndarray:
     start = np.repeat(offsets[:-1], counts)
     step = np.arange(len(start)) - np.repeat(np.cumsum(counts) - counts, counts)
     at = start + step
-    return np.column_stack([at + step % 2, at + 1 - step % 2, at + 2] if strips else [start, at + 1, at + 2])
+    if strips:  # Every second triangle of a strip is wound the other way.
+        return np.column_stack([at + step % 2, at + 1 - step % 2, at + 2])
+    return np.column_stack([start, at + 1, at + 2])

@@ -8,6 +8,7 @@ from gpmm.io.landmarks import LANDMARK_SUFFIXES, LandmarksLike, as_landmarks, re
 from gpmm.io.segmentations import SegmentationLike, as_segmentation, read_segmentation, write_segmentation
 from gpmm.io.surfaces import SURFACE_SUFFIXES, SurfaceLike, as_surface, read_surface, write_surface
 from gpmm.io.transforms import TRANSFORM_SUFFIXES, TransformLike, as_transform, read_transform, write_transform
+from gpmm.io.warpable import Warpable, as_warpable
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -22,12 +23,14 @@ __all__ = [
     "SegmentationLike",
     "SurfaceLike",
     "TransformLike",
+    "Warpable",
     "as_image",
     "as_images",
     "as_landmarks",
     "as_segmentation",
     "as_surface",
     "as_transform",
+    "as_warpable",
     "read_image",
     "read_landmarks",
     "read_segmentation",

@@ -15,7 +15,7 @@ from gpmm.geometry.metadata import frame_of_reference
 from gpmm.geometry.segmentation import Segment, Segmentation
 from gpmm.io.files.paths import PathLike, expanded, reading, suffix_of
 from gpmm.io.frames_of_reference import DICOM_SUFFIX, check_frame
-from gpmm.io.images import IMAGE_SUFFIXES, as_image, read_with_fields, write_image
+from gpmm.io.images import IMAGE_SUFFIXES, ImageLike, as_image, read_with_fields, write_image
 
 SegmentationLike: TypeAlias = Segmentation | sitk.Image | PathLike
 """A segmentation, a label image, or the path of either."""
@@ -23,7 +23,7 @@ SegmentationLike: TypeAlias = Segmentation | sitk.Image | PathLike
 SEGMENTATION_SUFFIX = ".seg.nrrd"
 
 
-def read_segmentation(path: PathLike, reference: sitk.Image | None = None) -> Segmentation:
+def read_segmentation(path: PathLike, reference: ImageLike | None = None) -> Segmentation:
     """Read a .seg.nrrd, an RTSTRUCT or a DICOM SEG with its names and colours, or any label image.
 
     Parameters
@@ -41,21 +41,41 @@ def read_segmentation(path: PathLike, reference: sitk.Image | None = None) -> Se
 
     Examples
     --------
-    >>> read_segmentation("RS.dcm", read_image("planning_ct")).mask("PTV")  # doctest: +SKIP
+    >>> gpmm.io.read_segmentation("RS.dcm", "planning_ct").select("PTV")
+    [<Segment 'PTV': value 1 in layer 0>]
     """
     return as_segmentation(expanded(path), reference)
 
 
 def as_segmentation(
-    source: SegmentationLike, reference: sitk.Image | None = None, *, fine: bool = False
+    source: SegmentationLike, reference: ImageLike | None = None, *, fine: bool = False
 ) -> Segmentation:
-    """A segmentation as it is, from a label image, or from a file; `reference` is as for `read_segmentation`.
+    """Take a segmentation, a label image or a path.
 
-    With `fine`, contours are drawn on a part of the reference's pixel size where there is room, and also past its ends.
+    Parameters
+    ----------
+    source
+        A `Segmentation`, which is returned as it is, a label image, or a file for `read_segmentation`.
+    reference
+        As for `read_segmentation`.
+    fine
+        Whether to draw contours on a part of the reference's pixel size where there is room, and also past its ends.
+
+    Returns
+    -------
+    Segmentation
+        The segments of a label image are named by their values.
+
+    Examples
+    --------
+    >>> gpmm.io.as_segmentation(sitk.GetImageFromArray(np.array([[0, 3], [3, 7]], np.uint8)))
+    <Segmentation: 2 segments (3, 7)>
     """
+    if isinstance(reference, str | os.PathLike):
+        reference = as_image(reference, channels=True)
     if isinstance(source, str | os.PathLike):
-        name, grid = str(source), None if reference is None else Grid.of(reference)
-        segmentation = dicom_segmentation(source, grid, fine)
+        name = str(source)
+        segmentation = dicom_segmentation(source, None if reference is None else Grid.of(reference), fine)
         if segmentation is None:
             image, fields = read_with_fields(source)
             segmentation = segmentation_in(image, fields, source) or Segmentation.of(as_image(image), name)
@@ -68,7 +88,7 @@ def as_segmentation(
 
 
 def dicom_segmentation(path: PathLike, grid: Grid | None = None, fine: bool = False) -> Segmentation | None:
-    """That of an RTSTRUCT or a SEG, if the file is one. `grid` and `fine` are for drawing contours."""
+    """The segmentation of an RTSTRUCT or a SEG, if the file is one. `grid` and `fine` are for drawing contours."""
     if suffix_of(path, IMAGE_SUFFIXES):
         return None
     from gpmm.io import dicom_rt
@@ -92,27 +112,23 @@ def segmentation_in(image: sitk.Image, fields: dict[str, str], path: PathLike) -
             prefix = f"Segment{number}_"
             entries = {key.removeprefix(prefix): value for key, value in fields.items() if key.startswith(prefix)}
             # Before Slicer 4.11, each segment had a layer to itself.
-            layer, value = int(entries.get("Layer", number)), int(entries.get("LabelValue", 1))
+            layer = int(entries.get("Layer", number))
+            value = int(entries.get("LabelValue", 1))
             if not 0 <= layer < count:
                 raise ValueError(f"segment {number} is in layer {layer}, which it lacks")
             colour = tuple(map(float, entries.get("Color", "0.5 0.5 0.5").split()))
-            segments.append(
-                Segment(
-                    entries.get("Name", entries["ID"]), value, colour, layer, entries["ID"], entries.get("Tags", "")
-                )
-            )
+            name = entries.get("Name", entries["ID"])
+            segments.append(Segment(name, value, colour, layer, entries["ID"], entries.get("Tags", "")))
     return Segmentation(layers, tuple(segments))
 
 
-def write_segmentation(
-    segmentation: Segmentation | sitk.Image, path: PathLike, reference: PathLike | None = None
-) -> None:
+def write_segmentation(segmentation: SegmentationLike, path: PathLike, reference: PathLike | None = None) -> None:
     """Write a segmentation in the format that the file's ending names.
 
     Parameters
     ----------
     segmentation
-        Or a label image.
+        A segmentation, a label image, or a file to convert.
     path
         .seg.nrrd keeps layers, names and colours; .dcm is an RTSTRUCT, which keeps markers too. Any other ending
         gives a plain label image.
@@ -121,7 +137,7 @@ def write_segmentation(
 
     Examples
     --------
-    >>> write_segmentation(result.warp(structures), "OUT.dcm", reference="cbct")  # doctest: +SKIP
+    >>> gpmm.io.write_segmentation("F.seg.nrrd", "labels.nii.gz")
     """
     segmentation = as_segmentation(segmentation)
     if suffix_of(path, [DICOM_SUFFIX]):

@@ -31,34 +31,7 @@ def warp(
     values: ValueKind | None = None,
     interpolation: Literal["nearest", "linear"] | None = None,
 ) -> Any:
-    """Carry moving data to the fixed side or, with `inverse`, fixed data to the moving side.
-
-    Parameters
-    ----------
-    data
-        An image, a `Segmentation`, a `Surface`, `Landmarks`, or points (n, d) in LPS millimetres.
-    transform
-        From fixed to moving points.
-    grid
-        Where an image or a segmentation lands: a grid, or an image's. An image that misses it altogether is refused.
-    inverse
-        Whether the data are on the fixed side.
-    values
-        What an image holds; by default its `value_kind`. Labels take the nearest voxel, and others are interpolated
-        linearly. Labels and quantities are 0 outside, and a scan has its background there.
-    interpolation
-        Overrides that of an image's kind.
-
-    Returns
-    -------
-    object
-        Of the same type as `data`.
-
-    Examples
-    --------
-    >>> warp([[1.0, 2.0]], sitk.TranslationTransform(2, (1, 0)))
-    array([[0., 2.]])
-    """
+    """Carry moving data to the fixed side or, with `inverse`, the other way round. The result is of the same type."""
     if isinstance(data, sitk.Image | Segmentation):
         if grid is None:
             raise InputError("Warping an image needs the grid on which it is to land. Give a reference image.")
@@ -72,13 +45,15 @@ def warp(
     if not isinstance(data, Landmarks):
         return map_points(transform, data, not inverse)
     data = data.in_dimension(transform.GetDimension())
-    points, covariances = map_points(transform, data.points, not inverse), data.covariances
-    if covariances is not None:
-        fixed = np.nan_to_num(data.points if inverse else points).T
-        slopes = np.moveaxis(Chain.of(transform, len(fixed)).linearise(fixed)[1], -1, 0)
-        slopes = slopes if inverse else np.linalg.pinv(slopes)
-        covariances = slopes @ covariances @ slopes.transpose(0, 2, 1)
-    return Landmarks(points, data.labels, covariances)
+    points = map_points(transform, data.points, not inverse)
+    if data.covariances is None:
+        return Landmarks(points, data.labels)
+    # To first order, a mapping with the derivative D takes a covariance C to D C D'.
+    fixed_points = np.nan_to_num(data.points if inverse else points).T
+    derivatives = np.moveaxis(Chain.of(transform, len(fixed_points)).linearise(fixed_points)[1], -1, 0)
+    if not inverse:
+        derivatives = np.linalg.pinv(derivatives)
+    return Landmarks(points, data.labels, derivatives @ data.covariances @ derivatives.mT)
 
 
 def _warp_by_kind(
@@ -99,4 +74,5 @@ def _warp_by_kind(
     if not overlaps:
         raise InputError(NO_OVERLAP)
     kind = values or stated_kind(image)
-    return set_value_kind(warped, kind) if kind and (is_nearest or not is_labels) else warped
+    are_blended_labels = is_labels and not is_nearest
+    return set_value_kind(warped, kind) if kind and not are_blended_labels else warped

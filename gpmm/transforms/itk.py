@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image
+from gpmm.geometry.grid import Grid, new_image
+from gpmm.geometry.procrustes import homogeneous
 from gpmm.transforms.spline import MARGIN, Spline
 
 Step: TypeAlias = np.ndarray | Spline | sitk.Transform
@@ -16,7 +16,25 @@ Step: TypeAlias = np.ndarray | Spline | sitk.Transform
 
 
 def to_itk(pose: np.ndarray, spline: Spline | None = None) -> sitk.Transform:
-    """`T(x) = A(x + u(x))`, for the (d + 1, d + 1) matrix `A` and the spline `u`."""
+    """Build the transform `T(x) = A(x + u(x))`.
+
+    Parameters
+    ----------
+    pose
+        The matrix `A`, (d + 1, d + 1), in LPS millimetres.
+    spline
+        The displacement `u`, if there is any.
+
+    Returns
+    -------
+    SimpleITK.Transform
+        An affine, or the composite of an affine and a B-spline.
+
+    Examples
+    --------
+    >>> gpmm.transforms.to_itk(np.array([[1.0, 0, 5], [0, 1, 0], [0, 0, 1]])).TransformPoint((1, 2))
+    (6.0, 2.0)
+    """
     return compose([pose] if spline is None else [spline, pose])
 
 
@@ -45,7 +63,7 @@ def decompose(transform: sitk.Transform) -> list[Step]:
         offset = np.array(transform.TransformPoint([0.0] * d))
         far = 1024.0  # Far probes lose no digits to a large offset.
         columns = [(np.array(transform.TransformPoint(axis)) - offset) / far for axis in (far * np.eye(d)).tolist()]
-        return [np.vstack([np.column_stack([*columns, offset]), np.eye(d + 1)[d]])]
+        return [homogeneous(np.column_stack(columns), offset)]
     transform = transform.Downcast()
     if isinstance(transform, sitk.BSplineTransform) and transform.GetOrder() == 3:
         return [_spline(transform)]
@@ -65,7 +83,8 @@ def _transform(step: Step) -> sitk.Transform:
     if isinstance(step, np.ndarray):
         return sitk.AffineTransform(step[:-1, :-1].ravel().tolist(), step[:-1, -1].tolist())
     if isinstance(step, Spline):
-        spline, margin = step.trimmed(), 0 if step.clipped else MARGIN
+        spline = step.trimmed()
+        margin = 0 if step.clipped else MARGIN
         knots = spline.knots.pad(margin)
         images = [new_image(knots.shape[::-1], np.dtype(float)) for _ in spline.coefficients]
         for (_, array), component in zip(images, spline.coefficients):
@@ -77,7 +96,8 @@ def _transform(step: Step) -> sitk.Transform:
 def _spline(transform: sitk.BSplineTransform) -> Spline:
     """With a margin of zero knots, ITK's cut-off changes nothing and the spline is not marked as clipped."""
     images = transform.GetCoefficientImages()
-    knots, coefficients = Grid.of(images[0]), np.stack([sitk.GetArrayViewFromImage(image) for image in images])
+    knots = Grid.of(images[0])
+    coefficients = np.stack([sitk.GetArrayViewFromImage(image) for image in images])
     inner = [slice(MARGIN, -MARGIN)] * knots.dimension
     spline = Spline(knots.crop(*inner), coefficients[:, *inner])
     if spline.knots.count and np.count_nonzero(spline.coefficients) == np.count_nonzero(coefficients):

@@ -10,20 +10,37 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image
+from gpmm.geometry.grid import Box, Grid, new_image
 from gpmm.parallel import parallel_map
-from gpmm.transforms.chain import Chain, blocks
+from gpmm.transforms.chain import Chain
+from gpmm.transforms.lattices import blocks
 from gpmm.transforms.matrices import determinant
 from gpmm.transforms.spline import Spline
 
 
 @dataclass(frozen=True)
 class JacobianRange:
+    """The result of `jacobian_range`.
+
+    Attributes
+    ----------
+    minimum, maximum : float
+        The extremes of the determinant: moving volume over fixed volume.
+    folds : int
+        The number of voxels with a determinant of 0 or less, where space is turned inside out. A mirroring pose is
+        not a fold.
+    voxels : int
+        The number of voxels that were looked at.
+
+    Examples
+    --------
+    >>> gpmm.transforms.jacobian_range(sitk.ScaleTransform(2, (2, 1)), sitk.Image([4, 4], sitk.sitkUInt8))
+    JacobianRange(minimum=2.0, maximum=2.0, folds=0, voxels=16)
+    """
+
     minimum: float
     maximum: float
     folds: int
-    """The number of voxels at which space is turned inside out. A mirroring pose is not a fold."""
     voxels: int
 
 
@@ -33,7 +50,7 @@ def jacobian(transform: sitk.Transform, grid: Grid | sitk.Image) -> sitk.Image:
     image, array = new_image(grid.shape[::-1], np.dtype(np.float32))
     determinants = _determinants(transform, grid)
 
-    def fill(box: tuple[slice, ...]) -> None:
+    def fill(box: Box) -> None:
         array[box] = determinants(box)
 
     parallel_map(fill, blocks(grid.shape))
@@ -45,7 +62,7 @@ def jacobian_range(transform: sitk.Transform, grid: Grid | sitk.Image) -> Jacobi
     grid = Grid.of(grid)
     determinants = _determinants(transform, grid)
 
-    def summarise(box: tuple[slice, ...]) -> tuple[float, float, int]:
+    def summarise(box: Box) -> tuple[float, float, int]:
         values = determinants(box)
         return float(values.min()), float(values.max()), int(np.count_nonzero(values <= 0))
 
@@ -53,16 +70,17 @@ def jacobian_range(transform: sitk.Transform, grid: Grid | sitk.Image) -> Jacobi
     return JacobianRange(min(lows), max(highs), sum(folds), grid.count)
 
 
-def _determinants(transform: sitk.Transform, grid: Grid) -> Callable[[tuple[slice, ...]], np.ndarray]:
+def _determinants(transform: sitk.Transform, grid: Grid) -> Callable[[Box], np.ndarray]:
     """The function that gives the determinants in a box of the grid."""
     steps = list(Chain.of(transform, grid.dimension).steps)
     mirrors = sum(np.linalg.det(step) < 0 for step in steps if isinstance(step, np.ndarray))
     scale = (-1.0) ** mirrors
     if isinstance(steps[-1], np.ndarray):
-        scale, steps = scale * np.linalg.det(steps[-1]), steps[:-1]
+        scale *= np.linalg.det(steps[-1])
+        steps.pop()
     chain = Chain(steps)
 
-    def determinants(box: tuple[slice, ...]) -> np.ndarray:
+    def determinants(box: Box) -> np.ndarray:
         part = grid.crop(*box)
         if not steps:
             return np.full(part.shape, scale, np.float32)
@@ -73,15 +91,17 @@ def _determinants(transform: sitk.Transform, grid: Grid) -> Callable[[tuple[slic
     return determinants
 
 
-def _by_differences(chain: Chain, grid: Grid, box: tuple[slice, ...]) -> np.ndarray:
+def _by_differences(chain: Chain, grid: Grid, box: Box) -> np.ndarray:
     """Central differences between voxels; one-sided at the grid's border, where a dense field ends."""
     spans = [range(n)[s] for n, s in zip(grid.shape, box)]
     wider = [slice(max(span.start - 1, 0), span.stop + 1) for span in spans]
     part = grid.crop(*wider)
     points = chain.on(part).reshape(-1, *part.shape)
-    slopes = [
-        np.gradient(points, axis=k + 1) if n > 1 else np.broadcast_to(step, points.T.shape).T
-        for k, (n, step) in enumerate(zip(part.shape, grid.steps.T))
-    ]
+    slopes = []
+    for axis, step in enumerate(grid.steps.T):
+        if part.shape[axis] > 1:
+            slopes.append(np.gradient(points, axis=axis + 1))
+        else:  # Across a single slice, nothing is taken to change.
+            slopes.append(np.broadcast_to(step, points.T.shape).T)
     inner = tuple(slice(span.start - s.start, span.stop - s.start) for span, s in zip(spans, wider))
     return determinant(np.stack(slopes, axis=1))[inner] / np.linalg.det(grid.steps)

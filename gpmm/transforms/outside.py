@@ -13,7 +13,9 @@ _RAW_SOFT_TISSUE = (874, 1174)
 
 
 def channels_of(image: sitk.Image) -> list[np.ndarray]:
-    dimension, array = Grid.of(image).dimension, sitk.GetArrayViewFromImage(image)
+    """A view of each channel of an image."""
+    dimension = Grid.of(image).dimension
+    array = sitk.GetArrayViewFromImage(image)
     if array.dtype.kind == "c":
         raise InputError("The image has complex values. Warp its real and imaginary parts separately.")
     return [array] if array.ndim == dimension else list(np.moveaxis(array, -1, 0))
@@ -25,7 +27,8 @@ def outside_values(image: sitk.Image, kind: ValueKind | None = None) -> list[flo
     Most files do not say what they hold. To continue the border of a dose would invent dose, whereas 0 does no harm to
     an MR. So such an image keeps its background only if that is a CT's air, or a floor below 0.
     """
-    channels, kind = channels_of(image), kind or stated_kind(image)
+    channels = channels_of(image)
+    kind = kind or stated_kind(image)
     if kind in ("quantity", "labels") or (kind is None and modality(image) in QUANTITY_MODALITIES):
         return [0.0] * len(channels)
     is_picture = image.GetDepth() <= 1 and channels[0].dtype.kind == "u"
@@ -34,6 +37,7 @@ def outside_values(image: sitk.Image, kind: ValueKind | None = None) -> list[flo
 
 
 def _evident_background(channel: np.ndarray) -> float:
+    """The `background` of an image of unknown kind if it is evidently a scan's, and otherwise 0."""
     value = background(channel)
     border, inner = _samples(channel)
     if not len(border) or not len(inner) or _is_balanced(border):
@@ -49,7 +53,23 @@ def _evident_background(channel: np.ndarray) -> float:
 
 
 def background(array: np.ndarray) -> float:
-    """The value that surrounds the subject: air in CT, else that of an even border, else the border's darkest."""
+    """Find the value that surrounds the subject of a scan.
+
+    Parameters
+    ----------
+    array
+        The voxels.
+
+    Returns
+    -------
+    float
+        Its air if it has values below -500, else the value of an even border, else the border's darkest value.
+
+    Examples
+    --------
+    >>> gpmm.transforms.background(np.pad(np.full((5, 5), 40), 3, constant_values=-1000))
+    -1000.0
+    """
     border, inner = _samples(array)
     for values in (border, inner):
         air = np.searchsorted(values, AIR_BELOW)
@@ -58,8 +78,8 @@ def background(array: np.ndarray) -> float:
     if not len(border):
         return float(inner[0]) if len(inner) else 0.0
     darkest, low, middle, high = border[(len(border) * np.array([0.01, 0.25, 0.5, 0.75])).astype(int)]
-    even = len(inner) and high - low <= 0.02 * np.ptp(inner)
-    return float(middle if even else darkest)
+    is_even = len(inner) > 0 and high - low <= 0.02 * np.ptp(inner)
+    return float(middle if is_even else darkest)
 
 
 def _samples(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

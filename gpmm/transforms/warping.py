@@ -8,14 +8,14 @@ import SimpleITK as sitk
 from numpy.typing import DTypeLike
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import bounding_box
+from gpmm.geometry.grid import Box, Grid, bounding_box, new_image
 from gpmm.geometry.metadata import set_value_kind, stated_kind
+from gpmm.geometry.procrustes import homogeneous
 from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.volumes import new_image
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.chain import Chain, blocks
-from gpmm.transforms.inverse import preimages
+from gpmm.transforms.chain import Chain, inverted
+from gpmm.transforms.inverse import BoxMapper, preimages
+from gpmm.transforms.lattices import BLOCK_VOXELS, blocks, blocks_in, lattice
 from gpmm.transforms.outside import channels_of, outside_values
 
 _PROBE_STRIDE = 6
@@ -46,7 +46,23 @@ def warp_labels(
     return resample_nearest(labels, transform, Grid.of(grid), [0], inverse).image
 
 
+def displacement_field(transform: sitk.Transform, grid: Grid | sitk.Image) -> sitk.Image:
+    """The displacement `T(x) - x` at each point of a fixed grid, pose included, as vectors of 32-bit floats."""
+    grid = Grid.of(grid)
+    chain = Chain.of(transform, grid.dimension)
+    field, vectors = new_image(grid.shape[::-1], np.dtype(np.float32), grid.dimension)
+
+    def fill(box: Box) -> None:
+        block = grid.crop(*box)
+        vectors[box] = (chain.on(block) - lattice(block, np.float64)).T.reshape(*block.shape, -1)
+
+    parallel_map(fill, blocks(grid.shape))
+    return grid.place(field)
+
+
 class Resampled(NamedTuple):
+    """An image on a new grid."""
+
     image: sitk.Image
     overlaps: bool
     """Whether any point of the grid lay inside the source."""
@@ -55,6 +71,7 @@ class Resampled(NamedTuple):
 def resample_linear(
     image: sitk.Image, transform: sitk.Transform, grid: Grid, fills: list[float], inverse: bool
 ) -> Resampled:
+    """Resample by linear interpolation. Each channel has its value in `fills` outside the image."""
     channels = [finite(np.ascontiguousarray(channel), fill) for channel, fill in zip(channels_of(image), fills)]
     # Single precision places a point to 0.0001 voxel, and holds 16-bit values exactly.
     dtype = np.float32 if np.can_cast(channels[0].dtype, np.float32) else np.float64
@@ -70,6 +87,7 @@ def resample_linear(
 def resample_nearest(
     image: sitk.Image, transform: sitk.Transform, grid: Grid, fills: list[float], inverse: bool
 ) -> Resampled:
+    """As `resample_linear`, by nearest neighbour."""
     shape = Grid.of(image).shape
     rows = sitk.GetArrayViewFromImage(image).reshape(np.prod(shape), -1)
 
@@ -83,7 +101,7 @@ def resample_nearest(
 def probe(image: sitk.Image, transform: sitk.Transform, grid: Grid) -> np.ndarray:
     """A scalar moving image at the points of a small fixed grid, unrounded, with NaN outside it."""
     source, array = Grid.of(image), sitk.GetArrayViewFromImage(image)
-    index = _indexer(transform, source, grid, False, np.float64)(())
+    index = Chain.of(transform, grid.dimension).then(_to_index(source, grid)).on(grid)
     values = np.hstack([interpolate(array, index[:, part]) for part in chunks(grid.count, 2**15)])
     return np.where(_inside(index, source), values, np.nan).reshape(grid.shape)
 
@@ -95,18 +113,47 @@ def finite(array: np.ndarray, fill: float) -> np.ndarray:
     return np.nan_to_num(array, nan=fill, posinf=fill, neginf=fill)
 
 
-def _indexer(
-    transform: sitk.Transform, source: Grid, grid: Grid, inverse: bool, dtype: DTypeLike
-) -> Callable[[tuple[slice, ...]], np.ndarray]:
-    """The function that gives, for a box of the grid, continuous indices (d, n) of the source."""
+def _to_index(source: Grid, grid: Grid) -> np.ndarray:
+    """The affine from world points to continuous indices of the source, which is to be resampled on the grid."""
     if source.dimension != grid.dimension:
         raise InputError(f"The image is {source.dimension}D and the grid {grid.dimension}D. Give two of a kind.")
-    to_index = np.eye(grid.dimension + 1)
-    to_index[:-1] = np.column_stack([np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension))])
+    return homogeneous(np.linalg.inv(source.steps), source.to_index(np.zeros(grid.dimension)))
+
+
+def _plan(
+    transform: sitk.Transform, source: Grid, grid: Grid, inverse: bool, dtype: DTypeLike
+) -> tuple[list[Box], BoxMapper]:
+    """The boxes of the grid that may land in the source, one for each task, and their mapper to its indices."""
+    to_index = _to_index(source, grid)
+    chain = Chain.of(transform, grid.dimension)
     if inverse:
-        return preimages(transform, source, grid, to_index, dtype)
-    chain = Chain.of(transform, grid.dimension).then(to_index)
-    return lambda box: chain.on(grid.crop(*box), dtype)
+        if chain.affine is None:
+            # Up to eight blocks share their lattices, as long as there are tasks enough for many cores.
+            voxels = min(max(grid.count // 32, BLOCK_VOXELS), 8 * BLOCK_VOXELS)
+            return blocks(grid.shape, voxels), preimages(chain, source, grid, to_index, dtype)
+        chain = Chain([inverted(chain.affine)])
+    chain = chain.then(to_index)
+    overlap = _overlap(chain, source, grid, dtype)
+    boxes = [] if overlap is None else blocks_in(overlap)
+    return boxes, lambda box: [(box, chain.on(grid.crop(*box), dtype))]
+
+
+def _overlap(to_source: Chain, source: Grid, grid: Grid, dtype: DTypeLike) -> Box | None:
+    """A box of the grid outside which no point lands in the source, if any does. A dose fills little of a CT."""
+    if min(grid.shape) <= 4 * _PROBE_STRIDE:
+        return grid.box
+    probes = grid.crop(*[slice(None, None, _PROBE_STRIDE)] * grid.dimension)
+    near = np.ones(probes.shape, bool)
+    for index, length in zip(to_source.on(probes, dtype).reshape(-1, *probes.shape), source.shape):
+        # A point lands no further from the probe beside it than the probes do from each other, along all axes.
+        margin = 1 + sum(np.abs(np.diff(index, axis=axis)).max() for axis in range(grid.dimension))
+        near &= (index > -margin) & (index < length - 1 + margin)
+    if not near.any():
+        return None
+    return tuple(
+        slice(max(part.start - 1, 0) * _PROBE_STRIDE, min(part.stop * _PROBE_STRIDE, length))
+        for part, length in zip(bounding_box(near), grid.shape)
+    )
 
 
 def _inside(index: np.ndarray, source: Grid) -> np.ndarray:
@@ -125,44 +172,24 @@ def _resample(
     dtype: DTypeLike,
 ) -> Resampled:
     """Call `read(indices (d, n), out (n, components))` for the places inside the image, and fill the others."""
-    source, components = Grid.of(image), image.GetNumberOfComponentsPerPixel()
-    indices = _indexer(transform, source, grid, inverse, dtype)
+    source = Grid.of(image)
+    components = image.GetNumberOfComponentsPerPixel()
+    boxes, to_indices = _plan(transform, source, grid, inverse, dtype)
     result, array = new_image(grid.shape[::-1], sitk.GetArrayViewFromImage(image).dtype, components)
-
-    def fill(box: tuple[slice, ...]) -> bool:
-        index = indices(box)
-        inside = _inside(index, source)
-        values = np.empty((len(inside), components), array.dtype)
-        for part in chunks(len(inside), 2**16):
-            if inside[part].any():
-                read(index[:, part], values[part])
-        np.copyto(values, fills.astype(array.dtype), where=~inside[:, None])
-        array[box] = values.reshape(array[box].shape)
-        return bool(inside.any())
-
-    start, stop = np.zeros(grid.dimension, int), np.array(grid.shape)
-    if not inverse and min(grid.shape) > 4 * _PROBE_STRIDE:
-        start, stop = _reach(indices, source, grid)
-    if tuple(stop - start) != grid.shape and fills.any():
+    if fills.any() and sum(array[box].size for box in boxes) < array.size:
         array[...] = fills.astype(array.dtype)
-    boxes = [
-        tuple(slice(first + part.start, first + part.stop) for first, part in zip(start.tolist(), box))
-        for box in (blocks((stop - start).tolist()) if (stop > start).all() else ())
-    ]
+
+    def fill(box: Box) -> bool:
+        overlaps = False
+        for block, index in to_indices(box):
+            inside = _inside(index, source)
+            values = np.empty((len(inside), components), array.dtype)
+            for part in chunks(len(inside), 2**16):
+                if inside[part].any():
+                    read(index[:, part], values[part])
+                    overlaps = True
+            np.copyto(values, fills.astype(array.dtype), where=~inside[:, None])
+            array[block] = values.reshape(array[block].shape)
+        return overlaps
+
     return Resampled(grid.place(result), any(parallel_map(fill, boxes)))
-
-
-def _reach(
-    indices: Callable[[tuple[slice, ...]], np.ndarray], source: Grid, grid: Grid
-) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of a box of the grid, outside which no point lands in the source. A dose fills little of a CT."""
-    every = (slice(None, None, _PROBE_STRIDE),) * grid.dimension
-    near = True
-    for index, length in zip(indices(every).reshape(-1, *grid.crop(*every).shape), source.shape):
-        # A point lands no further from the probe beside it than the probes do from each other, along all axes.
-        margin = 1 + sum(np.abs(np.diff(index, axis=axis)).max() for axis in range(grid.dimension))
-        near &= (index > -margin) & (index < length - 1 + margin)
-    if not np.any(near):
-        return np.zeros(grid.dimension, int), np.zeros(grid.dimension, int)
-    first, end = np.array([(part.start, part.stop) for part in bounding_box(np.asarray(near))]).T * _PROBE_STRIDE
-    return np.maximum(first - _PROBE_STRIDE, 0), np.minimum(end, grid.shape)

@@ -13,21 +13,20 @@ from gpmm import io
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.geometry.metadata import ValueKind, frame_of_reference, modality, set_modality, value_kind
+from gpmm.geometry.metadata import ValueKind, modality, set_modality, value_kind
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike, expanded, naming, suffix_of
-from gpmm.io.frames_of_reference import DICOM_SUFFIX, SeriesIdentity, SeriesPair, check_frame
-from gpmm.io.images import read_with_fields
-from gpmm.io.segmentations import SEGMENTATION_SUFFIX, dicom_segmentation, segmentation_in
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
+from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.io.surfaces import is_surface_file
-from gpmm.io.transforms import read_with_scans
+from gpmm.io.warpable import is_point_file, read_voxels, transform_for
 from gpmm.transforms import warp
 from gpmm.transforms.data import NO_OVERLAP
 
 if TYPE_CHECKING:
     from gpmm.io.dicom_rt import ReferenceSeries
 
-_KINDS = {"intensity": "an image", "quantity": "a quantity", "labels": "labels"}
+_KIND_NAMES = {"intensity": "an image", "quantity": "a quantity", "labels": "labels"}
 
 
 def warp_file(
@@ -53,22 +52,11 @@ def warp_file(
     inputs = [source, transform, reference, index_image, scan]
     if is_surface_file(source):
         io.Outputs((output, io.SURFACE_SUFFIXES), inputs=inputs)  # Checks the path first.
-        mapping, surface = io.read_transform(transform), io.read_surface(source, space)
-        vertices = Landmarks.of(surface.points).in_dimension(mapping.GetDimension(), str(source))
-        io.write_surface(warp(replace(surface, points=vertices.points), mapping, inverse=inverse), output)
-        return f"a mesh of {len(vertices)} vertices"
-    is_points = suffix_of(source, (*io.LANDMARK_SUFFIXES, ".tsv"))
-    if is_points or (suffix_of(output, io.LANDMARK_SUFFIXES) and not suffix_of(source, io.IMAGE_SUFFIXES)):
+        return _warp_mesh(source, transform, output, inverse, space)
+    wants_points = suffix_of(output, io.LANDMARK_SUFFIXES) and not suffix_of(source, io.IMAGE_SUFFIXES)
+    if is_point_file(source) or wants_points:
         io.Outputs((output, io.LANDMARK_SUFFIXES), inputs=inputs)
-        if is_points:
-            mapping = io.read_transform(transform)
-            points = io.read_landmarks(source, space, None if index_image is None else io.read_image(index_image))
-        else:
-            structures = io.read_segmentation(source)
-            mapping, points = _mapping(source, structures, transform, None, inverse, scan), _markers(structures, source)
-        points = warp(points.in_dimension(mapping.GetDimension(), str(source)), mapping, inverse=inverse)
-        io.write_landmarks(points, output)
-        return f"{points.placed.sum()} points"
+        return _warp_points(source, transform, output, inverse, scan, space, index_image)
     if not names_folder(output):
         io.Outputs((output, (*io.IMAGE_SUFFIXES, DICOM_SUFFIX)), inputs=inputs)
     if reference is None:
@@ -79,7 +67,7 @@ def warp_file(
     dicom_reference = dicom_reference_for(output, reference, series[1])
     target = io.read_image(reference, series[1], channels=True)
     data = _read(source, series[0], Grid.of(target), output, values)
-    mapping = _mapping(source, data, transform, target, inverse, scan)
+    mapping = transform_for(data, transform, target, inverse, source, None if scan is None else io.read_image(scan))
     source_grid = data.grid if isinstance(data, Segmentation) else Grid.of(data)
     for path, dimension in ((source, source_grid.dimension), (reference, target.GetDimension())):
         if dimension != mapping.GetDimension():
@@ -98,7 +86,38 @@ def warp_file(
         return "labels (nearest neighbour)"
     kind = values or value_kind(data)
     is_nearest = interpolation == "nearest" if interpolation else kind == "labels"
-    return f"{_KINDS[kind]} ({'nearest neighbour' if is_nearest else 'linear interpolation'})"
+    return f"{_KIND_NAMES[kind]} ({'nearest neighbour' if is_nearest else 'linear interpolation'})"
+
+
+def _warp_mesh(source: PathLike, transform: PathLike, output: PathLike, inverse: bool, space: str | None) -> str:
+    mapping = io.read_transform(transform)
+    surface = io.read_surface(source, space)
+    vertices = Landmarks.of(surface.points).in_dimension(mapping.GetDimension(), str(source))
+    io.write_surface(warp(replace(surface, points=vertices.points), mapping, inverse=inverse), output)
+    return f"a mesh of {len(vertices)} vertices"
+
+
+def _warp_points(
+    source: PathLike,
+    transform: PathLike,
+    output: PathLike,
+    inverse: bool,
+    scan: PathLike | None,
+    space: str | None,
+    index_image: PathLike | None,
+) -> str:
+    """Carry a point list, or the points of an RTSTRUCT."""
+    if is_point_file(source):
+        mapping = io.read_transform(transform)
+        points = io.read_landmarks(source, space, index_image)
+    else:
+        structures = io.read_segmentation(source)
+        scan_image = None if scan is None else io.read_image(scan)
+        mapping = transform_for(structures, transform, None, inverse, source, scan_image)
+        points = _markers(structures, source)
+    points = warp(points.in_dimension(mapping.GetDimension(), str(source)), mapping, inverse=inverse)
+    io.write_landmarks(points, output)
+    return f"{points.placed.sum()} points"
 
 
 def names_folder(output: PathLike) -> bool:
@@ -153,45 +172,14 @@ def write_dicom(
 def _read(
     path: PathLike, series: str | None, grid: Grid, output: PathLike, values: ValueKind | None
 ) -> sitk.Image | Segmentation:
-    if segmentation := dicom_segmentation(path, grid, fine=True):
-        return segmentation
-    image, fields = read_with_fields(path, series)
-    if segmentation := segmentation_in(image, fields, path):
-        return segmentation
-    to_structures = suffix_of(output, [DICOM_SUFFIX]) and (values or value_kind(image)) == "labels"
-    return Segmentation.of(image, str(path)) if to_structures or suffix_of(output, [SEGMENTATION_SUFFIX]) else image
-
-
-def _mapping(
-    source: PathLike,
-    data: sitk.Image | Segmentation,
-    transform: PathLike,
-    target: sitk.Image | None,
-    inverse: bool,
-    scan: PathLike | None,
-) -> sitk.Transform:
-    """The transform, unless the frames of reference show that these files do not belong together."""
-    frame = data.frame_of_reference if isinstance(data, Segmentation) else frame_of_reference(data)
-    if scan is not None:
-        scan_frame = frame_of_reference(io.read_image(scan))
-        check_frame(source, frame, scan_frame)
-        frame = frame or scan_frame
-    origin, destination = SeriesIdentity(frame), SeriesIdentity.of(target)
-    given = SeriesPair(origin, destination) if inverse else SeriesPair(destination, origin)
-    mapping, joined = read_with_scans(transform, given.moving.frame)
-    # Another series of a session, such as its PET, may have got a frame of its own from an anonymiser.
-    if isinstance(data, sitk.Image) and modality(data) != "RTDOSE" and suffix_of(transform, io.TRANSFORM_SUFFIXES):
-        return mapping
-    start, end = ("fixed", "moving") if inverse else ("moving", "fixed")
-    if joined.reversed_by(given):
-        raise InputError(f"{transform} registers these scans the other way round. Carry {source} to the {start} side.")
-    for name, side in ((source, start), ("The reference", end)):
-        if not getattr(joined, side).may_share_frame(getattr(given, side)):
-            raise InputError(
-                f"{name} lies in another frame of reference than the {side} scan of {transform}. "
-                "Give the files that belong together."
-            )
-    return mapping
+    """An image or a segmentation. A label image counts as a segmentation if the output is one."""
+    data = read_voxels(path, grid, series)
+    if isinstance(data, Segmentation):
+        return data
+    to_structures = suffix_of(output, [DICOM_SUFFIX]) and (values or value_kind(data)) == "labels"
+    if to_structures or suffix_of(output, [SEGMENTATION_SUFFIX]):
+        return Segmentation.of(data, str(path))
+    return data
 
 
 def _markers(structures: Segmentation, source: PathLike) -> Landmarks:
@@ -202,6 +190,7 @@ def _markers(structures: Segmentation, source: PathLike) -> Landmarks:
 
 
 def _check_landed(before: Segmentation, after: Segmentation) -> None:
+    """Refuse a segmentation of which nothing has landed, and warn of the segments that are lost."""
     landed = after.drawn()
     lost = [segment.name for segment in before.drawn() if segment not in landed]
     if lost and not landed:

@@ -1,6 +1,5 @@
 """DICOM series. Each slice's own position gives the geometry, so gantry tilt and uneven steps come out right."""
 
-import os
 import warnings
 from itertools import chain
 from pathlib import Path
@@ -10,13 +9,11 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry import metadata
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image
-from gpmm.io.dicom.frames import Frame, frames_in, is_dicom, slice_step
+from gpmm.geometry.grid import Grid, new_image
+from gpmm.io.dicom.frames import Frame, files_in, frames_in, is_dicom, slice_step
 from gpmm.io.dicom.pixels import pixels_of
-from gpmm.io.dicom.stacks import Stack, are_even, grouped, heights_of, stacks_of
-from gpmm.io.files.limits import MAX_DICOM_FILES, check_voxels
-from gpmm.io.files.paths import check_limit
+from gpmm.io.dicom.stacks import Stack, are_even, choose, grouped, heights_of, stacks_of
+from gpmm.io.files.limits import check_voxels
 from gpmm.io.images.voxels import warn_invented
 from gpmm.parallel import parallel_map
 
@@ -26,7 +23,8 @@ __all__ = ["Frame", "is_dicom", "read_dicom", "series_frames"]
 def read_dicom(path: Path, series: str | int | None = None) -> sitk.Image:
     """The chosen series in a folder and its subfolders, or the series that one file belongs to."""
     stack = series_frames(path, series)
-    image, tags = _volume(stack, path), stack[0].tags
+    image = _volume(stack, path)
+    tags = stack[0].tags
     if stack[0].invented:
         warn_invented(path, " or ".join(stack[0].invented), image)
     if tags.get("DoseUnits") == "RELATIVE":
@@ -43,7 +41,8 @@ def read_dicom(path: Path, series: str | int | None = None) -> sitk.Image:
 def series_frames(path: Path, series: str | int | None = None) -> list[Frame]:
     """The frames that `read_dicom` would read, in no order and without their pixels."""
     if path.is_dir() or path.name.upper() == "DICOMDIR":
-        return _choose(stacks_of(frames_in(_files(path if path.is_dir() else path.parent, below=True))), series, path)
+        folder = path if path.is_dir() else path.parent
+        return choose(stacks_of(frames_in(files_in(folder, below=True))), series, path)
     if not (given := frames_in([path])):
         raise InputError(
             f"{path} is DICOM without an image: it holds structures, a registration, a plan or a report. "
@@ -51,69 +50,24 @@ def series_frames(path: Path, series: str | int | None = None) -> list[Frame]:
         )
     first = given[0]
     if first.placed and (len(given) == 1 or "ConcatenationUID" in first.tags):
-        # A second copy may stand in for this file, so it is found by its UID, and by its path if UIDs repeat.
-        key = first.tags.get("SOPInstanceUID")
-        stacks = [
-            stack
-            for stack in stacks_of(frames_in({path, *_files(path.parent, below=False)}))
-            if any(frame.position == first.position and frame.tags.get("SOPInstanceUID") == key for frame in stack)
-        ]
-        stacks = [stack for stack in stacks if any(frame.file.path == path for frame in stack)] or stacks
+        stacks = _stacks_with(first, path)
     else:
         stacks = stacks_of(given)
-    return _choose(stacks, series if len(stacks) > 1 else None, path)
+    return choose(stacks, series if len(stacks) > 1 else None, path)
 
 
-def _files(top: Path, below: bool) -> list[Path]:
-    paths: list[Path] = []
-    for folder, subfolders, names in os.walk(top):
-        subfolders[:] = [name for name in subfolders if below and not name.startswith(".")]
-        check_limit(top, len(paths) + len(names), MAX_DICOM_FILES, "files or more", "Give the folder of one series.")
-        paths += [Path(folder, name) for name in names if not name.startswith(".")]
-    return paths
+def _stacks_with(frame: Frame, path: Path) -> list[Stack]:
+    """The stacks in a file's folder that hold this frame of it.
 
+    A second copy may stand in for the file, so the frame is found by its UID, and by its path only if UIDs repeat.
+    """
 
-def _is_scan(stack: Stack) -> bool:
-    """Whether this is a scanned volume, and no scout, film of screens, segmentation or dose."""
-    tags = stack[0].tags
-    return (
-        len(stack) > 1
-        and stack[0].placed
-        and tags.get("Modality") not in ("SEG", "RTDOSE")
-        and "LOCALIZER" not in tags.get("ImageType", "")
-    )
+    def is_same(other: Frame) -> bool:
+        return other.position == frame.position and other.tags.get("SOPInstanceUID") == frame.tags.get("SOPInstanceUID")
 
-
-def _choose(stacks: list[Stack], series: str | int | None, folder: Path) -> Stack:
-    """The stack asked for; by default the only scanned volume."""
-    if not stacks:
-        raise InputError(f"{folder} is a folder without DICOM images. Give a DICOM folder, or an image file.")
-    named: dict[str, Stack] = {}
-    for number in sorted({int(stack[0].tags.get("SeriesNumber", 0)) for stack in stacks}):
-        parts = [stack for stack in stacks if int(stack[0].tags.get("SeriesNumber", 0)) == number]
-        named |= {f"{number}.{part}" if len(parts) > 1 else str(number): stack for part, stack in enumerate(parts, 1)}
-    if series is None:
-        chosen = list(filter(_is_scan, stacks)) or [stack for stack in stacks if len(stack) > 1] or stacks
-    elif str(series) in named:
-        chosen = [named[str(series)]]
-    else:
-        asked = str(series).casefold()
-        chosen = [s for s in stacks if asked in (s[0].tags.get("SeriesInstanceUID"), _description(s).casefold())]
-    if len(chosen) == 1:
-        return chosen[0]
-    dates = {name: (s[0].tags.get("StudyDate", ""), s[0].tags.get("StudyTime", "")) for name, s in named.items()}
-    studies = sorted(set(dates.values()))
-    listing = "".join(
-        f"\n  {name}: {stack[0].tags.get('Modality', '')} {_description(stack)}, {len(stack)} slices"
-        + f", study {studies.index(dates[name]) + 1} of {len(studies)} by date" * (len(studies) > 1)
-        for name, stack in named.items()
-    )
-    problem = f"holds {len(named)} DICOM series" if series is None else f"has no single DICOM series {series!r}"
-    raise InputError(f"{folder} {problem}. Choose one by its number, with the series option:{listing}")
-
-
-def _description(stack: Stack) -> str:
-    return str(stack[0].file.header.get("SeriesDescription") or "")
+    neighbours = frames_in({path, *files_in(path.parent, below=False)})
+    stacks = [stack for stack in stacks_of(neighbours) if any(map(is_same, stack))]
+    return [stack for stack in stacks if any(other.file.path == path for other in stack)] or stacks
 
 
 def _volume(stack: Stack, path: Path) -> sitk.Image:
@@ -124,10 +78,12 @@ def _volume(stack: Stack, path: Path) -> sitk.Image:
     if not (np.linalg.norm(normal) > 0.5 and plane[6:].min() > 0):
         raise InputError(f"{path} has slices without a valid orientation or pixel spacing. Export the scan again.")
     stack = [stack[index] for index in np.argsort(heights_of(stack))]
-    positions, heights = np.array([frame.position for frame in stack]), heights_of(stack)
+    positions = np.array([frame.position for frame in stack])
+    heights = heights_of(stack)
     heights -= heights[0]
     if len(stack) == 1:
-        levels, step = heights, normal * (abs(slice_step(stack[0].tags)) or 1)
+        levels = heights
+        step = normal * (abs(slice_step(stack[0].tags)) or 1)
     else:
         if np.diff(heights).min() < 1e-3:
             raise InputError(f"{path} has several slices at one position. Put each phase in a folder of its own.")
@@ -144,6 +100,7 @@ def _volume(stack: Stack, path: Path) -> sitk.Image:
 
 
 def _even_levels(heights: np.ndarray, stack: Stack, path: Path) -> np.ndarray:
+    """Evenly spaced heights for slices that are not, about as close as their smaller gaps. It warns."""
     gaps = np.diff(heights)
     count = round(heights[-1] / np.quantile(gaps, 0.25, method="nearest")) + 1
     check_voxels(path, (count, *stack[0].file.shape[1:]))
@@ -165,6 +122,9 @@ def _stacked(slices: list[np.ndarray], places: np.ndarray) -> sitk.Image:
     image, voxels = new_image((*slices[0].shape[1::-1], len(places)), dtype, *slices[0].shape[2:])
     for out, place in zip(voxels, places):
         below, share = int(place), np.float32(place % 1)
-        blend = slices[below] * (1 - share) + slices[below + 1] * share if share else slices[below]
-        out[:] = np.rint(blend) if share and dtype.kind != "f" else blend
+        if share == 0:
+            out[:] = slices[below]
+        else:
+            blend = slices[below] * (1 - share) + slices[below + 1] * share
+            out[:] = blend if dtype.kind == "f" else np.rint(blend)
     return image

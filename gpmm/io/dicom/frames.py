@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,8 @@ from pydicom.tag import Tag
 from pydicom.uid import UID
 
 from gpmm.errors import InputError
-from gpmm.io.files.paths import cause_of
+from gpmm.io.files.limits import MAX_DICOM_FILES
+from gpmm.io.files.paths import cause_of, check_limit
 
 PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
 _TEXTS = (
@@ -23,6 +25,7 @@ _TEXTS = (
     *("ImageType", "ConcatenationUID", "FrameOfReferenceUID"),
 )
 _KEYWORDS = {int(Tag(keyword)): keyword for keyword in _TEXTS}
+_POSITION_TAG = int(Tag("ImagePositionPatient"))
 _UID_ROOT = b"1.2.840.10008."
 _AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _LONGEST_VALUE = 256
@@ -31,6 +34,8 @@ _LONGEST_VALUE = 256
 
 @dataclass(frozen=True, eq=False)
 class File:
+    """A DICOM image file, without its pixels."""
+
     path: Path
     header: pydicom.Dataset
     shape: tuple[int, int, int]
@@ -39,6 +44,8 @@ class File:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One slice: a whole file, or one frame of a multi-frame file."""
+
     file: File
     index: int
     values: dict[int, bytes]
@@ -66,6 +73,16 @@ def is_dicom(path: Path) -> bool:
     return start[128:132] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and _UID_ROOT in start)
 
 
+def files_in(top: Path, below: bool) -> list[Path]:
+    """The files in a folder and, with `below`, in its subfolders, but for hidden ones."""
+    paths: list[Path] = []
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if below and not name.startswith(".")]
+        check_limit(top, len(paths) + len(names), MAX_DICOM_FILES, "files or more", "Give the folder of one series.")
+        paths += [Path(folder, name) for name in names if not name.startswith(".")]
+    return paths
+
+
 def frames_in(paths: Iterable[Path]) -> list[Frame]:
     """The frames of the DICOM images among these files, each once. A damaged file is refused, lest it go unseen."""
     unique: dict[object, Frame] = {}
@@ -87,10 +104,12 @@ def frames_in(paths: Iterable[Path]) -> list[Frame]:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
+    """The refusal of a file that a library failed to read."""
     return InputError(f"{path} is a damaged DICOM file ({cause_of(error)}). Copy it again.")
 
 
 def _frames(path: Path) -> list[Frame]:
+    """The frames of one file; none if it holds no image."""
     header = pydicom.dcmread(path, defer_size=_LONGEST_VALUE, force=True)
     shared = _values(header)
     tags = _texts(shared)
@@ -105,12 +124,13 @@ def _frames(path: Path) -> list[Frame]:
         shared = _values(detector) | shared
     for groups in header.get("SharedFunctionalGroupsSequence") or ():
         shared |= _grouped_values(groups)
-    each = [shared | _grouped_values(groups) for groups in header.get("PerFrameFunctionalGroupsSequence") or ()]
-    if len(each) != file.shape[0]:
-        each = [shared] * file.shape[0]
-    share_position = len(each) > 1 and all(values.get(0x00200032) is shared.get(0x00200032) for values in each)
-    offsets = _offsets(file, _texts(shared)) if share_position else np.zeros(len(each))
-    return [_frame(file, index, values, offsets) for index, values in enumerate(each)]
+    per_frame = [shared | _grouped_values(groups) for groups in header.get("PerFrameFunctionalGroupsSequence") or ()]
+    if len(per_frame) != file.shape[0]:
+        per_frame = [shared] * file.shape[0]
+    position = shared.get(_POSITION_TAG)
+    share_position = len(per_frame) > 1 and all(values.get(_POSITION_TAG) is position for values in per_frame)
+    offsets = _offsets(file, _texts(shared)) if share_position else np.zeros(len(per_frame))
+    return [_frame(file, index, values, offsets) for index, values in enumerate(per_frame)]
 
 
 def _offsets(file: File, tags: dict[str, str]) -> np.ndarray | None:
@@ -133,18 +153,19 @@ def _frame(file: File, index: int, values: dict[int, bytes], offsets: np.ndarray
     position = _numbers(tags, "ImagePositionPatient", (0.0, 0.0, 0.0))
     orientation = _numbers(tags, "ImageOrientationPatient", _AXIAL)
     spacing = _numbers(tags, "PixelSpacing", _numbers(tags, "ImagerPixelSpacing", (1.0, 1.0)))
-    if offset := index if offsets is None else offsets[index]:
+    offset = index if offsets is None else offsets[index]
+    if offset:
         position = tuple((position + offset * np.cross(orientation[:3], orientation[3:])).tolist())
     slope = _numbers(tags, "DoseGridScaling", _numbers(tags, "RescaleSlope", (1,)))[0] or 1
     is_picture = file.shape[0] == 1 and not {"ImagePositionPatient", "SliceThickness"} & tags.keys()
-    known = {
+    stated = {
         "pixel spacing": "PixelSpacing" in tags or "ImagerPixelSpacing" in tags,
         "slice spacing": offsets is not None,
         "orientation": "ImageOrientationPatient" in tags or is_picture,
         "position": "ImagePositionPatient" in tags or is_picture,
     }
     rescale = slope, _numbers(tags, "RescaleIntercept", (0,))[0]
-    invented = tuple(name for name, is_known in known.items() if not is_known)
+    invented = tuple(name for name, is_stated in stated.items() if not is_stated)
     return Frame(file, index, values, tags, position, orientation + spacing, rescale, invented)
 
 
@@ -153,7 +174,7 @@ def _values(dataset: pydicom.Dataset) -> dict[int, bytes]:
 
 
 def _grouped_values(groups: pydicom.Dataset) -> dict[int, bytes]:
-    """Those of an enhanced file's functional groups, which are sequences of one item."""
+    """The attributes of an enhanced file's functional groups, which are sequences of one item."""
     items = [item for group in groups if group.VR == "SQ" and not group.is_private for item in group.value]
     return {tag: value for item in items for tag, value in _values(item).items()}
 

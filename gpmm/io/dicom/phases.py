@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpmm.errors import InputError
-from gpmm.io.dicom import _choose, _description, _files, _is_scan
-from gpmm.io.dicom.frames import frames_in
-from gpmm.io.dicom.stacks import Stack, stacks_of
+from gpmm.io.dicom.frames import files_in, frames_in
+from gpmm.io.dicom.stacks import Stack, by_name, choose, description, is_scan, stacks_of
 
 _SUMMARY = re.compile(r"(?i)(?<![a-z])(t?-?mip|min-?ip|aip|ave|avg|average|mean)(?![a-z])|\d\s*%?-\d+\s*%")
 """Scanners store projections and averages over the cycle beside its phases."""
@@ -22,36 +21,35 @@ def phase_series(folder: Path, series: Sequence[str | int] = ()) -> list[tuple[P
     `series` chooses the phases, in their order. By default they are the scans that state a percentage or, if none
     does, all scans, by their series numbers.
     """
-    stacks = sorted(stacks_of(frames_in(_files(folder, below=True) if folder.is_dir() else [folder])), key=_number)
+    named = by_name(stacks_of(frames_in(files_in(folder, below=True) if folder.is_dir() else [folder])))
+    stacks = list(named.values())
+    names = {stack[0]: name for name, stack in named.items()}
     if series:
-        phases = [_choose(stacks, key, folder) for key in series]
+        phases = [choose(stacks, key, folder) for key in series]
     else:
-        scans = [stack for stack in stacks if _is_scan(stack) and not _SUMMARY.search(_description(stack))]
+        scans = [stack for stack in stacks if is_scan(stack) and not _SUMMARY.search(description(stack))]
         phases = [stack for stack in scans if not math.isnan(_percentage(stack))] or scans
-        stated = [percentage for percentage in map(_percentage, phases) if not math.isnan(percentage)]
-        kinds = {(stack[0].tags.get("FrameOfReferenceUID"), stack[0].tags.get("Modality")) for stack in phases}
-        by_amplitude = any(_BY_AMPLITUDE.search(_description(stack)) for stack in phases)
-        if len(kinds) > 1 or len(set(stated)) < len(stated) or by_amplitude:
-            listing = "".join(f"\n  {_name(stack, stacks)}: {_description(stack)}" for stack in phases)
+        if not _is_one_cycle(phases):
+            listing = "".join(f"\n  {names[stack[0]]}: {description(stack)}" for stack in phases)
             raise InputError(
                 f"{folder} does not tell which of its series make one cycle, or in what order. "
                 f"List them in the order of time, with the series option:{listing}"
             )
-    return [(_path(stack, folder), _name(stack, stacks), _percentage(stack)) for stack in phases]
+    return [(_path(stack, folder), names[stack[0]], _percentage(stack)) for stack in phases]
+
+
+def _is_one_cycle(phases: list[Stack]) -> bool:
+    """Whether the scans are of one session and modality, and no two state the same share of the time."""
+    percentages = [percentage for percentage in map(_percentage, phases) if not math.isnan(percentage)]
+    kinds = {(stack[0].tags.get("FrameOfReferenceUID"), stack[0].tags.get("Modality")) for stack in phases}
+    by_amplitude = any(_BY_AMPLITUDE.search(description(stack)) for stack in phases)
+    return len(kinds) <= 1 and len(set(percentages)) == len(percentages) and not by_amplitude
 
 
 def _percentage(stack: Stack) -> float:
-    match = re.search(r"(\d+(?:\.\d+)?)\s*%(?!\s*(?:in|ex))", _description(stack), re.IGNORECASE)
+    """The share of the cycle that a stack's description states, or NaN."""
+    match = re.search(r"(\d+(?:\.\d+)?)\s*%(?!\s*(?:in|ex))", description(stack), re.IGNORECASE)
     return float(match[1]) if match else math.nan
-
-
-def _number(stack: Stack) -> int:
-    return int(stack[0].tags.get("SeriesNumber", 0))
-
-
-def _name(stack: Stack, stacks: Sequence[Stack]) -> str:
-    parts = [other for other in stacks if _number(other) == _number(stack)]
-    return f"{_number(stack)}.{parts.index(stack) + 1}" if len(parts) > 1 else str(_number(stack))
 
 
 def _path(stack: Stack, folder: Path) -> Path:

@@ -49,8 +49,10 @@ def _stored(file: File) -> np.ndarray:
         if "PixelData" in header:
             del header.PixelData  # A second copy of every slice would double the memory.
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        spare = 8 * values.itemsize - header.BitsStored if values.dtype.kind != "f" else 0
-        return values << spare >> spare if spare else values
+        if values.dtype.kind == "f" or header.BitsStored == 8 * values.itemsize:
+            return values
+        spare_bits = 8 * values.itemsize - header.BitsStored  # They may hold an overlay, or no sign.
+        return values << spare_bits >> spare_bits
     if "MPEG" in syntax.name or "HEVC" in syntax.name or "XL" in syntax.name or syntax.is_private:
         raise InputError(f"{file.path} is compressed as {syntax.name}, which GDCM cannot read. Export it uncompressed.")
     image = pydicom.dcmread(file.path, specific_tags=_TAGS, force=True)
@@ -58,16 +60,23 @@ def _stored(file: File) -> np.ndarray:
         image.PhotometricInterpretation = "MONOCHROME2"
     image.SOPClassUID = image.file_meta.MediaStorageSOPClassUID = uid.SecondaryCaptureImageStorage
     with tempfile.TemporaryDirectory() as folder:
-        image.save_as(bare := Path(folder, "pixels.dcm"))
+        bare = Path(folder, "pixels.dcm")
+        image.save_as(bare)
         values = sitk.GetArrayFromImage(sitk.ReadImage(native_name(bare), imageIO="GDCMImageIO"))
     return values.reshape(file.shape + values.shape[3:])
 
 
 def _rescaled(values: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    """`slope * values + intercept`, in the smallest usual type that holds them."""
     if slope % 1 or intercept % 1 or values.dtype.kind == "f":
         return values.astype(np.float32) * np.float32(slope) + np.float32(intercept)
     if (slope, intercept) == (1, 0) and values.itemsize <= 2:
         return values
     ends = [abs(int(end) * slope + intercept) for end in (values.min(), values.max())]
-    dtype = "i2" if max(*ends, abs(slope), abs(intercept)) < 2**15 else "i4" if max(ends) < 2**31 else "f4"
+    if max(*ends, abs(slope), abs(intercept)) < 2**15:
+        dtype = "i2"
+    elif max(ends) < 2**31:
+        dtype = "i4"
+    else:
+        dtype = "f4"
     return values.astype(dtype) * np.array(slope).astype(dtype) + np.array(intercept).astype(dtype)

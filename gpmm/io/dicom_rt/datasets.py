@@ -24,7 +24,23 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def dicom_header(path: PathLike) -> Dataset:
-    """The attributes of a DICOM file, or of the only file in a folder, without pixels. Empty for anything else."""
+    """Read the attributes of a DICOM file, without its pixels.
+
+    Parameters
+    ----------
+    path
+        The file, or a folder that holds nothing else.
+
+    Returns
+    -------
+    pydicom.Dataset
+        Empty for anything that is not such a file.
+
+    Examples
+    --------
+    >>> gpmm.io.dicom_rt.dicom_header("RS.dcm").Modality
+    'RTSTRUCT'
+    """
     with reading(path, "a DICOM file") as file, pydicom_faults():
         file = _only_file(file)
         if file.is_dir() or not is_dicom(file):
@@ -33,7 +49,23 @@ def dicom_header(path: PathLike) -> Dataset:
 
 
 def image_header(path: PathLike, series: str | int | None = None) -> Dataset:
-    """The attributes of the image that `read_image` takes from a file or a folder. Empty unless that is DICOM."""
+    """Read the attributes of the image that `read_image` takes from a file or a folder.
+
+    Parameters
+    ----------
+    path, series
+        As for `gpmm.io.read_image`.
+
+    Returns
+    -------
+    pydicom.Dataset
+        Those of one of its files; empty unless the image is DICOM.
+
+    Examples
+    --------
+    >>> gpmm.io.dicom_rt.image_header("planning_ct").Modality
+    'CT'
+    """
     with reading(path, "an image") as file:
         if file.is_file() and (suffix_of(file, IMAGE_SUFFIXES) or not is_dicom(file)):
             return Dataset()
@@ -56,7 +88,7 @@ def reading_dataset(path: PathLike, modality: str, kind: str) -> Iterator[Datase
 
 @contextmanager
 def pydicom_faults() -> Iterator[None]:
-    """pydicom warns of harmless faults, such as long names, in words that may quote a patient's details."""
+    """Make pydicom's errors ValueErrors, and hide its warnings of harmless faults, which may quote a patient's name."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pydicom")
@@ -66,7 +98,7 @@ def pydicom_faults() -> Iterator[None]:
 
 
 def _only_file(path: Path) -> Path:
-    """Archives deliver each series in a folder, even one that is a single file."""
+    """The file in a folder that holds only one, as archives deliver it; otherwise the path itself."""
     files = [file for file in path.iterdir() if not file.name.startswith(".")] if path.is_dir() else []
     return files[0] if len(files) == 1 and files[0].is_file() else path
 
@@ -91,7 +123,9 @@ def set_decimals(dataset: Dataset, keyword: str, values: ArrayLike, digits: int 
     They pass by pydicom's slow objects as plain bytes, since `save` writes no value representations.
     """
     text = "\\".join(f"{value:.{digits}g}" for value in (np.ravel(values) + 0.0).tolist())
-    dataset.add_new(keyword, "OB", (text + " " * (len(text) % 2)).encode())
+    if len(text) % 2:  # Every value has an even length.
+        text += " "
+    dataset.add_new(keyword, "OB", text.encode())
 
 
 def item(**attributes: object) -> Dataset:

@@ -17,6 +17,7 @@ from gpmm.io.dicom_rt.datasets import item, save, set_decimals, set_plane, slice
 from gpmm.io.dicom_rt.reference import ReferenceSeries, new_uid, read_reference_series
 from gpmm.io.files.atomic import Outputs, writing
 from gpmm.io.files.paths import PathLike, cause_of, expanded
+from gpmm.io.images import ImageLike, as_image
 
 _SERIES_KINDS: dict[str, tuple[str, dict[str, object]]] = {
     "CT": (CTImageStorage, {"KVP": None, "AcquisitionNumber": None, "RescaleType": "HU"}),
@@ -38,7 +39,7 @@ _PLAN_PARTS = (
 
 
 def write_dose(
-    dose: sitk.Image,
+    dose: ImageLike,
     path: PathLike,
     reference: ReferenceSeries | PathLike,
     source: Dataset | None = None,
@@ -62,9 +63,12 @@ def write_dose(
 
     Examples
     --------
-    >>> write_dose(result.warp(dose), "OUT.dcm", "cbct")  # doctest: +SKIP
+    >>> gpmm.io.dicom_rt.write_dose(gpmm.io.read_image("RD.dcm"), "copy.dcm", "planning_ct")
     """
-    source, (grid, values) = source or Dataset(), _slices(dose, path)
+    dose = as_image(dose, channels=True)
+    grid, values = _slices(dose, path)
+    if source is None:
+        source = Dataset()
     dose_type = source.get("DoseType") or "PHYSICAL"
     if values.min() < 0 and dose_type != "ERROR":
         raise InputError(f"{path} cannot hold a negative dose. Check the input, or write it as .nrrd.")
@@ -94,19 +98,17 @@ def write_dose(
 
 
 def _plan_reference(source: Dataset) -> Dataset:
-    """An RTDOSE must name a plan. The source's plan is the other scan's, so a new UID stands in for it."""
+    """The attributes that name a plan, as an RTDOSE must. The source's is another scan's, so a new UID stands in."""
     summation, parts = "PLAN", Dataset()
-    if (
-        source.get("ReferencedRTPlanSequence")
-        and "ReferencedFractionGroupSequence" in source.ReferencedRTPlanSequence[0]
-    ):
-        summation, parts = source.DoseSummationType, deepcopy(source.ReferencedRTPlanSequence[0])
+    plans = source.get("ReferencedRTPlanSequence")
+    if plans and "ReferencedFractionGroupSequence" in plans[0]:
+        summation, parts = source.DoseSummationType, deepcopy(plans[0])
         parts.walk(lambda parent, element: None if element.keyword in _PLAN_PARTS else parent.pop(element.tag))
     parts.update(item(ReferencedSOPClassUID=RTPlanStorage, ReferencedSOPInstanceUID=new_uid()))
     return item(DoseSummationType=summation, ReferencedRTPlanSequence=[parts])
 
 
-def write_series(image: sitk.Image, folder: PathLike, reference: ReferenceSeries | PathLike) -> None:
+def write_series(image: ImageLike, folder: PathLike, reference: ReferenceSeries | PathLike) -> None:
     """Write a scan as a derived DICOM series on its own grid: CT as CT, MR as MR, and others as secondary captures.
 
     Parameters
@@ -121,17 +123,22 @@ def write_series(image: sitk.Image, folder: PathLike, reference: ReferenceSeries
 
     Examples
     --------
-    >>> write_series(result.warp(), "warped_ct", "cbct")  # doctest: +SKIP
+    >>> gpmm.io.dicom_rt.write_series(gpmm.io.read_image("planning_ct"), "copy", "planning_ct")
     """
-    reference, (grid, values) = read_reference_series(reference), _slices(image, folder)
+    image = as_image(image, channels=True)
+    reference = read_reference_series(reference)
+    grid, values = _slices(image, folder)
     reference.check_frame("The image", image)
     low, high = float(values.min()), float(values.max())
     kind = modality(image) or ("CT" if low < AIR_BELOW else "OT")
     sop_class, attributes = _SERIES_KINDS.get(kind, _SERIES_KINDS["OT"])
-    dtype, slope, intercept = np.dtype("<i2" if low < 0 else "<u2"), 1.0, 0.0
+    dtype = np.dtype("<i2" if low < 0 else "<u2")
+    slope, intercept = 1.0, 0.0
     is_whole = values.dtype.kind != "f" or all((plane % 1 == 0).all() for plane in values)
     if not (is_whole and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max):
-        dtype, slope, intercept = np.dtype("<u2"), (high - low) / 65535 or 1, low
+        dtype = np.dtype("<u2")
+        slope = (high - low) / 65535 if high > low else 1.0
+        intercept = low
     dataset = reference.new_dataset(sop_class, kind, f"GPMM warped {kind}")
     _describe_pixels(dataset, grid, dtype)
     dataset.update(item(PatientPosition=reference.header.get("PatientPosition"), Laterality=None, **attributes))
@@ -148,7 +155,17 @@ def write_series(image: sitk.Image, folder: PathLike, reference: ReferenceSeries
 
 
 def check_series_folder(folder: PathLike) -> None:
-    """Refuse, before the work, a folder that `write_series` would refuse."""
+    """Refuse, before the work, a folder that `write_series` would refuse.
+
+    Parameters
+    ----------
+    folder
+        It must be empty, or possible to make. Nothing is changed.
+
+    Examples
+    --------
+    >>> gpmm.io.dicom_rt.check_series_folder("warped_ct")
+    """
     with _new_folder(folder):
         pass
 
@@ -173,6 +190,7 @@ def _new_folder(folder: PathLike) -> Iterator[None]:
 
 
 def _slices(image: sitk.Image, path: PathLike) -> tuple[Grid, np.ndarray]:
+    """An image's grid and voxels, with the slices in DICOM's order."""
     grid, values = Grid.of(image), sitk.GetArrayViewFromImage(image)
     order = slice_order(grid)
     if values.ndim != 3 or not np.isfinite([values.min(), values.max()]).all():

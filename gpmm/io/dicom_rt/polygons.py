@@ -45,7 +45,8 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
     following = np.searchsorted(names, next_names).tolist()
     vertices = np.column_stack(np.divmod(pixel, inside.shape[1])) - 1 + _SIDES[side] / 2
     loops = _cycles(following)
-    left_sides, vertex_of = np.flatnonzero(side == 0), list(range(len(names)))
+    left_sides = np.flatnonzero(side == 0)
+    vertex_of = list(range(len(names)))  # A channel visits two vertices a second time, under new numbers.
     for loop in loops:
         leftmost = loop[vertices[loop, 1].argmin()]
         if side[leftmost] == 0:
@@ -61,11 +62,12 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
 
 def _cycles(following: list[int]) -> list[list[int]]:
     """The cycles of a permutation."""
-    cycles, seen = [], [False] * len(following)
+    cycles = []
+    visited = [False] * len(following)
     for index in range(len(following)):
         cycle = []
-        while not seen[index]:
-            seen[index] = True
+        while not visited[index]:
+            visited[index] = True
             cycle.append(index)
             index = following[index]
         if cycle:

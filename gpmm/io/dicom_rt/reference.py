@@ -22,24 +22,54 @@ _REQUIRED = (
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
     *("FrameOfReferenceUID", "PositionReferenceIndicator"),
 )
+_UIDS = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
 _DERIVED_SERIES_NUMBER = 9000
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceSeries:
-    """A DICOM series without its pixels."""
+    """A DICOM series without its pixels, as `read_reference_series` gives it.
+
+    Attributes
+    ----------
+    header : pydicom.Dataset
+        The attributes of one of its files.
+    frames : tuple
+        The place and the file of each of its slices.
+
+    Examples
+    --------
+    >>> gpmm.io.dicom_rt.read_reference_series("planning_ct")
+    <ReferenceSeries: CT, ... slices>
+    """
 
     header: Dataset
-    """The attributes of one of its files."""
     frames: tuple[Frame, ...]
 
+    def __repr__(self) -> str:
+        return f"<ReferenceSeries: {self.header.get('Modality')}, {len(self.frames)} slices>"
+
     def check_frame(self, name: str, image: sitk.Image) -> None:
-        """Refuse to label an image as this series' that is known to lie in another frame of reference."""
+        """Refuse to label an image as this series' that is known to lie in another frame of reference.
+
+        Parameters
+        ----------
+        name
+            What the refusal calls the image.
+        image
+            What is about to be written.
+        """
         check_frame(name, frame_of_reference(image), frame_digest(self.header.FrameOfReferenceUID))
 
     def slices(self) -> list[tuple[Grid, Dataset]]:
-        """For each slice, its grid and the item that refers to it."""
+        """List the slices.
+
+        Returns
+        -------
+        list of (Grid, pydicom.Dataset)
+            Each one's grid, and the item that refers to it.
+        """
         slices = []
         for frame in self.frames:
             if not frame.placed:
@@ -52,11 +82,28 @@ class ReferenceSeries:
         return slices
 
     def instances(self) -> list[Dataset]:
-        """The items that refer to each of its files."""
+        """List the files.
+
+        Returns
+        -------
+        list of pydicom.Dataset
+            The item that refers to each.
+        """
         return [self._instance(frame) for frame in {frame.file: frame for frame in self.frames}.values()]
 
     def new_dataset(self, sop_class: str, modality: str, description: str) -> Dataset:
-        """The start of a new series of the same patient, study and frame of reference."""
+        """Start a new series of the same patient, study and frame of reference.
+
+        Parameters
+        ----------
+        sop_class, modality, description
+            Its SOPClassUID, Modality and SeriesDescription.
+
+        Returns
+        -------
+        pydicom.Dataset
+            With new UIDs.
+        """
         date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
         dataset = item(
             SOPClassUID=sop_class,
@@ -110,7 +157,7 @@ def read_reference_series(path: ReferenceSeries | PathLike, series: str | int | 
 
     Examples
     --------
-    >>> reference = read_reference_series("planning_ct")  # doctest: +SKIP
+    >>> reference = gpmm.io.dicom_rt.read_reference_series("planning_ct")
     """
     if isinstance(path, ReferenceSeries):
         return path
@@ -122,13 +169,7 @@ def read_reference_series(path: ReferenceSeries | PathLike, series: str | int | 
             )
         frames = series_frames(file, series)
         header = dicom_header(frames[0].file.path)
-        for keyword in (
-            "SOPClassUID",
-            "SOPInstanceUID",
-            "StudyInstanceUID",
-            "SeriesInstanceUID",
-            "FrameOfReferenceUID",
-        ):
+        for keyword in _UIDS:
             if not header.get(keyword):
                 raise InputError(f"{path} has no {keyword}, which a DICOM output needs. Export the scan again.")
         return ReferenceSeries(header, tuple(frames))

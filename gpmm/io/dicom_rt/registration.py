@@ -19,8 +19,8 @@ from gpmm.io.files.atomic import writing
 from gpmm.io.files.paths import PathLike
 from gpmm.io.frames_of_reference import SeriesIdentity, SeriesPair
 from gpmm.transforms.chain import inverted
-from gpmm.transforms.field import displacement_field
-from gpmm.transforms.itk import compose, decompose
+from gpmm.transforms.itk import compose, from_itk
+from gpmm.transforms.warping import displacement_field
 
 MAX_VECTORS = 4_000_000
 _SPATIAL_CLASS, _DEFORMABLE_CLASS = "1.2.840.10008.5.1.4.1.1.66.1", "1.2.840.10008.5.1.4.1.1.66.3"
@@ -41,12 +41,16 @@ def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[
     -------
     transform : SimpleITK.Transform
         From fixed to moving points.
-    scans : Scans
-        The frames of reference that it joins.
+    scans : tuple
+        Digests of the frames of reference that it joins, as `scans.fixed.frame` and `scans.moving.frame`.
 
     Examples
     --------
-    >>> transform, scans = read_registration("REG.dcm")  # doctest: +SKIP
+    >>> shift = sitk.TranslationTransform(3, (2, 0, 0))
+    >>> gpmm.io.dicom_rt.write_registration(shift, "REG.dcm", "cbct", "planning_ct")
+    >>> transform, scans = gpmm.io.dicom_rt.read_registration("REG.dcm")
+    >>> transform.TransformPoint((0, 0, 0))
+    (2.0, 0.0, 0.0)
     """
     with reading_dataset(path, "REG", "a DICOM registration") as dataset:
         fixed_frame = frame_digest(dataset.FrameOfReferenceUID)
@@ -57,8 +61,13 @@ def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[
             transform = _read_deformable(entry) if deformable else _read_spatial(entry)
             registrations.append((transform, frame_digest(uid) if uid else None))
         # The fixed scan usually has an entry too, which changes nothing.
-        others = [pair for pair in registrations if pair[1] not in (fixed_frame, None) or not _is_identity(pair[0])]
-        chosen = [pair for pair in others if pair[1] == moving_frame] or others or [registrations[0]]
+        others = [
+            (transform, frame)
+            for transform, frame in registrations
+            if frame not in (fixed_frame, None) or not _is_identity(transform)
+        ]
+        of_moving_scan = [(transform, frame) for transform, frame in others if frame == moving_frame]
+        chosen = of_moving_scan or others or [registrations[0]]
     if len(chosen) > 1:
         raise InputError(f"{path} registers {len(chosen)} scans, and it is unclear which is meant. Export one of them.")
     transform, frame = chosen[0]
@@ -66,7 +75,7 @@ def read_registration(path: PathLike, moving_frame: str | None = None) -> tuple[
 
 
 def _is_identity(transform: sitk.Transform) -> bool:
-    return transform.IsLinear() and np.allclose(decompose(transform)[0], np.eye(4), atol=1e-6)  # type: ignore[arg-type]
+    return transform.IsLinear() and np.allclose(from_itk(transform)[0], np.eye(4), atol=1e-6)
 
 
 def _matrix(items: list[Dataset] | None) -> np.ndarray:
@@ -109,7 +118,8 @@ def _read_deformable(entry: Dataset) -> sitk.Transform:
     trend[:, 3] -= trend[:, :3] @ grid.centre
     affine = pre + np.pad(trend, [(0, 1), (0, 0)])
     # pre(x) + vector(x) = affine(x + rest(x)), where rest is what the trend leaves, taken back through the affine.
-    back, rest = inverted(affine)[:3, :3], np.empty(vectors.shape)
+    back = inverted(affine)[:3, :3]
+    rest = np.empty(vectors.shape)
     for index, plane in enumerate(vectors):
         points = grid.crop(slice(index, index + 1)).points().reshape(plane.shape)
         rest[index] = (plane - points @ trend[:, :3].T - trend[:, 3]) @ back.T
@@ -121,12 +131,14 @@ def write_registration(
 ) -> None:
     """Write a linear transform as a spatial registration, and any other as a deformable one.
 
+    `gpmm.io.write_transform` calls this for a name that ends in .dcm, and also takes the transform's file.
+
     Parameters
     ----------
     transform
-        From fixed to moving points.
+        The mapping from points of `fixed` to points of `moving`, in LPS millimetres.
     path
-        The file to write.
+        The REG file to write.
     fixed
         The series that gives the patient, the study, the frame of reference and the extent of the vector grid.
     moving
@@ -134,9 +146,10 @@ def write_registration(
 
     Examples
     --------
-    >>> write_registration(result.transform, "REG.dcm", "cbct", "planning_ct")  # doctest: +SKIP
+    >>> gpmm.io.dicom_rt.write_registration(gpmm.io.read_transform("T.h5"), "REG.dcm", "cbct", "planning_ct")
     """
-    fixed, moving_uid = read_reference_series(fixed), read_reference_series(moving).header.FrameOfReferenceUID
+    fixed = read_reference_series(fixed)
+    moving_uid = read_reference_series(moving).header.FrameOfReferenceUID
     sop_class = _SPATIAL_CLASS if transform.IsLinear() else _DEFORMABLE_CLASS
     dataset = fixed.new_dataset(sop_class, "REG", "GPMM registration")
     series = item(SeriesInstanceUID=fixed.header.SeriesInstanceUID, ReferencedInstanceSequence=fixed.instances())
@@ -152,8 +165,8 @@ def write_registration(
         )
     )
     if transform.IsLinear():
-        (matrix,) = decompose(transform)
-        entries = [_spatial(dataset.FrameOfReferenceUID, np.eye(4)), _spatial(moving_uid, inverted(np.asarray(matrix)))]
+        moving_to_fixed = inverted(from_itk(transform)[0])
+        entries = [_spatial(dataset.FrameOfReferenceUID, np.eye(4)), _spatial(moving_uid, moving_to_fixed)]
         dataset.RegistrationSequence = entries
     else:
         entries = [
@@ -183,9 +196,10 @@ def _spatial(frame_uid: str, matrix: np.ndarray) -> Dataset:
 
 
 def _deformable(frame_uid: str, transform: sitk.Transform, fixed: ReferenceSeries) -> Dataset:
-    """The vectors hold the whole displacement, since readers differ on how a matrix combines with them."""
+    """The moving scan's entry. Its vectors hold the whole displacement, since readers differ on adding a matrix."""
     slices = [plane for plane, _ in fixed.slices()]
-    corners, direction = np.vstack([plane.corners() for plane in slices]), slices[0].direction
+    corners = np.vstack([plane.corners() for plane in slices])
+    direction = slices[0].direction
     extent = np.ptp(corners @ direction, axis=0)
     voxel = np.array([extent[0] / max(len(slices) - 1, 1) or 1, *slices[0].spacing[1:]])
     grid = Grid.around(corners, np.maximum(voxel, np.cbrt(extent.prod() / MAX_VECTORS)), direction).pad(1)

@@ -7,11 +7,10 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.segmentation import Segment, Segmentation, default_colour
+from gpmm.geometry.grid import Box, Grid
+from gpmm.geometry.segmentation import Segment, Segmentation, default_colour, layered
 from gpmm.io.dicom_rt.datasets import get_decimals, plane_grid, reading_dataset
-from gpmm.io.dicom_rt.layers import layered
-from gpmm.io.dicom_rt.slabs import LONE_SLICE, Box, plane_heights, slice_step
+from gpmm.io.dicom_rt.slabs import LONE_SLICE, plane_heights, slice_step
 from gpmm.io.files.limits import check_voxels
 from gpmm.io.files.paths import PathLike
 
@@ -34,7 +33,7 @@ def read_seg(path: PathLike) -> Segmentation:
 
     Examples
     --------
-    >>> read_seg("SEG.dcm").mask("Liver")  # doctest: +SKIP
+    >>> liver = gpmm.io.dicom_rt.read_seg("SEG.dcm").mask("Liver")
     """
     with reading_dataset(path, "SEG", "a DICOM segmentation") as dataset:
         frames = list(dataset.PerFrameFunctionalGroupsSequence)
@@ -82,6 +81,7 @@ def _grid(dataset: Dataset, frames: list[Dataset], path: PathLike) -> tuple[Grid
 def _masks(
     dataset: Dataset, frames: list[Dataset], pixels: np.ndarray, slice_of: np.ndarray, segments: list[Segment]
 ) -> Iterator[tuple[Box, np.ndarray]]:
+    """Each segment's mask on the whole grid."""
     is_label_map = dataset.SegmentationType == "LABELMAP"
     half = dataset.MaximumFractionalValue / 2 if dataset.SegmentationType == "FRACTIONAL" else 0.5
     if not is_label_map:
@@ -97,7 +97,8 @@ def _masks(
 
 
 def _segment(described: Dataset) -> Segment:
-    number, lab = int(described.SegmentNumber), described.get("RecommendedDisplayCIELabValue")
+    number = int(described.SegmentNumber)
+    lab = described.get("RecommendedDisplayCIELabValue")
     name = str(described.get("SegmentLabel") or f"Segment {number}")
     return Segment(name, number, _rgb(np.array(lab)) if lab else default_colour(number))
 

@@ -5,19 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.geometry.grid import Grid
+from gpmm.geometry.grid import Box, Grid
 from gpmm.io.dicom_rt.polygons import fill
 from gpmm.transforms import warp_labels
-
-Box = tuple[slice, ...]
 
 SAME_PLANE = 0.02
 """Millimetres. Files round their coordinates."""
 THICKEST_SLICE = 10.5
 LONE_SLICE = 2.0
 """The thickness in millimetres, where neither a second plane nor a scan tells it."""
-MAX_VOXELS, MAX_SIDE = 48_000_000, 1000
-"""Of a grid that is made for the contours."""
+MAX_VOXELS = 48_000_000
+MAX_SIDE = 1000
+"""The limits of a grid that is made for the contours."""
 
 
 def plane_heights(heights: np.ndarray) -> np.ndarray:
@@ -42,17 +41,20 @@ def grid_for(contours: Sequence[np.ndarray], like: Grid | None = None) -> Grid:
     If they lie in slices parallel to those of `like`, its pixel centres are among the grid's.
     """
     points = np.vstack(contours)
-    like = like if like is not None and _parallel(contours, like) else None
+    if like is not None and not _parallel(contours, like):
+        like = None
     direction = _plane_axes(contours) if like is None else like.direction
     local = points @ np.linalg.inv(direction).T
     planes = plane_heights(_heights(contours, direction))
     step = slice_step(planes, LONE_SLICE if like is None else like.spacing[0])
-    slices, extent = round(np.ptp(planes) / step) + 1, np.ptp(local[:, 1:], axis=0)
+    slices = round(np.ptp(planes) / step) + 1
+    extent = np.ptp(local[:, 1:], axis=0)
     finest = max(np.sqrt(extent.prod() * slices / MAX_VOXELS), extent.max() / MAX_SIDE, 0.01)
     pixel, anchor = np.full(2, finest), np.zeros(2)
     if like is not None:
-        parts = np.maximum((like.spacing[1:] / finest - 1) // 2, 0) * 2 + 1
-        pixel, anchor = like.spacing[1:] / parts, np.linalg.solve(direction, like.origin)[1:]
+        odd_parts = np.maximum((like.spacing[1:] / finest - 1) // 2, 0) * 2 + 1  # An odd number keeps the centres.
+        pixel = like.spacing[1:] / odd_parts
+        anchor = np.linalg.solve(direction, like.origin)[1:]
     corner = anchor + np.floor((local[:, 1:].min(0) - anchor) / pixel - 1) * pixel
     rows, columns = (np.ceil(extent / pixel) + 4).astype(int).tolist()
     return Grid((slices, rows, columns), direction @ [planes[0], *corner], direction * [step, *pixel]).pad(1)
@@ -74,6 +76,7 @@ def draw(regions: Sequence[Sequence[np.ndarray]], grid: Grid) -> Iterator[tuple[
 
 
 def _draw_parallel(contours: Sequence[np.ndarray], grid: Grid, all_planes: np.ndarray) -> tuple[Box, np.ndarray]:
+    """A box and its mask, for contours in the grid's slices. `all_planes` are the heights of every region's."""
     if not contours:
         return (slice(0),) * 3, np.zeros((0, 0, 0), bool)
     heights = _heights(contours, grid.direction)
@@ -99,12 +102,12 @@ def _slabs(planes: np.ndarray, all_planes: np.ndarray, step: float) -> tuple[np.
     So a region has no stripes on a finer grid, and the gap between two of its parts stays open.
     """
     thickness = np.full(len(planes), step)
-    for known in (planes, all_planes):
-        gaps = np.diff(known)
+    for heights in (planes, all_planes):
+        gaps = np.diff(heights)
         for k in range(len(gaps) - 2):
             run = gaps[k : k + 3]
             if run.max() < min(1.2 * run.min(), THICKEST_SLICE):
-                within = (planes > known[k] - SAME_PLANE) & (planes < known[k + 3] + SAME_PLANE)
+                within = (planes > heights[k] - SAME_PLANE) & (planes < heights[k + 3] + SAME_PLANE)
                 thickness[within] = np.maximum(thickness[within], run.mean())
     bottoms, tops = planes - thickness / 2, planes + thickness / 2
     touching = np.diff(planes) < 1.3 * (thickness[1:] + thickness[:-1]) / 2
@@ -113,11 +116,13 @@ def _slabs(planes: np.ndarray, all_planes: np.ndarray, step: float) -> tuple[np.
 
 
 def _heights(contours: Sequence[np.ndarray], direction: np.ndarray) -> np.ndarray:
+    """Where each contour lies along the first of these directions."""
     across = np.linalg.inv(direction)[0]
     return np.array([contour.mean(0) @ across for contour in contours])
 
 
 def _parallel(contours: Sequence[np.ndarray], grid: Grid) -> bool:
+    """Whether every contour keeps within a quarter of a slice of the grid."""
     across = np.linalg.inv(grid.steps)[0]
     return all(np.ptp(contour @ across) < 0.25 for contour in contours)
 
@@ -130,7 +135,7 @@ def _plane_axes(contours: Sequence[np.ndarray]) -> np.ndarray:
     )
     normal = np.linalg.eigh(areas.T @ areas)[1][:, -1]
     normal *= np.sign(normal[np.abs(normal).argmax()])
-    along = np.eye(3)[int(abs(normal[0]) > 0.7)]
+    along = np.array([0.0, 1, 0] if abs(normal[0]) > 0.7 else [1.0, 0, 0])
     along -= normal * (along @ normal)
     along /= np.linalg.norm(along)
     return np.column_stack([normal, np.cross(normal, along), along])

@@ -11,11 +11,9 @@ from pydicom.dataset import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import bounding_box
-from gpmm.geometry.segmentation import Marker, Segment, Segmentation, default_colour
+from gpmm.geometry.grid import Grid, bounding_box
+from gpmm.geometry.segmentation import Marker, Segment, Segmentation, default_colour, layered
 from gpmm.io.dicom_rt.datasets import get_decimals, item, long_string, reading_dataset, save, set_decimals
-from gpmm.io.dicom_rt.layers import layered
 from gpmm.io.dicom_rt.polygons import trace
 from gpmm.io.dicom_rt.reference import ReferenceSeries, read_reference_series
 from gpmm.io.dicom_rt.slabs import draw, grid_for
@@ -32,6 +30,8 @@ _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 @dataclass(frozen=True, eq=False)
 class _Region:
+    """One ROI: its closed contours, and its points and open lines."""
+
     segment: Segment
     contours: list[np.ndarray]
     markers: list[Marker]
@@ -56,7 +56,8 @@ def read_structure_set(path: PathLike, grid: Grid | None = None, fine: bool = Fa
 
     Examples
     --------
-    >>> read_structure_set("RS.dcm").mask("PTV")  # doctest: +SKIP
+    >>> gpmm.io.dicom_rt.read_structure_set("RS.dcm").select("PTV")
+    [<Segment 'PTV': value 1 in layer 0>]
     """
     with reading_dataset(path, "RTSTRUCT", "an RT structure set") as dataset:
         frames = {roi.get("ReferencedFrameOfReferenceUID") for roi in dataset.StructureSetROISequence} - {None, ""}
@@ -79,7 +80,8 @@ def _regions(dataset: Dataset) -> Iterator[_Region]:
     observations = dataset.get("RTROIObservationsSequence") or ()
     roles = {observation.get("ReferencedROINumber"): observation.get(_TYPE_TAG) for observation in observations}
     for roi in dataset.StructureSetROISequence:
-        number, drawing = int(roi.ROINumber), drawn.get(roi.ROINumber, Dataset())
+        number = int(roi.ROINumber)
+        drawing = drawn.get(roi.ROINumber, Dataset())
         name = str(roi.get("ROIName") or f"ROI {number}")
         rgb = drawing.get("ROIDisplayColor")
         colour = tuple(int(part) / 255 for part in rgb) if rgb else default_colour(number)
@@ -104,7 +106,7 @@ def write_structure_set(segmentation: Segmentation, path: PathLike, reference: R
     Parameters
     ----------
     segmentation
-        The structures, in the reference's coordinates and on any grid.
+        The structures, in the reference's coordinates and on any grid. `gpmm.io.write_segmentation` also takes a file.
     path
         The file to write.
     reference
@@ -112,13 +114,15 @@ def write_structure_set(segmentation: Segmentation, path: PathLike, reference: R
 
     Examples
     --------
-    >>> write_structure_set(result.warp(structures), "OUT.dcm", "cbct")  # doctest: +SKIP
+    >>> structures = gpmm.io.read_segmentation("RS.dcm", "planning_ct")
+    >>> gpmm.io.dicom_rt.write_structure_set(structures, "copy.dcm", "planning_ct")
     """
     reference = read_reference_series(reference)
     if segmentation.grid.dimension != 3:
         raise InputError(f"{path} cannot hold a 2D segmentation. End its name with .seg.nrrd.")
     reference.check_frame("The segmentation", segmentation.layers[0])
-    slices, frame_uid = reference.slices(), reference.header.FrameOfReferenceUID
+    slices = reference.slices()
+    frame_uid = reference.header.FrameOfReferenceUID
     regions: list[tuple[Segment | Marker, list[Dataset]]] = list(_contoured(segmentation, slices))
     for name in dict.fromkeys(marker.name for marker in segmentation.markers):
         markers = [marker for marker in segmentation.markers if marker.name == name]

@@ -21,23 +21,33 @@ _DATA_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}
 class Outputs:
     """A job's output files: checked when this is made, before the work, and written in its `with` block.
 
-        outputs = Outputs((transform_path, TRANSFORM_SUFFIXES), (warped_path, IMAGE_SUFFIXES), inputs=[fixed, moving])
-        result = work()
-        with outputs:
-            write_transform(result.transform, outputs[transform_path])
-
-    A path of None is an output nobody asked for, no suffixes allow any name, and inputs that are no paths are ignored.
     Files are staged beside their targets and renamed when the block ends well; otherwise nothing changes.
+
+    Parameters
+    ----------
+    *targets
+        For each output, its path and the endings that it may have. A path of None is an output that nobody asked
+        for, and no endings allow any name.
+    inputs
+        What no output may overwrite. Inputs that are no paths are ignored.
+
+    Examples
+    --------
+    >>> outputs = gpmm.io.Outputs(("warped.nrrd", gpmm.io.IMAGE_SUFFIXES), inputs=["fixed.nrrd", "moving.nrrd"])
+    >>> warped = gpmm.io.read_image("moving.nrrd") + 1
+    >>> with outputs:
+    ...     gpmm.io.write_image(warped, outputs["warped.nrrd"])
     """
 
     def __init__(self, *targets: tuple[PathLike | None, Sequence[str]], inputs: Iterable[object] = ()) -> None:
-        taken = {
-            _identity(file): f"the input {path}"
-            for path in inputs
-            if isinstance(path, str | os.PathLike)
-            for file in _input_files(expanded(path))
-        }
+        taken: dict[object, str] = {}
+        for source in inputs:
+            if isinstance(source, str | os.PathLike):
+                taken |= {_identity(file): f"the input {source}" for file in _input_files(expanded(source))}
         self._stages: dict[Path, Path | None] = {}
+        """For each target, its hidden folder once that has been made."""
+        self._current = Path()
+        """The target that is being written, which a failure names."""
         for path, suffixes in targets:
             if path is None:
                 continue
@@ -54,8 +64,10 @@ class Outputs:
 
     def __getitem__(self, path: PathLike) -> Path:
         """Where to write the file that is to become `path`."""
-        target = self._current = expanded(path)
-        stage = self._stages[target] = self._stages[target] or _stage_name(target)
+        target = expanded(path)
+        stage = self._stages[target] or _stage_name(target)
+        self._stages[target] = stage
+        self._current = target
         stage.mkdir(exist_ok=True)
         return stage / target.name
 
@@ -80,15 +92,15 @@ class Outputs:
 
     def _commit(self) -> None:
         """Rename the staged files. Until the last is in place, a failure or Ctrl-C puts the earlier ones back."""
-        moves = [
-            (file, _final_name(file, target), stage.with_name(f"{stage.name}-{number}"))
-            for target, stage in self._stages.items()
-            if stage is not None
-            for number, file in enumerate(sorted(stage.iterdir()))
-        ]
+        moves = []  # Each staged file, its target, and a name for the file that it replaces
+        for target, stage in self._stages.items():
+            if stage is not None:
+                for number, file in enumerate(sorted(stage.iterdir())):
+                    moves.append((file, _final_name(file, target), stage.with_name(f"{stage.name}-{number}")))
         if not moves:
             return
-        for file, self._current, _ in moves:
+        for file, target, _ in moves:
+            self._current = target
             check_room(file)
         last = moves[-1][0]
         try:
@@ -136,6 +148,7 @@ def _failure(path: PathLike, error: BaseException) -> InputError:
 
 
 def _check(target: Path, suffixes: Sequence[str]) -> None:
+    """Refuse a target that could not, or should not, be written."""
     if target.is_dir():
         raise InputError(f"{target} is a folder. Give the name of a file.")
     if suffixes and not suffix_of(target, suffixes):
@@ -177,7 +190,7 @@ def _rename(source: Path, destination: Path, output: Path) -> None:
 
 
 def _stage_name(target: Path) -> Path:
-    """Not by tempfile, whose folders on Windows pass their owner-only access on to the files in them."""
+    """A name for a target's hidden folder. On Windows, tempfile's would pass owner-only access on to the files."""
     # A writer that is given a staged file stages it again: beside the first stage, so that the path grows only once.
     folder = target.parent.parent if target.parent.name.startswith(STAGE) else target.parent
     return long_name(folder / f"{STAGE}{os.urandom(4).hex()}" / target.name).parent
@@ -185,20 +198,20 @@ def _stage_name(target: Path) -> Path:
 
 def _input_files(path: Path) -> list[Path]:
     """An input, with the data files that it names if it is a detached header."""
-    if path.suffix.lower() in _DATA_FILES and path.is_file():
-        with (
-            suppress(OSError, ValueError, NotImplementedError),
-            path.open(encoding="utf-8", errors="replace") as stream,
-        ):
-            if found := re.search(r"(?ims)^(?:ElementDataFile\s*=|data ?file:)(.+)", stream.read(1 << 20)):
-                names = found[1].strip().splitlines()  # A LIST goes on to the end.
-                pattern, numbered = re.subn(r"%\d*d(\S*)\s.*", r"*\1", names[0])
-                return [path, *(path.parent.glob(pattern) if numbered else (path.parent / n.strip() for n in names))]
+    if path.suffix.lower() not in _DATA_FILES or not path.is_file():
+        return [path]
+    with suppress(OSError, ValueError, NotImplementedError), path.open(encoding="utf-8", errors="replace") as stream:
+        if field := re.search(r"(?ims)^(?:ElementDataFile\s*=|data ?file:)(.+)", stream.read(1 << 20)):
+            names = field[1].strip().splitlines()  # A LIST goes on to the end.
+            pattern, is_numbered = re.subn(r"%\d*d(\S*)\s.*", r"*\1", names[0])
+            if is_numbered:
+                return [path, *path.parent.glob(pattern)]
+            return [path, *(path.parent / name.strip() for name in names)]
     return [path]
 
 
 def _identity(path: Path) -> object:
-    """Equal for two names of one file, also through links or on a disk that ignores letter case."""
+    """A value that is equal for two names of one file, also through links or on a disk that ignores letter case."""
     with suppress(OSError, ValueError):
         status = path.stat()
         if status.st_ino:

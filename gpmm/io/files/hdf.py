@@ -36,8 +36,9 @@ def _h5py() -> Any:
 
 
 def read_hdf5(path: Path) -> Tree:
-    """No links to other files are followed."""
-    h5py, items = _h5py(), dict[str, Any]()
+    """The datasets of an HDF5 file. No links to other files are followed."""
+    h5py = _h5py()
+    items: dict[str, Any] = {}
     with h5py.File(path, "r") as file:
         file.visititems(items.__setitem__)
         datasets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
@@ -46,6 +47,7 @@ def read_hdf5(path: Path) -> Tree:
 
 
 def write_hdf5(tree: Tree, path: Path) -> None:
+    """Write datasets, and then their attributes."""
     check_bytes(path, "model", sum(array.nbytes for array in tree.values()))
     image = io.BytesIO()  # HDF5 can crash once a write to a disk has failed.
     with _h5py().File(image, "w") as file:
@@ -59,13 +61,16 @@ def write_hdf5(tree: Tree, path: Path) -> None:
 
 
 def read_hdf5_json(path: Path) -> Tree:
+    """The datasets of an HDF5 file in the HDF Group's JSON form."""
     check_bytes(path, "model")
     content = json.loads(path.read_bytes())
-    tree, waiting, seen = Tree(), [("", "groups", content["root"])], set()
+    tree: Tree = {}
+    waiting = [("", "groups", content["root"])]
+    visited = set()
     while waiting:
         name, collection, identifier = waiting.pop()
-        if identifier not in seen:
-            seen.add(identifier)
+        if identifier not in visited:
+            visited.add(identifier)
             item = content[collection][identifier]
             if collection == "datasets":
                 tree[name] = np.asarray(item["value"])
@@ -75,11 +80,13 @@ def read_hdf5_json(path: Path) -> Tree:
 
 
 def write_hdf5_json(tree: Tree, path: Path) -> None:
-    """Arrays are float32, int32 or bytes."""
+    """Write HDF5's JSON form. Arrays are float32, int32 or bytes."""
     collections: dict[str, dict[str, Any]] = {"groups": {}, "datasets": {}}
 
     def item(name: str) -> dict[str, Any]:
-        collection, identifier = "datasets" if name in tree else "groups", _identifier(name)
+        """The entry of a group or dataset, which is added and linked to its parent if it is new."""
+        collection = "datasets" if name in tree else "groups"
+        identifier = _identifier(name)
         if identifier not in collections[collection]:
             collections[collection][identifier] = {"alias": [f"/{name}"]}
             parent, _, title = name.rpartition("/")
@@ -89,11 +96,11 @@ def write_hdf5_json(tree: Tree, path: Path) -> None:
         return collections[collection][identifier]
 
     for key, array in tree.items():
-        text = array.dtype.kind == "S"
+        is_text = array.dtype.kind == "S"
         value = {
-            "type": _TYPES[array.dtype.kind] | ({"length": array.itemsize} if text else {}),
+            "type": _TYPES[array.dtype.kind] | ({"length": array.itemsize} if is_text else {}),
             "shape": {"class": "H5S_SIMPLE", "dims": array.shape} if array.ndim else {"class": "H5S_SCALAR"},
-            "value": (array.astype(str) if text else array).tolist(),
+            "value": (array.astype(str) if is_text else array).tolist(),
         }
         name, _, attribute = key.partition("@")
         if attribute:

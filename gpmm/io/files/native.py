@@ -75,13 +75,13 @@ def plainly_written(path: Path) -> Iterator[Path]:
 
 
 def _needs_ascii(path: Path) -> bool:
-    """On Windows the TIFF library bypasses the C runtime, and so its names are never taken as UTF-8."""
+    """Whether the name must be ASCII and is not. On Windows, the TIFF library never takes names as UTF-8."""
     return sys.platform == "win32" and path.suffix.lower() in (".tif", ".tiff") and not str(path).isascii()
 
 
 @contextmanager
 def _temporary_folder() -> Iterator[Path]:
-    """On Windows its path holds the user's name, and so it is given in the short form, which is ASCII."""
+    """A temporary folder. On Windows its path holds the user's name, so it is given in the short form, in ASCII."""
     with tempfile.TemporaryDirectory() as folder:
         if sys.platform == "win32":
             short = ctypes.create_unicode_buffer(32768)
@@ -96,7 +96,8 @@ def hushed() -> Iterator[None]:
     with _STDERR, ExitStack() as stack:
         saved = None
         with suppress(OSError):  # A windowed program may have no standard error.
-            log, saved = stack.enter_context(tempfile.TemporaryFile(buffering=0)), os.dup(2)
+            log = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            saved = os.dup(2)
             stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, 2)
             os.dup2(log.fileno(), 2)

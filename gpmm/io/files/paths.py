@@ -29,14 +29,14 @@ _MALFORMED = (
 
 
 def expanded(path: PathLike) -> Path:
-    """With ~ for the home folder. Other names that start with it, such as ~a.csv, stay as they are."""
+    """The path with the home folder for ~. Other names that start with it, such as ~a.csv, stay as they are."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def suffix_of(path: PathLike, known: Sequence[str]) -> str | None:
-    """The longest of the known endings that the file's name has, in any letter case."""
+def suffix_of(path: PathLike, suffixes: Sequence[str]) -> str | None:
+    """The longest of these endings that the file's name has, in any letter case."""
     name = Path(path).name.lower()
-    return max((suffix for suffix in known if name.endswith(suffix)), key=len, default=None)
+    return max((suffix for suffix in suffixes if name.endswith(suffix)), key=len, default=None)
 
 
 @contextmanager
@@ -92,12 +92,15 @@ def cause_of(error: BaseException) -> str:
     return re.sub(r"^.*(ERROR:|\(0x\w+\):|\[nrrd\] \w+:)", "", last).strip(" .")[:200]
 
 
-def check_written(thing: object, kind: type, path: object) -> None:
-    if not isinstance(thing, kind) or not isinstance(path, str | os.PathLike):
+def check_written(thing: object, kind: type, path: object, or_path: bool = False) -> None:
+    """Refuse a writer's arguments unless they are a thing of this kind, or with `or_path` its path, and a path."""
+    is_usable = isinstance(thing, kind) or (or_path and isinstance(thing, str | os.PathLike))
+    if not is_usable or not isinstance(path, str | os.PathLike):
         given = f"{type(thing).__name__} and {type(path).__name__}"
         raise InputError(f"Give the {kind.__name__} to write and then a path, not {given}.")
 
 
-def check_limit(path: PathLike, count: int, limit: int, things: str, cure: str) -> None:
+def check_limit(path: PathLike, count: int, limit: int, things: str, hint: str) -> None:
+    """Refuse a file that has more than `limit` things. `hint` says what to do about it."""
     if count > limit:
-        raise InputError(f"{path} has {count:,} {things}, above the limit of {limit:,}. {cure}")
+        raise InputError(f"{path} has {count:,} {things}, above the limit of {limit:,}. {hint}")

@@ -19,20 +19,36 @@ def read_text(path: Path) -> str:
 
 
 def split_lines(text: str) -> list[str]:
-    """At the line ends of any system, but not, like `str.splitlines`, at other control characters."""
+    """Split at the line ends of any system, but not, like `str.splitlines`, at other control characters."""
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def count_lines(text: str) -> int:
-    return max(text.count("\n"), text.count("\r")) + (not text.endswith(("\n", "\r")))
+    """The number of lines, with the line ends of any system."""
+    line_ends = max(text.count("\n"), text.count("\r"))
+    return line_ends if text.endswith(("\n", "\r")) else line_ends + 1
 
 
 def write_text(text: str, path: PathLike) -> None:
+    """Write a whole file or none, with the line ends as they are."""
     with writing(path) as file:
         file.write_bytes(text.encode("utf-8", "replace"))
 
 
 def write_json(content: object, path: PathLike) -> None:
-    """Write strict JSON. Arrays become lists, and numbers that are not finite become null."""
+    """Write strict JSON.
+
+    Parameters
+    ----------
+    content
+        Dictionaries, lists, text and numbers. Arrays become lists, paths become text, and numbers that are not finite
+        become null.
+    path
+        The file to write.
+
+    Examples
+    --------
+    >>> gpmm.io.write_json({"errors_mm": np.array([0.5, np.nan])}, "errors.json")
+    """
     plain = json.dumps(content, default=lambda item: str(item) if isinstance(item, Path) else item.tolist())
     write_text(json.dumps(json.loads(plain, parse_constant=lambda _: None), indent=2) + "\n", path)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeAlias
 
@@ -39,7 +40,26 @@ _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 def read_image(path: PathLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
     """Read a 2D or 3D image from a file or a DICOM folder.
 
-    `series` picks among several DICOM series, by number, description or UID. Colour becomes grey unless `channels`.
+    Parameters
+    ----------
+    path
+        NRRD, NIfTI, MetaImage, a picture, any other format that SimpleITK reads, a DICOM folder or one of its files.
+    series
+        Picks among several DICOM series, by number, description or UID.
+    channels
+        Whether to keep several values a voxel. By default a colour picture becomes grey, and a volume of vectors is
+        refused.
+
+    Returns
+    -------
+    SimpleITK.Image
+        Placed in LPS millimetres, with axes at right angles. Of its header it keeps only the kind of its values, its
+        modality and a digest of its frame of reference.
+
+    Examples
+    --------
+    >>> gpmm.io.read_image("fixed.nrrd").GetSpacing()
+    (4.0, 4.0, 4.0)
     """
     image = read_with_fields(path, series)[0]
     return image if channels else _scalar(image, str(path))
@@ -54,7 +74,26 @@ def read_with_fields(path: PathLike, series: str | int | None = None) -> tuple[s
 
 
 def as_image(image: ImageLike, series: str | int | None = None, channels: bool = False) -> sitk.Image:
-    """An image as it is, or from a file or a DICOM folder."""
+    """Take an image or its path.
+
+    Parameters
+    ----------
+    image
+        An image, whose geometry is checked, or a path for `read_image`.
+    series, channels
+        As for `read_image`.
+
+    Returns
+    -------
+    SimpleITK.Image
+        In 2D or 3D.
+
+    Examples
+    --------
+    >>> image = gpmm.io.as_image("fixed.nrrd")
+    >>> gpmm.io.as_image(image) is image
+    True
+    """
     if isinstance(image, str | os.PathLike):
         return read_image(image, series, channels)
     if not isinstance(image, sitk.Image):
@@ -64,26 +103,54 @@ def as_image(image: ImageLike, series: str | int | None = None, channels: bool =
 
 
 def as_images(*images: ImageLike, series: Sequence[str | int | None] = ()) -> list[sitk.Image]:
-    """Several images, read at the same time. `series` has one choice for each."""
-    return parallel_map(lambda item: as_image(*item), zip(images, [*series, *[None] * len(images)]))
+    """Take several images or paths, and read the files at the same time.
 
+    Parameters
+    ----------
+    *images
+        Each as for `as_image`.
+    series
+        The DICOM series of the first images, as for `read_image`.
 
-def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | None = None) -> None:
-    """Write voxels, geometry and the stated kind of values, and of other header fields only those given.
+    Returns
+    -------
+    list of SimpleITK.Image
+        In the same order.
 
-    NRRD and MetaImage are compressed when that shrinks them several times, as it does labels. On CT it would take
-    ten times as long to save a third.
+    Examples
+    --------
+    >>> fixed, moving = gpmm.io.as_images("fixed.nrrd", "moving.nrrd")
     """
-    check_written(image, sitk.Image, path)
+    return parallel_map(lambda item: as_image(*item), zip(images, chain(series, repeat(None))))
+
+
+def grid_of(image: ImageLike) -> Grid:
+    """The grid of an image, or of the one in a file."""
+    return Grid.of(read_image(image, channels=True) if isinstance(image, str | os.PathLike) else image)
+
+
+def write_image(image: ImageLike, path: PathLike, fields: Mapping[str, str] | None = None) -> None:
+    """Write an image's voxels, its geometry and the stated kind of its values.
+
+    Parameters
+    ----------
+    image
+        An image, or a file to convert.
+    path
+        Its ending is one of `IMAGE_SUFFIXES`. NRRD and MetaImage are compressed when that shrinks them several times,
+        as it does labels. On CT it would take ten times as long to save a third.
+    fields
+        Further fields for the header. The image's own are never written, since they may name a patient.
+
+    Examples
+    --------
+    >>> gpmm.io.write_image("fixed.nrrd", "fixed.nii.gz")
+    """
+    check_written(image, sitk.Image, path, or_path=True)
+    if not isinstance(image, sitk.Image):
+        image = read_image(image, channels=True)
     kind = stated_kind(image)
-    fields = {**(fields or {}), KIND_KEY: kind} if kind else fields or {}
-    if {*image.GetMetaDataKeys(), *fields} - {KIND_KEY}:
-        image = sitk.Image(image)
-        image.MakeUnique()  # Erasing from a shallow copy would erase from the original.
-        for key in image.GetMetaDataKeys():
-            image.EraseMetaData(key)
-        for key, value in fields.items():
-            image.SetMetaData(key, value)
+    image = _with_only(image, dict(fields or {}) | ({KIND_KEY: kind} if kind else {}))
     with writing(path, IMAGE_SUFFIXES) as file:
         suffix = suffix_of(file, IMAGE_SUFFIXES) or ""
         # ITK knows endings in lower case only.
@@ -107,8 +174,22 @@ def write_image(image: sitk.Image, path: PathLike, fields: Mapping[str, str] | N
             plain.replace(file)
 
 
+def _with_only(image: sitk.Image, fields: Mapping[str, str]) -> sitk.Image:
+    """The image with these fields and no others. It is copied unless its only field is the kind of its values."""
+    if {*image.GetMetaDataKeys(), *fields} <= {KIND_KEY}:
+        return image
+    image = sitk.Image(image)
+    image.MakeUnique()  # Erasing from a shallow copy would erase from the original.
+    for key in image.GetMetaDataKeys():
+        image.EraseMetaData(key)
+    for key, value in fields.items():
+        image.SetMetaData(key, value)
+    return image
+
+
 def _read(file: Path, series: str | int | None) -> tuple[sitk.Image, dict[str, str]]:
-    if suffix := None if file.is_dir() else suffix_of(file, tuple(_READERS)):
+    suffix = suffix_of(file, IMAGE_SUFFIXES)
+    if suffix and not file.is_dir():
         return _without_header(_READERS[suffix](file))
     from gpmm.io.dicom import is_dicom, read_dicom
 
@@ -127,7 +208,8 @@ def _without_header(image: sitk.Image) -> tuple[sitk.Image, dict[str, str]]:
         image.EraseMetaData(key)
     if modality := fields.get("0008|0060", fields.get("DICOM_0008_0060_Modality", "")).strip():
         metadata.set_modality(image, modality)
-    kind, voxels = fields.get(KIND_KEY), sitk.GetArrayViewFromImage(image)
+    kind = fields.get(KIND_KEY)
+    voxels = sitk.GetArrayViewFromImage(image)
     if "Segment0_ID" in fields or (kind == "labels" and metadata.are_whole(voxels)):
         metadata.set_value_kind(image, "labels")
     elif kind in ("intensity", "quantity"):
@@ -138,6 +220,7 @@ def _without_header(image: sitk.Image) -> tuple[sitk.Image, dict[str, str]]:
 
 
 def _spatial(image: sitk.Image, name: str) -> sitk.Image:
+    """The image without further axes of length 1. A series of volumes, or an invalid geometry, is refused."""
     if image.GetDimension() > 3:
         if max(image.GetSize()[3:]) > 1:
             raise InputError(f"{name} is a series of volumes, of size {image.GetSize()}. Save one volume a file.")
@@ -149,7 +232,9 @@ def _spatial(image: sitk.Image, name: str) -> sitk.Image:
 
 
 def _scalar(image: sitk.Image, name: str) -> sitk.Image:
-    array, count = sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
+    """The image with one value a voxel: a colour picture becomes grey, and other vectors are refused."""
+    array = sitk.GetArrayViewFromImage(image)
+    count = image.GetNumberOfComponentsPerPixel()
     is_picture = image.GetDepth() <= 1 and count <= 4 and array.dtype in (np.uint8, np.uint16)
     if array.dtype.kind == "c" or (count > 1 and not is_picture):
         raise InputError(f"{name} has several values a voxel. Save the one that you need as an image of its own.")

@@ -16,14 +16,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.grid import Grid
+from gpmm.geometry.grid import Grid, new_image, writable
 from gpmm.geometry.metadata import KIND_KEY, VALUE_KINDS, ValueKind
-from gpmm.geometry.volumes import new_image, writable
 from gpmm.io.files.limits import check_voxels
 from gpmm.io.files.native import native_name, plainly_named
 from gpmm.io.files.paths import suffix_of
+from gpmm.io.frames_of_reference import lps_signs
 from gpmm.io.images.voxels import BLOCK, check_gzip, check_length, rectangular, warn_invented
-from gpmm.io.space import lps_signs
 from gpmm.parallel import cores, parallel_map
 
 _FIELDS = {
@@ -67,13 +66,15 @@ def read_nifti(path: Path) -> sitk.Image:
                 raise EOFError("the voxels end early")
             with _named(header_file) as name:
                 return sitk.ReadImage(name, imageIO="NiftiImageIO")
-        if packed and (image := _inflated(source, start, size[:3], dtype)) is not None:
-            check_gzip(source, 0, image, before)
-        else:
+        image = _inflated(source, start, size[:3], dtype) if packed else None
+        if image is None:
             image = _streamed(stream, size[:3], dtype)
+        else:
+            check_gzip(source, 0, image, before)
     if swapped:
         writable(image).byteswap(inplace=True)
-    image = _scaled(image, *np.nan_to_num([header["slope"], header["intercept"]], posinf=0, neginf=0).tolist())
+    slope, intercept = np.nan_to_num([header["slope"], header["intercept"]], posinf=0, neginf=0).tolist()
+    image = _scaled(image, slope, intercept)
     if header["intent_code"] in _LABEL_INTENTS:
         image.SetMetaData(KIND_KEY, "labels")
     elif (name := header["intent_name"].decode("latin-1")) in VALUE_KINDS:
@@ -88,7 +89,8 @@ def write_intent(path: Path, kind: ValueKind) -> None:
         raw = bytearray(stream.read(_HEADER.itemsize))
         header = np.frombuffer(raw, _HEADER)
         if not header["intent_code"][0]:
-            header["intent_code"], header["intent_name"] = _LABEL_INTENTS[0] if kind == "labels" else 0, kind
+            header["intent_code"] = _LABEL_INTENTS[0] if kind == "labels" else 0
+            header["intent_name"] = kind
             stream.seek(0)
             stream.write(raw)
 
@@ -100,9 +102,10 @@ def gzip_file(source: Path, target: Path) -> None:
         compressor = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
         return compressor.compress(block) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
-    checksum, size = 0, BLOCK // 4
+    checksum = 0
+    size = BLOCK // 4
     with source.open("rb") as plain, target.open("wb") as packed:
-        packed.write(gzip.compress(b"", mtime=0)[:10])
+        packed.write(gzip.compress(b"", mtime=0)[:10])  # The header of RFC 1952
         while batch := plain.read(size * 16 * cores()):
             checksum = zlib.crc32(batch, checksum)
             packed.writelines(parallel_map(deflate, [batch[at : at + size] for at in range(0, len(batch), size)]))
@@ -115,9 +118,10 @@ def _pair(path: Path) -> tuple[Path, Path]:
         return path, path
 
     def beside(ending: str) -> Path:
-        names = (f"{match[1]}{cased}" for end in (ending, f"{ending}.gz") for cased in (end, end.upper()))
-        if file := next(filter(Path.is_file, map(path.with_name, names)), None):
-            return file
+        for suffix in (ending, ending.upper(), f"{ending}.gz", f"{ending}.gz".upper()):
+            file = path.with_name(match[1] + suffix)
+            if file.is_file():
+                return file
         raise InputError(f"{path} has no {ending} file beside it. Keep the two files of the pair together.")
 
     return (path, beside(".img")) if match[2].lower() == "hdr" else (beside(".hdr"), path)
@@ -128,11 +132,13 @@ def _opened(path: Path) -> BufferedIOBase:
 
 
 def _named(path: Path) -> AbstractContextManager[str]:
+    """A name by which ITK reads this header."""
     suffix = suffix_of(path, (".nii", ".nii.gz"))
     return plainly_named(path, suffix) if suffix else nullcontext(native_name(path))
 
 
 def _scaled(image: sitk.Image, slope: float, intercept: float) -> sitk.Image:
+    """The values that the stored ones stand for. A slope of 0 means that they are not scaled."""
     if slope == 0 or (slope, intercept) == (1, 0):
         return image
     stored = sitk.GetArrayViewFromImage(image)
@@ -162,12 +168,14 @@ def _inflated(path: Path, start: int, size: list[int], dtype: np.dtype) -> sitk.
     )
     with suppress(OSError, UnicodeError, RuntimeError), tempfile.TemporaryDirectory() as folder:
         if header.count("\n") == 8 and "%" not in header:  # NRRD gives these a meaning.
-            (file := Path(folder, "voxels.nhdr")).write_bytes(header.encode())
+            file = Path(folder, "voxels.nhdr")
+            file.write_bytes(header.encode())
             return sitk.ReadImage(file, imageIO="NrrdImageIO")
     return None
 
 
 def _streamed(stream: BufferedIOBase, size: list[int], dtype: np.dtype) -> sitk.Image:
+    """The voxels as stored, read straight into the image."""
     image, voxels = new_image(size, dtype)
     memory = voxels.reshape(-1).view(np.uint8)
     for block in np.split(memory, range(BLOCK, len(memory), BLOCK)):
@@ -184,21 +192,28 @@ def _header(raw: bytes, path: Path) -> tuple[np.void, bool]:
     if raw[344:347] not in (b"n+1", b"ni1"):  # Analyze uses the bytes of NIfTI's further fields for other things.
         raw = raw[:56] + bytes(14) + raw[70:112] + bytes(max(len(raw) - 112, 0))
     for swapped, layout in ((False, _HEADER), (True, _HEADER.newbyteorder())):
-        if len(raw) == layout.itemsize and (header := np.frombuffer(raw, layout)[0])["size"] == layout.itemsize:
-            if not 2 <= header["dim"][0] <= 7 or header["dim"][1 : header["dim"][0] + 1].min() < 1:
+        header = np.frombuffer(raw, layout)[0] if len(raw) == layout.itemsize else None
+        if header is not None and header["size"] == layout.itemsize:
+            dimension = header["dim"][0]
+            if not 2 <= dimension <= 7 or header["dim"][1 : dimension + 1].min() < 1:
                 raise ValueError("its header gives no valid size")
             return header, swapped
     raise ValueError("it has no NIfTI-1 header")
 
 
-def _place(image: sitk.Image, path: Path, header: np.void) -> None:
-    """ITK passes over a sheared sform for the qform, and refuses a file that has no other."""
-    shape, dimension = image.GetSize()[::-1], image.GetDimension()
+def _sheared_sform(header: np.void, shape: tuple[int, ...]) -> Grid | None:
+    """The grid that the sform states, if it is valid and its axes are not at right angles."""
     sform = header["sform"] * lps_signs("RAS", None)[:, None] * _MILLIMETRES.get(header["units"] & 7, 1.0)
-    sheared = None
-    if header["sform_code"] > 0 and dimension == 3 and np.isfinite(sform).all() and np.linalg.det(sform[:, :3]):
-        stated = Grid(shape, sform[:, 3], sform[:, 2::-1])
-        sheared = None if np.allclose(rectangular(stated).direction, stated.direction, atol=5e-5) else stated
+    if header["sform_code"] <= 0 or len(shape) != 3 or not np.isfinite(sform).all() or not np.linalg.det(sform[:, :3]):
+        return None
+    grid = Grid(shape, sform[:, 3], sform[:, 2::-1])
+    return None if np.allclose(rectangular(grid).direction, grid.direction, atol=5e-5) else grid
+
+
+def _place(image: sitk.Image, path: Path, header: np.void) -> None:
+    """Give an image its geometry, as ITK does. But ITK refuses a sheared sform unless there is a qform to use."""
+    shape, dimension = image.GetSize()[::-1], image.GetDimension()
+    sheared = _sheared_sform(header, shape)
     if sheared and header["qform_code"] <= 0:
         sheared.place(image)
         return

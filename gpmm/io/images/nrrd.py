@@ -17,6 +17,7 @@ TURNED_VECTORS = "gpmm_turned_vectors"
 
 
 def read_nrrd(path: Path) -> sitk.Image:
+    """A .nrrd file, or a .nhdr with its data, in millimetres."""
     fields: dict[str, str] = {}
     with path.open("rb") as stream:
         if stream.readline(16)[:4] != b"NRRD":
@@ -27,7 +28,9 @@ def read_nrrd(path: Path) -> sitk.Image:
         start = stream.tell()
     size = [int(length) for length in fields["sizes"].split()]
     check_voxels(path, size)
-    source, start = (data_file(path, fields["datafile"]), 0) if "datafile" in fields else (path, start)
+    source: Path | None = path
+    if "datafile" in fields:
+        source, start = data_file(path, fields["datafile"]), 0
     packed = fields["encoding"].lower() in ("gz", "gzip")
     if source:
         check_length(source, start, math.prod(size), packed)
@@ -41,14 +44,19 @@ def read_nrrd(path: Path) -> sitk.Image:
 
 
 def _is_lps(frame: str, space: str) -> bool:
+    """Whether a measurement frame, in a space such as "RAS" or "left-posterior-superior", has the axes of LPS."""
     axes = np.array([axis.split(",") for axis in re.findall(r"\(([^)]*)\)", frame)], float)
-    sides = [word[0] for word in space.upper().split("-")] if "-" in space else space.upper()
-    signs = [-1 if side in "RA" else 1 for side in sides[:3]] if set(sides[:3]) <= set("LRAPS") else []
-    return bool(np.allclose(axes, np.diag(signs) if len(signs) == len(axes) else np.eye(len(axes)), atol=1e-4))
+    sides = [word[0] for word in space.upper().split("-")] if "-" in space else list(space.upper())
+    sides = sides[:3]
+    lps_axes = np.eye(len(axes))
+    if len(sides) == len(axes) and set(sides) <= set("LRAPS"):
+        lps_axes = np.diag([-1 if side in "RA" else 1 for side in sides])
+    return bool(np.allclose(axes, lps_axes, atol=1e-4))
 
 
 def _to_millimetres(image: sitk.Image, fields: dict[str, str], path: Path) -> None:
-    names = [name for name in re.findall(r'"([^"]*)"', fields.get("spaceunits", fields.get("units", ""))) if name]
+    """Scale an image's geometry, in place, by the units of its header. Warn if that gives no spacing."""
+    names = re.findall(r'"([^"]*)"', fields.get("spaceunits", fields.get("units", "")))
     units = np.ones(image.GetDimension())
     lengths = [length for name in names if (length := millimetres(name))][: len(units)]
     units[: len(lengths)] = lengths

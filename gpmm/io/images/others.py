@@ -14,6 +14,7 @@ from gpmm.io.images.voxels import read_with_itk, warn_invented
 
 
 def read_other(path: Path) -> sitk.Image:
+    """An image by whichever of ITK's readers knows the file."""
     with hushed():
         image_io = sitk.ImageFileReader.GetImageIOFromFileName(native_name(path))
     if not image_io:
@@ -29,7 +30,7 @@ def read_other(path: Path) -> sitk.Image:
 
 
 def _check_length(path: Path, image_io: str, voxels: np.ndarray) -> None:
-    """ITK fills these formats up with noise if they are cut off."""
+    """Refuse a cut-off file of the formats that ITK would fill up with noise."""
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         header = stream.read(4096)
         if image_io == "MRCImageIO":  # Its header gives the length of an extension, in either byte order.

@@ -15,6 +15,7 @@ _RESOLUTIONS = (282, 283)
 
 
 def read_picture(path: Path) -> sitk.Image:
+    """A picture, or a TIFF stack. Pillow first tries the formats in which ITK overlooks a missing end."""
     from PIL import Image
 
     kind = PICTURES[path.suffix.lower()]

@@ -36,6 +36,7 @@ def millimetres(unit: str) -> float | None:
 
 
 def warn_invented(path: Path, what: str, image: sitk.Image) -> None:
+    """Warn that a file does not state `what` of its geometry."""
     spacing = " x ".join(f"{step:.4g}" for step in image.GetSpacing())
     warnings.warn(
         f"{path.absolute().name} does not state its {what}, and is read with voxels of {spacing} mm. "
@@ -96,7 +97,8 @@ def check_gzip(path: Path, start: int, image: sitk.Image, before: bytes = b"") -
 def compressible(array: np.ndarray) -> bool:
     """Whether deflating shrinks an array several times, as it does labels. Measured values lose a third at most."""
     flat = array.reshape(-1)
-    sample = b"".join(flat[at : at + 500].tobytes() for at in range(0, flat.size, flat.size // 50 | 501))
+    stride = flat.size // 50 | 501  # About fifty runs, which neither overlap nor keep to one column
+    sample = b"".join(flat[start : start + 500].tobytes() for start in range(0, flat.size, stride))
     return len(zlib.compress(sample, 1)) < len(sample) / 5
 
 

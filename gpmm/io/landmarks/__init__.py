@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.paths import PathLike, reading, suffix_of
 from gpmm.io.files.text import read_text, write_json, write_text
+from gpmm.io.frames_of_reference import lps_signs
+from gpmm.io.images import ImageLike, grid_of
 from gpmm.io.landmarks.markups import format_fcsv, format_markups, is_fcsv, parse_fcsv, parse_markups
 from gpmm.io.landmarks.point_tables import read_point_table, write_point_table
-from gpmm.io.space import lps_signs
 
 LandmarksLike: TypeAlias = Landmarks | ArrayLike | PathLike
 """Landmarks, an (n, d) array in LPS millimetres, or the path of a point list."""
@@ -26,51 +25,102 @@ LandmarksLike: TypeAlias = Landmarks | ArrayLike | PathLike
 LANDMARK_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".txt")
 
 
-def read_landmarks(path: PathLike, space: str | None = None, reference: sitk.Image | None = None) -> Landmarks:
+def read_landmarks(path: PathLike, space: str | None = None, reference: ImageLike | None = None) -> Landmarks:
     """Read points, telling the format from the content.
 
-    `space` is "LPS" (the default) or "RAS", for a file that does not say. `reference` is the image that the points
-    lie on: it places voxel indices, and makes the points 2D if it is.
+    Parameters
+    ----------
+    path
+        Slicer's .mrk.json or .fcsv, a table with one point a row, a point file of Elastix or transformix, or
+        Scalismo's .json.
+    space
+        "LPS" (the default) or "RAS", for a file that does not say.
+    reference
+        The image that the points lie on. It places voxel indices, and makes the points 2D if it is.
+
+    Returns
+    -------
+    Landmarks
+        In LPS millimetres.
+
+    Examples
+    --------
+    >>> gpmm.io.read_landmarks("F.mrk.json").points.shape
+    (6, 3)
     """
     with reading(path, "landmarks") as file:
         text = read_text(file)
         if re.match(r"\s*(\{|\[\s*[{\]])", text):
             content = json.loads(text)
-            found, stated = parse_markups(content, file) if isinstance(content, dict) else (_scalismo(content), None)
+            if isinstance(content, dict):
+                landmarks, stated_space = parse_markups(content, file)
+            else:
+                landmarks, stated_space = _scalismo(content), None
         elif is_fcsv(text):
-            found, stated = parse_fcsv(text, file)
+            landmarks, stated_space = parse_fcsv(text, file)
         elif re.match(r"\s*Point\s+\d+\s*; InputIndex", text):
-            found, stated = _transformix(text, file), "LPS"
+            landmarks, stated_space = _transformix(text, file), "LPS"
         elif re.match(r"\s*((point|index)\s+\d+|\d+)[ \t]*[\r\n]", text, re.IGNORECASE):
-            found, stated = _elastix(text, file)
+            landmarks, stated_space = _elastix(text, file)
         else:
-            found, stated = read_point_table(file, space)
-    _check(found, file)
-    if reference is not None:
-        found = found.in_dimension(reference.GetDimension(), str(path))
-    if stated == "index":
-        if reference is None:
+            landmarks, stated_space = read_point_table(file, space)
+    _check(landmarks, file)
+    grid = None if reference is None else grid_of(reference)
+    if grid is not None:
+        landmarks = landmarks.in_dimension(grid.dimension, str(path))
+    if stated_space == "index":
+        if grid is None:
             raise InputError(f"{path} holds voxel indices. Give the image they refer to, or points in millimetres.")
-        return Landmarks(Grid.of(reference).to_world(found.points[:, ::-1]), found.labels, found.covariances)
+        return Landmarks(grid.to_world(landmarks.points[:, ::-1]), landmarks.labels, landmarks.covariances)
     try:
-        signs = lps_signs(stated, space, found.points.shape[1])
+        signs = lps_signs(stated_space, space, landmarks.points.shape[1])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    covariances = None if found.covariances is None else found.covariances * np.outer(signs, signs)
-    return Landmarks(found.points * signs, found.labels, covariances)
+    covariances = None if landmarks.covariances is None else landmarks.covariances * np.outer(signs, signs)
+    return Landmarks(landmarks.points * signs, landmarks.labels, covariances)
 
 
-def as_landmarks(landmarks: LandmarksLike, space: str | None = None, reference: sitk.Image | None = None) -> Landmarks:
-    """Landmarks as they are, from an (n, d) array in LPS, or from a file."""
+def as_landmarks(landmarks: LandmarksLike, space: str | None = None, reference: ImageLike | None = None) -> Landmarks:
+    """Take landmarks, an array or a path.
+
+    Parameters
+    ----------
+    landmarks
+        `Landmarks`, an (n, d) array in LPS millimetres, or a file for `read_landmarks`.
+    space, reference
+        As for `read_landmarks`. `space` applies only to a file.
+
+    Returns
+    -------
+    Landmarks
+        In LPS millimetres.
+
+    Examples
+    --------
+    >>> gpmm.io.as_landmarks([[0, 0, 0], [10, 0, 0]])
+    <Landmarks: 2 points in 3D>
+    """
     if isinstance(landmarks, str | os.PathLike):
         return read_landmarks(landmarks, space, reference)
-    found = Landmarks.of(landmarks)
-    return found if reference is None else found.in_dimension(reference.GetDimension())
-
-
-def write_landmarks(landmarks: Landmarks | ArrayLike, path: PathLike) -> None:
-    """Write points in LPS: as Slicer's markups, as a table (the one format that keeps covariances), or for elastix."""
     landmarks = Landmarks.of(landmarks)
+    return landmarks if reference is None else landmarks.in_dimension(grid_of(reference).dimension)
+
+
+def write_landmarks(landmarks: LandmarksLike, path: PathLike) -> None:
+    """Write points, in LPS.
+
+    Parameters
+    ----------
+    landmarks
+        `Landmarks`, an (n, d) array in LPS millimetres, or a file to convert.
+    path
+        .mrk.json or .fcsv for Slicer, .txt for Elastix, or .csv, which alone keeps covariances.
+
+    Examples
+    --------
+    >>> gpmm.io.write_landmarks("F.mrk.json", "points.csv")
+    """
+    landmarks = as_landmarks(landmarks)
     suffix = suffix_of(path, LANDMARK_SUFFIXES)
     with writing(path, LANDMARK_SUFFIXES) as file:
         if suffix == ".csv":
@@ -87,6 +137,7 @@ def write_landmarks(landmarks: Landmarks | ArrayLike, path: PathLike) -> None:
 
 
 def _check(landmarks: Landmarks, path: Path) -> None:
+    """Refuse what a file gave, unless it is points with usable coordinates and covariances."""
     if not len(landmarks):
         raise InputError(f"{path} holds no points. Place some, and save it again.")
     if landmarks.points.shape[1:] not in ((2,), (3,)):
@@ -97,7 +148,8 @@ def _check(landmarks: Landmarks, path: Path) -> None:
     if landmarks.covariances is not None:
         finite = np.isfinite(landmarks.covariances).all(axis=(1, 2))
         variances = np.linalg.eigvalsh(np.where(finite[:, None, None], landmarks.covariances, 0))
-        usable = (finite & (variances[:, 0] >= -1e-6 * variances.sum(1))) | np.isnan(landmarks.covariances).all((1, 2))
+        is_covariance = finite & (variances[:, 0] >= -1e-6 * variances.sum(1))
+        usable = is_covariance | np.isnan(landmarks.covariances).all((1, 2))
         if not usable.all():
             raise InputError(
                 f"{path}: the uncertainty of point {usable.argmin() + 1} is incomplete or negative. "
@@ -106,8 +158,9 @@ def _check(landmarks: Landmarks, path: Path) -> None:
 
 
 def _elastix(text: str, path: Path) -> tuple[Landmarks, str | None]:
-    """The word "point" or "index", a count, and that many rows."""
-    kind, count, *_ = words = text.lower().split(maxsplit=2)
+    """The points and the stated space of Elastix's format: the word "point" or "index", a count, and so many rows."""
+    words = text.lower().split(maxsplit=2)
+    kind, count = words[:2]
     if kind.isdecimal():
         raise InputError(f'{path} does not say what its numbers are. Add "point" or "index" as its first line.')
     rows = [line.replace(",", ".").split() for line in "".join(words[2:]).splitlines() if line.strip()]
@@ -130,6 +183,7 @@ def _transformix(text: str, path: Path) -> Landmarks:
 
 
 def _scalismo(content: list[dict[str, Any]]) -> Landmarks:
+    """The points of Scalismo's JSON, whose uncertainties are standard deviations along principal axes."""
     points = np.array([entry["coordinates"] for entry in content], float)
     covariances = np.full((*points.shape, points.shape[-1]), np.nan)
     for covariance, entry in zip(covariances, content):

@@ -37,15 +37,18 @@ def parse_markups(content: dict[str, Any], path: Path) -> tuple[Landmarks, str]:
             stacklevel=2,
         )
     points = [point for markup in markups for point in markup.get("controlPoints", [])]
-    positions = [
-        point.get("position") or _UNPLACED if point.get("positionStatus", "defined") == "defined" else _UNPLACED
-        for point in points
-    ]
+    positions = [_position(point) for point in points]
     labels = tuple("" if point.get("label") is None else str(point["label"]) for point in points)
     return Landmarks(np.array(positions, float).reshape(len(points), 3), labels), spaces.pop()
 
 
+def _position(point: dict[str, Any]) -> list[float]:
+    is_placed = point.get("positionStatus", "defined") == "defined" and point.get("position")
+    return point["position"] if is_placed else _UNPLACED
+
+
 def is_fcsv(text: str) -> bool:
+    """Whether a text has one of the comments that start an .fcsv file."""
     return bool(re.search(r'(?i)(^|[\r\n])[ "]*#\s*(markups\s+fiducial|fiducial\s+list|columns\s*=)', text[:2000]))
 
 
@@ -53,11 +56,10 @@ def parse_fcsv(text: str, path: Path) -> tuple[Landmarks, str]:
     """The points of an .fcsv file, and their coordinate system: RAS unless it says otherwise."""
     # Slicer can leave a carriage return in the middle of a row.
     lines = (text.replace("\r", "") if "\n" in text else text.replace("\r", "\n")).split("\n")
-    settings = {
-        found[1].lower(): found[2].strip().strip(' \t,;"').lower()
-        for line in lines
-        if (found := re.match(r'\s*"?#\s*(\w+)\s*=(.*)', line))
-    }
+    settings = {}
+    for line in lines:
+        if setting := re.match(r'\s*"?#\s*(\w+)\s*=(.*)', line):
+            settings[setting[1].lower()] = setting[2].strip().strip(' \t,;"').lower()
     columns = [name.strip('"') for name in re.split(r"[\s,;]+", settings.get("columns", _FCSV_COLUMNS))]
     separator = next((mark for mark in ";\t" if mark in settings.get("columns", "")), ",")
     positions, labels = [], []
@@ -81,6 +83,7 @@ def parse_fcsv(text: str, path: Path) -> tuple[Landmarks, str]:
 
 
 def format_markups(landmarks: Landmarks) -> dict[str, Any]:
+    """The content of a .mrk.json file."""
     points = [
         {
             "id": str(number),
@@ -95,6 +98,7 @@ def format_markups(landmarks: Landmarks) -> dict[str, Any]:
 
 
 def format_fcsv(landmarks: Landmarks) -> str:
+    """The text of an .fcsv file."""
     rows = [
         [number, *point, 0, 0, 0, 1, 1, 1, 0, " ".join(label.splitlines()), "", "", _DEFINED if placed else 0, 0]
         for number, label, point, placed in _rows(landmarks)

@@ -19,27 +19,32 @@ _LABELS = ("label", "name", "landmark", "landmark_name", "point", "id", "landmar
 def read_point_table(path: Path, space: str | None) -> tuple[Landmarks, str | None]:
     """The table's points and the space that it states, if any: LPS, RAS or "index". `space` is the user's option."""
     table = read_table(path, lambda keys: bool(axes_of(keys)), spaces=True)
-    label, columns = (table.column(*_LABELS), axis_columns(table)) if table.header else _without_header(table)
-    found = read_coordinates(table, columns, len(columns), space)
-    table, points = found.table, found.points[:, 0]
+    if table.header:
+        label, columns = table.column(*_LABELS), axis_columns(table)
+    else:
+        label, columns = _without_header(table)
+    coordinates = read_coordinates(table, columns, len(columns), space)
+    table, points = coordinates.table, coordinates.points[:, 0]
     if (defined := table.column("defined")) is not None:
         points[[text.casefold() in ("0", "false", "no") for text in table.texts(defined)]] = np.nan
-    if label is None:
+    if label is None:  # A column before the coordinates may name every point differently.
         label = next((c for c in range(columns[0]) if len(set(table.texts(c)) - {""}) == len(points)), None)
     labels = ("",) * len(points) if label is None else tuple(table.texts(label))
-    return Landmarks(points, labels, _covariances(table, len(columns))), found.space
+    return Landmarks(points, labels, _covariances(table, len(columns))), coordinates.space
 
 
 def write_point_table(landmarks: Landmarks, path: PathLike) -> None:
+    """Write a table that states its space, with the labels and the covariances if there are any."""
     axes = "xyz"[: landmarks.points.shape[1]]
-    header, values = [f"{axis}_lps" for axis in axes], landmarks.points
+    header = [f"{axis}_lps" for axis in axes]
+    values = landmarks.points
     if landmarks.covariances is not None:
         header += [f"cov_{a}{b}" for a, b in combinations_with_replacement(axes, 2)]
         values = np.hstack([values, landmarks.covariances[:, *np.triu_indices(len(axes))]])
     rows = values.tolist()
     if any(landmarks.labels) or not landmarks.placed.all():  # An empty row would not keep an unplaced point's turn.
         header = ["label", *header]
-        rows = [[label, *("NA" if v != v else v for v in row)] for label, row in zip(landmarks.labels, rows)]
+        rows = [[label, *("NA" if np.isnan(v) else v for v in row)] for label, row in zip(landmarks.labels, rows)]
     write_table(header, rows, path)
 
 
@@ -52,21 +57,20 @@ def _without_header(table: Table) -> tuple[int | None, list[int]]:
     # One slip among the x of three columns must not turn them into labels and 2D points.
     labelled = (numbered or not numeric) if len(columns) == 4 else not any(map(is_number, first))
     counting = numbered and len(first) > 2 and int(first[0]) < 2 and set(np.diff([*map(int, first)])) == {1}
-    if (
-        len(columns) - labelled not in (2, 3)
-        or not any(is_number(cell) or cell.casefold() in MISSING for cell in table.rows[0][columns[0] + 1 :])
-        or (counting and len(columns) == 3)
-    ):
-        found = re.sub(r"\s+", " ", ", ".join(table.rows[0]))[:80]
+    coordinates = columns[1:] if labelled else columns
+    has_numbers = any(is_number(cell) or cell.casefold() in MISSING for cell in table.rows[0][columns[0] + 1 :])
+    may_be_numbered_2d = counting and len(columns) == 3
+    if len(coordinates) not in (2, 3) or not has_numbers or may_be_numbered_2d:
+        first_row = re.sub(r"\s+", " ", ", ".join(table.rows[0]))[:80]
         raise InputError(
-            f"{table.path}: it is unclear which columns hold the coordinates (line {table.lines[0]} is {found!r}). "
+            f"{table.path}: it is unclear which columns hold the coordinates (line {table.lines[0]} is {first_row!r}). "
             "Give the table one point a row, under a header such as label,x,y,z."
         )
-    return columns[0] if labelled else None, columns[labelled:]
+    return columns[0] if labelled else None, coordinates
 
 
 def _covariances(table: Table, dimension: int) -> np.ndarray | None:
-    """From one column sd, one sd_x for each axis, or cov_xx, cov_xy and so on."""
+    """The points' covariances: from one column sd, one sd_x for each axis, or cov_xx, cov_xy and so on."""
     stems = [re.sub(r"^(sigma|std|stddev)(?=_|$)", "sd", stem(key)).removesuffix("_mm2") for key in table.keys]
     axes = "xyz"[:dimension]
     entries = [f"cov_{a}{b}" for a, b in combinations_with_replacement(axes, 2)]

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.labels import label_key
-from gpmm.geometry.landmarks import Landmarks, listing
+from gpmm.geometry.labels import label_key, listing
+from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike, reading, suffix_of
+from gpmm.io.frames_of_reference import lps_signs
 from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
-from gpmm.io.space import lps_signs
 from gpmm.io.specimens.covariates import with_covariates
 from gpmm.io.specimens.tables import is_wide_table, read_specimen_table
 from gpmm.io.specimens.tps import read_tps
 from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
 from gpmm.io.tables.coordinates import without_codes
 
-MARKUPS, TABLES = (".mrk.json", ".fcsv", ".json"), (".csv", ".tsv", ".txt")
+MARKUPS = (".mrk.json", ".fcsv", ".json")
+TABLES = (".csv", ".tsv", ".txt")
 Paths = PathLike | Sequence[PathLike]
 
 
@@ -36,23 +37,23 @@ def read_specimens(source: Paths, space: str | None = None, covariates: PathLike
     """
     files = files_of(source, MARKUPS, SURFACE_SUFFIXES, (".tps",), TABLES)
     if all(suffix_of(file, SURFACE_SUFFIXES) for file in files):
-        found = of_meshes([*map(name_of, files)], (read_surface(file, space) for file in files))
+        specimens = of_meshes([*map(name_of, files)], (read_surface(file, space) for file in files))
     elif all(suffix_of(file, (".tps",)) for file in files):
-        found = _tps(files, space)
+        specimens = _tps(files, space)
     elif len(files) > 1 and (wide := [file for file in files if suffix_of(file, TABLES) and is_wide_table(file)]):
         if others := [file.name for file in files if file not in wide]:
             warnings.warn(f"Left out, as they hold no specimens in rows: {listing(others)}.", GPMMWarning, stacklevel=2)
-        found = _stacked({file: read_specimen_table(file, space) for file in wide})
+        specimens = _stacked({file: read_specimen_table(file, space) for file in wide})
     elif len(files) > 1:
-        found = of_landmarks([*map(name_of, files)], [read_landmarks(file, space) for file in files])
-        found.points[:] = without_codes(found.points)
+        specimens = of_landmarks([*map(name_of, files)], [read_landmarks(file, space) for file in files])
+        specimens.points[:] = without_codes(specimens.points)
     elif suffix_of(files[0], MARKUPS):
         raise InputError(f"{files[0]} is one specimen. Give the folder that holds them all.")
     else:
-        found = read_specimen_table(files[0], space)
-    if (np.abs(found.points) > 1e12).any():
+        specimens = read_specimen_table(files[0], space)
+    if (np.abs(specimens.points) > 1e12).any():
         raise InputError(f"{files[0]}: a coordinate is too large to be a position. Correct it.")
-    return found if covariates is None else with_covariates(found, covariates)
+    return specimens if covariates is None else with_covariates(specimens, covariates)
 
 
 def as_specimens(source: Any, space: str | None = None, covariates: PathLike | None = None) -> Specimens:
@@ -63,6 +64,7 @@ def as_specimens(source: Any, space: str | None = None, covariates: PathLike | N
 
 
 def is_paths(source: object) -> bool:
+    """Whether this is a path, or a list of them."""
     parts = source if isinstance(source, list | tuple) else [source]
     return all(isinstance(part, str | os.PathLike) for part in parts)
 
@@ -76,10 +78,13 @@ def files_of(source: Paths, *kinds: Sequence[str]) -> list[Path]:
                 files.append(path)
                 continue
             inside = sorted((file for file in path.iterdir() if not file.name.startswith((".", "~$"))), key=_natural)
-        found = next((own for kind in kinds if (own := [file for file in inside if suffix_of(file, kind)])), None)
-        if found is None:
-            raise InputError(f"{part} holds no {', '.join(sum(map(tuple, kinds), ()))} files. Give another folder.")
-        files += found
+        for kind in kinds:
+            if of_kind := [file for file in inside if suffix_of(file, kind)]:
+                files += of_kind
+                break
+        else:
+            suffixes = ", ".join(suffix for kind in kinds for suffix in kind)
+            raise InputError(f"{part} holds no {suffixes} files. Give another folder.")
     if not files:
         raise InputError("No files were given.")
     if repeated := [name for name, count in Counter((f.parent, name_of(f)) for f in files).items() if count > 1]:
@@ -98,17 +103,20 @@ def files_named(names: Sequence[str], source: Paths, *kinds: Sequence[str]) -> l
 
 def name_of(path: PathLike) -> str:
     """A file's name without its ending."""
-    name, suffix = Path(path).name, suffix_of(path, (*LANDMARK_SUFFIXES, *SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".tps"))
+    name = Path(path).name
+    suffix = suffix_of(path, (*LANDMARK_SUFFIXES, *SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".tps"))
     return name[: len(name) - len(suffix or "")]
 
 
 def _natural(file: Path) -> list[str]:
+    """The key that sorts bone2 before bone10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", file.name.casefold())]
 
 
 def _stacked(tables: dict[Path, Specimens]) -> Specimens:
     """Several cohorts as one. It keeps the covariates that all have, and "file" says which each specimen is from."""
-    first, *_ = parts = list(tables.values())
+    parts = list(tables.values())
+    first = parts[0]
     if len(parts) == 1:
         return first
     for name, part in tables.items():
@@ -116,17 +124,18 @@ def _stacked(tables: dict[Path, Specimens]) -> Specimens:
             raise InputError(f"The tables {next(iter(tables))} and {name} have different landmarks. Give only one.")
     shared = [name for name in first.covariates if all(name in part.covariates for part in parts)]
     # Row numbers repeat from table to table, and would pass for repeated scans of one subject.
-    covariates = {
-        own: np.concatenate([part.covariates[own] for part in parts]) for own in shared if own.lower() != "id"
-    }
-    stems = [file.stem if len({own.stem for own in tables}) == len(tables) else file.parent.name for file in tables]
+    shared = [name for name in shared if name.lower() != "id"]
+    covariates = {name: np.concatenate([part.covariates[name] for part in parts]) for name in shared}
+    stems = [file.stem for file in tables]
+    if len(set(stems)) < len(stems):
+        stems = [file.parent.name for file in tables]
     covariates["file"] = np.repeat(stems, [len(part) for part in parts])
     names = tuple(f"{file} {name}" for file, part in zip(stems, parts) for name in part.names)
     return Specimens(np.vstack([part.points for part in parts]), names, first.labels, covariates)
 
 
 def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:
-    """Meshes whose vertices correspond."""
+    """Specimens of meshes, whose vertices must correspond."""
     first, points = None, []
     for name, mesh in zip(names, meshes):
         first = first or mesh
@@ -141,6 +150,7 @@ def of_meshes(names: Sequence[str], meshes: Iterable[Surface]) -> Specimens:
 
 
 def _tps(files: list[Path], space: str | None) -> Specimens:
+    """The specimens of TPS files: their landmarks or, without any, their curves."""
     specimens = []
     for file in files:
         with reading(file, "TPS"):
@@ -148,30 +158,33 @@ def _tps(files: list[Path], space: str | None) -> Specimens:
     names = [specimen.name or number for specimen, number in zip(specimens, numbered(len(specimens)))]
     if any(len(specimen.blocks[0]) and specimen.blocks[1:] for specimen in specimens):
         warnings.warn("The TPS landmarks are used, and the curves left out.", GPMMWarning, stacklevel=3)
-    blocks = [own.blocks[0] if len(own.blocks[0]) else np.vstack(own.blocks) for own in specimens]
+    blocks = [specimen.blocks[0] if len(specimen.blocks[0]) else np.vstack(specimen.blocks) for specimen in specimens]
     if not all(map(len, blocks)):
         raise InputError(f"{files[0]}: specimen {names[np.argmin([*map(len, blocks)])]} has no points. Delete it.")
-    found = of_landmarks(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
+    matched = of_landmarks(names, [Landmarks.of(block * lps_signs(None, space, block.shape[1])) for block in blocks])
     one_unit = len({"scale" in specimen.fields for specimen in specimens}) == 1
-    return Specimens(found.points, found.names, found.labels, one_unit=one_unit)
+    return Specimens(matched.points, matched.names, matched.labels, one_unit=one_unit)
 
 
 def of_landmarks(names: Sequence[str], lists: Sequence[Landmarks]) -> Specimens:
-    """Points are matched to the longest list's by label, or by order where no label speaks against that."""
-    keys = [[*map(label_key, own.labels)] for own in lists]
+    """Specimens of point lists, matched to the longest by label, or by order where no label speaks against that."""
+    all_keys = [[label_key(label) for label in landmarks.labels] for landmarks in lists]
     longest = max(range(len(lists)), key=lambda index: len(lists[index]))
-    model, points = keys[longest], np.full((len(lists), *lists[longest].points.shape), np.nan)
-    row_of = {key: row for row, key in enumerate(model) if key}
-    for name, landmarks, own, target in zip(names, lists, keys, points):
-        by_order = len(own) == len(model) and all(a == b or a not in row_of for a, b in zip(own, model))
-        by_label = len(row_of) == len(model) and len(row_of.keys() & own) == len(own)
+    reference_keys = all_keys[longest]
+    points = np.full((len(lists), *lists[longest].points.shape), np.nan)
+    row_of = {key: row for row, key in enumerate(reference_keys) if key}
+    count = len(reference_keys)
+    labels_are_unique = len(row_of) == count
+    for name, landmarks, keys, target in zip(names, lists, all_keys, points):
+        by_order = len(keys) == count and all(a == b or a not in row_of for a, b in zip(keys, reference_keys))
+        by_label = labels_are_unique and len(row_of.keys() & keys) == len(keys)
         if not (by_order or by_label) or landmarks.points.shape[1] != target.shape[1]:
             raise InputError(
-                f"The {len(own)} points of {name} cannot be matched with the {len(model)} of {names[longest]}. "
+                f"The {len(keys)} points of {name} cannot be matched with the {count} of {names[longest]}. "
                 "Give all specimens the same labels, or equally many points in the same order and dimension."
             )
-        target[slice(None) if by_order else [row_of[key] for key in own]] = landmarks.points
-    labels = lists[longest].labels if len(row_of) == len(model) else numbered(len(model))
+        target[slice(None) if by_order else [row_of[key] for key in keys]] = landmarks.points
+    labels = lists[longest].labels if labels_are_unique else numbered(count)
     return Specimens(flattened(points), tuple(names), labels)
 
 

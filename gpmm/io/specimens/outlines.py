@@ -17,21 +17,22 @@ from gpmm.io.surfaces import SURFACE_SUFFIXES, read_surface
 def read_outlines(source: Paths) -> tuple[list[str], list[np.ndarray]]:
     """Names and outlines: from a table, the first curves of a TPS file, or one polyline or point list a file."""
     files = files_of(source, SURFACE_SUFFIXES, MARKUPS, (".tps",), TABLES)
-    found: list[tuple[str, np.ndarray]] = []
+    curves: list[tuple[str, np.ndarray]] = []
     for file in files:
         if suffix_of(file, SURFACE_SUFFIXES):
-            found.append((name_of(file), _polyline(read_surface(file), file)))
+            curves.append((name_of(file), _polyline(read_surface(file), file)))
         elif suffix_of(file, (".tps",)):
             with reading(file, "TPS"):
                 for specimen in read_tps(file):
-                    found.append((specimen.name or str(len(found) + 1), specimen.blocks[:2][-1]))
+                    points = specimen.blocks[1] if len(specimen.blocks) > 1 else specimen.blocks[0]
+                    curves.append((specimen.name or str(len(curves) + 1), points))
         elif len(files) > 1 or suffix_of(file, MARKUPS):
-            found.append((name_of(file), read_landmarks(file).points))
+            curves.append((name_of(file), read_landmarks(file).points))
         else:
             table = read_specimen_table(file, None, outlines=True)
-            found += zip(table.names, table.points)
-    outlines = [flattened(points[np.isfinite(points).all(1)]) if len(points) else points for _, points in found]
-    return [name for name, _ in found], outlines
+            curves += zip(table.names, table.points)
+    outlines = [flattened(points[np.isfinite(points).all(1)]) if len(points) else points for _, points in curves]
+    return [name for name, _ in curves], outlines
 
 
 def _polyline(mesh: Surface, path: Path) -> np.ndarray:

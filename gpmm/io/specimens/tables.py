@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.labels import label_key
-from gpmm.geometry.landmarks import listing
+from gpmm.geometry.labels import label_key, listing
 from gpmm.geometry.specimens import Specimens, chosen, numbered
 from gpmm.io.files.limits import check_cells
-from gpmm.io.space import lps_signs
+from gpmm.io.frames_of_reference import lps_signs
 from gpmm.io.specimens.covariates import covariates_of
 from gpmm.io.tables import NAME_COLUMNS, Table, key_of, read_table
 from gpmm.io.tables.coordinates import QUALIFIERS, axes_of, axis_columns, read_coordinates
@@ -36,12 +35,16 @@ def read_specimen_table(path: Path, space: str | None, outlines: bool = False) -
     if not table.rows:
         raise InputError(f"{path} has a header and no specimens. Check that this is the right file.")
     landmarks = _coordinate_columns(table.keys)
-    found, stated = _wide(table, landmarks, space) if len(landmarks) > 1 else _long(table, outlines, space)
-    signs = lps_signs(None if stated == "index" else stated, space, found.points.shape[2])
-    return replace(found, points=found.points * signs)
+    if len(landmarks) > 1:
+        specimens, stated = _wide(table, landmarks, space)
+    else:
+        specimens, stated = _long(table, outlines, space)
+    signs = lps_signs(None if stated == "index" else stated, space, specimens.points.shape[2])
+    return replace(specimens, points=specimens.points * signs)
 
 
 def is_wide_table(path: Path) -> bool:
+    """Whether a table has one specimen a row."""
     return bool(read_table(path, lambda keys: len(_coordinate_columns(keys)) > 1, spaces=True).header)
 
 
@@ -54,63 +57,61 @@ def wide_columns(names: Sequence[str], points: np.ndarray) -> dict[str, Sequence
 def _coordinate_columns(keys: Sequence[str]) -> dict[str, dict[str, list[int]]]:
     """For each landmark and axis, the columns named like x1, x_1, LM1x or nasion_x; or else like x_nasion."""
     for naming in _NAMINGS:
-        found: dict[str, dict[str, list[int]]] = {}
+        landmarks: dict[str, dict[str, list[int]]] = {}
         for column, key in enumerate(keys):
             if len(key) < 200 and (match := naming.fullmatch(key)):
                 label = str(int(match["n"])) if match["n"] else match["label"]
-                found.setdefault(label, {}).setdefault(match["a"] or match["b"], []).append(column)
+                landmarks.setdefault(label, {}).setdefault(match["a"] or match["b"], []).append(column)
         # A lone name that ends in x is a covariate.
-        found = {label: axes for label, axes in found.items() if len(axes) > 1 or label[-1].isdecimal()}
-        if len(found) > 1:
+        landmarks = {label: axes for label, axes in landmarks.items() if len(axes) > 1 or label[-1].isdecimal()}
+        if len(landmarks) > 1:
             break
-    return dict(sorted(found.items(), key=lambda item: int(item[0]))) if all(map(str.isdecimal, found)) else found
+    if all(map(str.isdecimal, landmarks)):
+        return {label: landmarks[label] for label in sorted(landmarks, key=int)}
+    return landmarks
 
 
 def _wide(table: Table, landmarks: dict[str, dict[str, list[int]]], space: str | None) -> tuple[Specimens, str | None]:
-    axes = "xyz" if any("z" in own for own in landmarks.values()) else "xy"
-    for label, own in landmarks.items():
-        if wrong := [axis for axis in axes if len(own.get(axis, ())) != 1]:
+    """The specimens of a table with one in each row, and the space that it states."""
+    axes = "xyz" if any("z" in by_axis for by_axis in landmarks.values()) else "xy"
+    for label, by_axis in landmarks.items():
+        if wrong := [axis for axis in axes if len(by_axis.get(axis, ())) != 1]:
             raise InputError(f"{table.path}: landmark {label} needs exactly one {wrong[0]} column. Correct the header.")
-    columns = [own[axis][0] for own in landmarks.values() for axis in axes]
-    found = read_coordinates(table, columns, len(axes), space, list(landmarks))
-    table, others = found.table, sorted(set(range(len(table.header))) - set(columns))
-    name = table.column(*NAME_COLUMNS)
-    if name is None and others[:1] == [0] and len(set(table.texts(0))) == len(table.rows):
-        name = 0
-    texts = numbered(len(table.rows)) if name is None else table.texts(name)
+    columns = [by_axis[axis][0] for by_axis in landmarks.values() for axis in axes]
+    coordinates = read_coordinates(table, columns, len(axes), space, list(landmarks))
+    table = coordinates.table
+    others = sorted(set(range(len(table.header))) - set(columns))
+    name_column = table.column(*NAME_COLUMNS)
+    if name_column is None and others[:1] == [0] and len(set(table.texts(0))) == len(table.rows):
+        name_column = 0
+    texts = numbered(len(table.rows)) if name_column is None else table.texts(name_column)
     for line, text in zip(table.lines, texts):
         if key_of(text) in ("total", "sum", "mean", "average"):
             raise InputError(f"{table.path}, line {line}: {text!r} looks like a summary, not a specimen. Delete it.")
     names = tuple(text or f"line {line}" for text, line in zip(texts, table.lines))
-    if not (kept := ~np.isnan(found.points).all(axis=(1, 2))).any():
+    kept = ~np.isnan(coordinates.points).all(axis=(1, 2))
+    if not kept.any():
         raise InputError(f"{table.path} holds no coordinates. Check that this is the right file.")
     if not kept.all():
         message = f"{table.path.name}: rows without coordinates are left out ({listing(chosen(names, ~kept))})."
         warnings.warn(message, GPMMWarning, stacklevel=2)
     covariates = covariates_of(table.take(np.flatnonzero(kept)), others)
-    return Specimens(found.points[kept], chosen(names, kept), tuple(landmarks), covariates), found.space
+    return Specimens(coordinates.points[kept], chosen(names, kept), tuple(landmarks), covariates), coordinates.space
 
 
 def _long(table: Table, outlines: bool, space: str | None) -> tuple[Specimens, str | None]:
-    """Columns that are the same in all of a specimen's rows are its covariates."""
+    """The specimens of a table with one point a row, and the space that it states.
+
+    Columns that are the same in all of a specimen's rows are its covariates.
+    """
     columns = axis_columns(table)
-    found = read_coordinates(table, columns, len(columns), space)
-    table = found.table
-    label = table.column(*_LANDMARKS, *["name"] * (table.column(*_SPECIMENS[:2]) is not None))
-    # A column of row numbers may be called id, too.
-    named = (column for name in _SPECIMENS if (column := table.column(name)) is not None)
-    name = next((column for column in named if len(set(table.texts(column))) < len(table.rows)), None)
-    if name is None:
-        raise InputError(
-            f"{table.path} has one point a row, and no column that says whose it is. "
-            "Add a column named specimen, or give the folder that holds one such file for each."
-        )
-    names = table.texts(name)
-    if "" in names:
-        raise InputError(f"{table.path}, line {table.lines[names.index('')]} names no specimen. Name it in every row.")
-    for column in (column for key in _REPEATS if (column := table.column(key)) is not None):
-        if len(set(zip(names, table.texts(column)))) > len(set(names)):
-            names = [f"{own}_{repeat}" for own, repeat in zip(names, table.texts(column))]
+    coordinates = read_coordinates(table, columns, len(columns), space)
+    table = coordinates.table
+    if table.column("specimen", "specimen_id") is None:
+        label = table.column(*_LANDMARKS)
+    else:  # The specimens have their column, so "name" is the landmark's.
+        label = table.column(*_LANDMARKS, "name")
+    names = _specimen_names(table)
     specimen, first = _numbered(names)
     if label is None:
         counts = np.bincount(specimen)
@@ -119,22 +120,45 @@ def _long(table: Table, outlines: bool, space: str | None) -> tuple[Specimens, s
                 f"{table.path}: {names[first[counts.argmin()]]} has {counts.min()} points and "
                 f"{names[first[counts.argmax()]]} has {counts.max()}. Add a column named landmark that says which."
             )
+        # Each row's number among the rows of its specimen
         point = np.argsort(np.argsort(specimen, kind="stable")) - (counts.cumsum() - counts)[specimen]
         labels = numbered(counts.max())
     else:
         point, labels = _landmarks(table, label)
     check_cells(table.path, len(first) * len(labels))
-    for row in np.setdiff1d(np.arange(len(names)), np.unique(specimen * len(labels) + point, return_index=True)[1])[:1]:
+    first_mentions = np.unique(specimen * len(labels) + point, return_index=True)[1]
+    if len(first_mentions) < len(names):
+        row = np.setdiff1d(np.arange(len(names)), first_mentions)[0]
         raise InputError(
             f"{table.path}, line {table.lines[row]}: {names[row]} has landmark {labels[point[row]]} twice. "
             "Keep one, or tell them apart in a column named replicate."
         )
     points = np.full((len(first), len(labels), len(columns)), np.nan)
-    points[specimen, point] = found.points[:, 0]
+    points[specimen, point] = coordinates.points[:, 0]
     others = [column for column in range(len(table.header)) if column not in (*columns, label)]
     constant = [column for column in others if _is_covariate(table, column, specimen, first)]
     covariates = covariates_of(table.take(first), constant)
-    return Specimens(points, tuple(names[row] for row in first), labels, covariates), found.space
+    return Specimens(points, tuple(names[row] for row in first), labels, covariates), coordinates.space
+
+
+def _specimen_names(table: Table) -> list[str]:
+    """Whose point each row holds. A repeated measurement, such as a second rater's, is a specimen of its own."""
+    for column in map(table.column, _SPECIMENS):
+        # A column of row numbers may be called id, too.
+        if column is not None and len(set(table.texts(column))) < len(table.rows):
+            names = table.texts(column)
+            break
+    else:
+        raise InputError(
+            f"{table.path} has one point a row, and no column that says whose it is. "
+            "Add a column named specimen, or give the folder that holds one such file for each."
+        )
+    if "" in names:
+        raise InputError(f"{table.path}, line {table.lines[names.index('')]} names no specimen. Name it in every row.")
+    for column in map(table.column, _REPEATS):
+        if column is not None and len(set(zip(names, table.texts(column)))) > len(set(names)):
+            names = [f"{name}_{repeat}" for name, repeat in zip(names, table.texts(column))]
+    return names
 
 
 def _landmarks(table: Table, column: int) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -16,6 +16,8 @@ _FIELD = re.compile(r"([a-z]\w*)\s*=\s*(.*)", re.IGNORECASE)
 
 @dataclass
 class TpsSpecimen:
+    """One record of a TPS file."""
+
     blocks: list[np.ndarray] = field(default_factory=list)
     """The landmarks, then each curve or outline, multiplied by the scale if there is one."""
     fields: dict[str, str] = field(default_factory=dict)
@@ -24,8 +26,11 @@ class TpsSpecimen:
     @property
     def name(self) -> str:
         """The ID, unless it is just tpsDig's running number and there is an image."""
-        name, image = self.fields.get("id", ""), PureWindowsPath(self.fields.get("image", "")).stem
-        return name if name and not (image and name.isdecimal()) else image
+        identifier = self.fields.get("id", "")
+        image = PureWindowsPath(self.fields.get("image", "")).stem
+        if not identifier or (image and identifier.isdecimal()):
+            return image
+        return identifier
 
 
 def read_tps(path: Path) -> list[TpsSpecimen]:
@@ -36,14 +41,14 @@ def read_tps(path: Path) -> list[TpsSpecimen]:
     specimens: list[TpsSpecimen] = []
     dimension = 2
     for number, line in lines:
-        found = _FIELD.fullmatch(line)
-        key, value = (found[1].lower(), found[2]) if found else ("", "")
+        entry = _FIELD.fullmatch(line)
+        key, value = (entry[1].lower(), entry[2]) if entry else ("", "")
         if key in ("lm", "lm3"):
             specimens.append(TpsSpecimen())
             dimension = 3 if key == "lm3" else 2
         elif not specimens and not re.match(r"[-+.\d]+[\s,;]+[-+.\d]", line):
             continue  # A title
-        elif not specimens or not found:
+        elif not specimens or not entry:
             raise InputError(f"{path}, line {number}: {line[:40]!r} is not counted by an LM= above it. Correct that.")
         if key in ("lm", "lm3", "points"):
             if not value.isdecimal() or len(value) > 6:
@@ -73,7 +78,8 @@ def read_tps(path: Path) -> list[TpsSpecimen]:
 def _numbers(number: int, line: str, count: int, path: Path) -> list[float]:
     """Numbers between spaces, perhaps with the decimal commas that tpsDig writes in much of Europe."""
     words = line.replace(";", " ").replace("\N{MINUS SIGN}", "-").split()
-    words = words if len(words) == count else line.split(",")
+    if len(words) != count:
+        words = line.split(",")
     try:
         values = [np.nan if word.lower() in MISSING else float(word.rstrip(",").replace(",", ".")) for word in words]
     except ValueError:

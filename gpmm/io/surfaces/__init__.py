@@ -2,18 +2,20 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeAlias
+
+import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import NORMALS, Surface
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.limits import check_bytes
 from gpmm.io.files.paths import PathLike, check_written, expanded, reading, suffix_of
-from gpmm.io.space import lps_signs
-from gpmm.io.surfaces.obj import read_obj, write_obj
+from gpmm.io.frames_of_reference import lps_signs
 from gpmm.io.surfaces.ply import read_ply, write_ply
-from gpmm.io.surfaces.vtk_formats import legacy_dataset, read_with_vtk, write_with_vtk
+from gpmm.io.surfaces.vtk_formats import legacy_dataset, read_obj, read_with_vtk, write_obj, write_with_vtk
 
 SurfaceLike: TypeAlias = Surface | PathLike
 """A mesh, or the path of its file."""
@@ -25,22 +27,45 @@ _STAMP = "GPMM output. SPACE=LPS"
 
 
 def read_surface(path: PathLike, space: str | None = None) -> Surface:
-    """Read a mesh. `space` is "LPS" (the default) or "RAS", for a file that does not say."""
+    """Read a mesh, with its vertices in the file's order.
+
+    Parameters
+    ----------
+    path
+        PLY, OBJ, STL, VTK or VTP.
+    space
+        "LPS" (the default) or "RAS", for a file that does not say.
+
+    Returns
+    -------
+    Surface
+        In LPS millimetres.
+
+    Examples
+    --------
+    >>> gpmm.io.read_surface("reference.ply")
+    <Surface: ... vertices, ... triangles>
+    """
     with reading(path, "a mesh") as file:
         if (suffix := suffix_of(file, SURFACE_SUFFIXES)) is None:
             raise InputError(f"{path} is not a mesh in a known format. Give one of {', '.join(SURFACE_SUFFIXES)}.")
         with file.open("rb") as stream:
             header = stream.read(1 << 16)
         check_bytes(file, "mesh")
-        surface, stated = (_READERS[suffix](file), None) if suffix in _READERS else read_with_vtk(file, suffix)
+        if suffix in _READERS:
+            surface, stated = _READERS[suffix](file), None
+        else:
+            surface, stated = read_with_vtk(file, suffix)
         _check_content(surface)
     stamp = re.search(rb"(?:SPACE=|\nSPACE 1 1 string\s+)(RAS|LPS)", header)
     signs = lps_signs(stamp[1].decode() if stamp else stated, space)
-    point_data, cell_data = (
-        {name: array * signs.astype(array.dtype) if name == NORMALS else array for name, array in data.items()}
-        for data in (surface.point_data, surface.cell_data)
-    )
+    point_data, cell_data = _with_signs(surface.point_data, signs), _with_signs(surface.cell_data, signs)
     return replace(surface, points=surface.points * signs, point_data=point_data, cell_data=cell_data)
+
+
+def _with_signs(arrays: Mapping[str, np.ndarray], signs: np.ndarray) -> dict[str, np.ndarray]:
+    """A mesh's arrays, with its normals taken to LPS."""
+    return {name: array * signs.astype(array.dtype) if name == NORMALS else array for name, array in arrays.items()}
 
 
 def is_surface_file(path: PathLike) -> bool:
@@ -52,7 +77,26 @@ def is_surface_file(path: PathLike) -> bool:
 
 
 def as_surface(surface: SurfaceLike, space: str | None = None) -> Surface:
-    """A mesh as it is, or from a file."""
+    """Take a mesh or its path.
+
+    Parameters
+    ----------
+    surface
+        A `Surface`, which is returned as it is, or a file for `read_surface`.
+    space
+        As for `read_surface`. It applies only to a file.
+
+    Returns
+    -------
+    Surface
+        In LPS millimetres.
+
+    Examples
+    --------
+    >>> bone = gpmm.io.as_surface("reference.ply")
+    >>> gpmm.io.as_surface(bone) is bone
+    True
+    """
     if isinstance(surface, str | os.PathLike):
         return read_surface(surface, space)
     if not isinstance(surface, Surface):
@@ -60,9 +104,22 @@ def as_surface(surface: SurfaceLike, space: str | None = None) -> Surface:
     return surface
 
 
-def write_surface(surface: Surface, path: PathLike) -> None:
-    """Write a mesh in LPS, and say so in its header. STL keeps triangles alone; VTK and VTP keep everything."""
-    check_written(surface, Surface, path)
+def write_surface(surface: SurfaceLike, path: PathLike) -> None:
+    """Write a mesh in LPS, and say so in its header.
+
+    Parameters
+    ----------
+    surface
+        A mesh, or a file to convert.
+    path
+        .vtk and .vtp keep everything, .ply keeps faces and arrays, .obj keeps cells, and .stl keeps triangles alone.
+
+    Examples
+    --------
+    >>> gpmm.io.write_surface("reference.ply", "bone.vtp")
+    """
+    check_written(surface, Surface, path, or_path=True)
+    surface = as_surface(surface)
     with writing(path, SURFACE_SUFFIXES) as file:
         suffix = suffix_of(file, SURFACE_SUFFIXES) or ""
         if not len(surface.triangles) and (suffix == ".stl" or (suffix == ".ply" and "Lines" in surface.cells)):

@@ -1,13 +1,17 @@
 """STL, OBJ, VTK and VTP, through VTK's readers and writers. VTK is imported only when it is needed."""
 
 import re
+import tempfile
 import threading
+from codecs import BOM_UTF8
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
+from gpmm.io.files.atomic import check_room
 from gpmm.io.files.native import native_name
 
 _CLASSES = {
@@ -35,6 +39,7 @@ def read_with_vtk(path: Path, suffix: str) -> tuple[Surface, str | None]:
 
 
 def write_with_vtk(surface: Surface, path: Path, suffix: str, comment: str) -> None:
+    """Write a mesh, with the comment in its header or, in VTP, its space as field data."""
     from vtkmodules.vtkCommonCore import vtkStringArray
 
     from gpmm.geometry.polydata import to_polydata
@@ -64,6 +69,7 @@ def legacy_dataset(path: Path) -> str:
 
 
 def _algorithm(suffix: str, role: str, path: Path) -> Any:
+    """VTK's "Reader" or "Writer" for a file."""
     module, prefix = _CLASSES[suffix]
     algorithm = getattr(import_module(f"vtkmodules.{module}"), prefix + role)()
     algorithm.SetFileName(native_name(path))
@@ -80,7 +86,10 @@ def _run(algorithm: Any) -> None:
         vtkOutputWindow.SetInstance(messages)
         vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
         try:
-            algorithm.Write() if hasattr(algorithm, "Write") else algorithm.Update()
+            if hasattr(algorithm, "Write"):
+                algorithm.Write()
+            else:
+                algorithm.Update()
         finally:
             vtkOutputWindow.SetInstance(window)
             vtkLogger.SetStderrVerbosity(verbosity)
@@ -89,12 +98,14 @@ def _run(algorithm: Any) -> None:
 
 
 def _prepare_legacy(reader: Any, path: Path) -> None:
+    """Set the reader of a .vtk file to read every array, and to notice a file that is cut off."""
     if (dataset := legacy_dataset(path)) not in ("POLYDATA", ""):
         raise InputError(f"{path} holds a {dataset}, and no surface. Extract its surface, and save it as POLYDATA.")
     for kind in ("Scalars", "ColorScalars", "Vectors", "Normals", "Tensors", "TCoords", "Fields"):
         getattr(reader, f"ReadAll{kind}On")()
     with path.open("rb") as stream:
-        if re.search(rb"(?im)^\s*ASCII\s+DATASET", start := stream.read(1024)):
+        start = stream.read(1024)
+        if re.search(rb"(?im)^\s*ASCII\s+DATASET", start):
             # VTK fills up a list that the file's end cuts short, but refuses one that a further section does.
             text = start + stream.read() + b"\n\nFIELD end 0\n"
             reader.SetBinaryInputString(text, len(text))
@@ -102,6 +113,7 @@ def _prepare_legacy(reader: Any, path: Path) -> None:
 
 
 def _check_stl(path: Path) -> None:
+    """Refuse a text or binary STL that is cut off, which VTK would read in part."""
     size = path.stat().st_size
     with path.open("rb") as stream:
         header = stream.read(1024)
@@ -113,3 +125,26 @@ def _check_stl(path: Path) -> None:
         whole = size >= 84 + 50 * int.from_bytes(header[80:84], "little")
     if not whole:
         raise EOFError("it ends early")
+
+
+def read_obj(path: Path) -> Surface:
+    """Read an OBJ through a copy whose faces name their vertices alone.
+
+    VTK would otherwise split and reorder vertices that have several normals, which loses correspondence.
+    """
+    text = path.read_bytes().removeprefix(BOM_UTF8)
+    for mark, pattern in ((b"#", rb"#.*"), (b"/", rb"/[^\s\\]*"), (b"mtl", rb"(?:usemtl|mtllib).*")):
+        if mark in text:
+            text = re.sub(pattern, b"", text)
+    with tempfile.TemporaryDirectory() as folder:
+        bare = Path(folder, "mesh.obj")
+        bare.write_bytes(text + b"\n")
+        surface = read_with_vtk(bare, ".obj")[0]
+    return replace(surface, point_data={}, cell_data={})
+
+
+def write_obj(surface: Surface, path: Path, comment: str) -> None:
+    """Write an OBJ. VTK's writer takes no comment, so that is put before what it wrote."""
+    write_with_vtk(replace(surface, point_data={}, cell_data={}), path, ".obj", comment)
+    check_room(path)
+    path.write_bytes(f"# {comment}\n".encode() + path.read_bytes())

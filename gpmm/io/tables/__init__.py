@@ -45,6 +45,7 @@ class Table:
 
     @cached_property
     def keys(self) -> list[str]:
+        """The `key_of` each column's name."""
         return [key_of(name) for name in self.header]
 
     def column(self, *names: str) -> int | None:
@@ -57,6 +58,7 @@ class Table:
         return None
 
     def texts(self, column: int) -> list[str]:
+        """The cells of one column."""
         return [row[column] for row in self.rows]
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
@@ -70,6 +72,7 @@ class Table:
         return values.reshape(len(self.rows), len(columns))
 
     def take(self, rows: Iterable[int]) -> "Table":
+        """The table with only these rows."""
         rows = list(rows)
         return replace(self, rows=[self.rows[row] for row in rows], lines=[self.lines[row] for row in rows])
 
@@ -79,6 +82,7 @@ class Table:
 
     @cached_property
     def _usual_mark(self) -> str:
+        """The decimal mark of the whole table."""
         return decimal_mark(chain.from_iterable(self.rows)) or ("," if self.separator == ";" else ".")
 
 
@@ -111,22 +115,26 @@ def read_table(
     data = [record for record in records if record[0] not in comments]
     if not data:
         raise InputError(f"{path} holds no rows. Check that this is the right file.")
-    width = max(Counter(len(row) for _, row in data).items(), key=lambda item: item[::-1])[0]
+    widths = Counter(len(row) for _, row in data)
+    usual_width = max(widths, key=lambda width: (widths[width], width))
     if is_header is None:
-        wide = [record for record in data if len(record[1]) >= width][:20]
+        wide = [record for record in data if len(record[1]) >= usual_width][:20]
         top: Record | None = next((record for record in wide if accepts(record[1])), wide[0])
     else:
         top = next((record for record in records[:1000] if accepts(_names(record[1], separator))), None)
+
     header, units = [], {}
     if top is None:
-        titles = [len(row) < width and not (len(row) > 1 and all(map(is_number, row))) for _, row in data[:1000]]
-        data = data[[*titles, False].index(False) :]
+        data = _without_titles(data, usual_width)
     else:
-        header, data = _names(top[1], separator), [(n, row) for n, row in data if n > top[0] and row != top[1]]
-        if data and all(map(_UNIT.fullmatch, filter(None, data[0][1]))) and len(data[0][1]) > 1:
+        header_line, header_row = top
+        header = _names(header_row, separator)
+        data = [(line, row) for line, row in data if line > header_line and row != header_row]
+        if data and _is_row_of_units(data[0][1]):
             units = dict(enumerate(data.pop(0)[1]))
         if separator in " \t" and text.startswith('"') and _has_row_names(header, data, text):
             header = ["", *header]
+
     width = len(header) or max(len(row) for _, row in data)
     for line, row in data:
         if len(row) > width:
@@ -151,6 +159,18 @@ def _names(row: list[str], separator: str) -> list[str]:
     return row[1:] if separator == " " and row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
 
 
+def _without_titles(data: list[Record], width: int) -> list[Record]:
+    """The records of a table without a header, from the first that is as wide as usual or is several numbers."""
+    for index, (_, row) in enumerate(data[:1000]):
+        if len(row) >= width or (len(row) > 1 and all(map(is_number, row))):
+            return data[index:]
+    return data[1000:]
+
+
+def _is_row_of_units(row: list[str]) -> bool:
+    return len(row) > 1 and all(_UNIT.fullmatch(cell) for cell in row if cell)
+
+
 def _has_row_names(header: list[str], data: list[Record], text: str) -> bool:
-    """R's write.table starts each row with its quoted name, and gives that column no cell in the header."""
+    """Whether each row starts with a quoted name that has no cell in the header, as R's write.table has it."""
     return all(len(row) == len(header) + 1 for _, row in data) and text.count('\n"') == len(data) > 0

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.landmarks import listing
+from gpmm.geometry.labels import listing
 from gpmm.io.tables import Table, key_of
 from gpmm.io.tables.numerals import is_number
 
@@ -39,6 +39,8 @@ _SUMMARIES: dict[str, Callable] = {
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
+    """The points in a table."""
+
     table: Table
     """Without the rows that hold totals or notes."""
     points: np.ndarray
@@ -57,7 +59,9 @@ def read_coordinates(
     table = _without_footer(table, columns)
     points = table.numbers(columns).reshape(len(table.rows), len(columns) // dimension, dimension)
     missing = np.isnan(points)
-    for row, point in np.argwhere(missing.any(2) & ~missing.all(2))[:1]:
+    incomplete = missing.any(2) & ~missing.all(2)
+    if incomplete.any():
+        row, point = np.argwhere(incomplete)[0]
         cause = f"landmark {labels[point]} lacks a coordinate" if labels else "a coordinate is missing"
         raise InputError(
             f"{table.path}, line {table.lines[row]}: {cause}. Give all of them, or none for a point that is not placed."
@@ -69,7 +73,7 @@ def read_coordinates(
     spaces = words & _SPACES
     if len(spaces) > 1:
         raise InputError(f"{table.path} speaks of both LPS and RAS. Name the columns x_lps or x_ras, and so on.")
-    units = words & QUALIFIERS - _SPACES
+    units = words & (QUALIFIERS - _SPACES)
     stated = "index" if units & _INDEX else next(iter(spaces), None)
     _check_title(table, knows_unit=bool(units), knows_space=bool(stated or space))
     return Coordinates(table, without_codes(points) * _scale(table, units), stated)
@@ -93,11 +97,13 @@ def stem(key: str) -> str:
 
 def axis_columns(table: Table) -> list[int]:
     """The columns of a table with one point a row, whose header has `axes_of`."""
-    axes, stems = axes_of(table.keys), [*map(stem, table.keys)]
+    axes = axes_of(table.keys)
+    stems = [stem(key) for key in table.keys]
     if repeated := [axis for axis in axes if stems.count(axis) > 1]:
         raise InputError(f"{table.path} has several {repeated[0]} columns. Keep one set of coordinates a file.")
     columns = [stems.index(axis) for axis in axes]
-    if len(axes) == 2 and any(name.startswith("z") or not name for name in table.keys[columns[-1] + 1 :][:1]):
+    following = table.keys[columns[-1] + 1 :]
+    if len(axes) == 2 and following and (following[0] == "" or following[0].startswith("z")):
         raise InputError(f"{table.path}: the column after y is not named z. Name it z, or for 2D something else.")
     return columns
 
@@ -120,16 +126,23 @@ def _words(table: Table, columns: Sequence[int]) -> set[str]:
 
 
 def _check_title(table: Table, knows_unit: bool, knows_space: bool) -> None:
-    """Prose changes no number, since "converted from RAS" and "in RAS" mean opposites. But it may raise a doubt."""
+    """Refuse a table whose title mentions a space or a unit that nothing else settles.
+
+    Prose changes no number, since "converted from RAS" and "in RAS" mean opposites.
+    """
     if not knows_space and _TITLE_SPACE.search(table.preamble.replace("_", " ")):
         raise InputError(
             f"{table.path} mentions RAS above its table. Say which space the numbers are in: give the space option "
             "(LPS or RAS), or name the columns x_lps or x_ras, and so on."
         )
-    for line in table.preamble.splitlines() if not knows_unit else ():
+    if knows_unit:
+        return
+    for line in table.preamble.splitlines():
         unit = _TITLE_UNIT.search(line)
-        is_measurement = unit and re.match(r"\W*\d", line[unit.end() :]) and not _TITLE_SUBJECT.search(line)
-        if unit and not is_measurement:
+        if unit is None:
+            continue
+        is_measurement = re.match(r"\W*\d", line[unit.end() :]) and not _TITLE_SUBJECT.search(line)
+        if not is_measurement:
             raise InputError(
                 f"{table.path} mentions {unit[0].strip(' ([:=')!r} above its table. Say which unit the numbers are in: "
                 "name the columns x_mm, x_cm, x_um or x_voxel, and so on, or add a column named unit."
@@ -137,6 +150,7 @@ def _check_title(table: Table, knows_unit: bool, knows_space: bool) -> None:
 
 
 def _scale(table: Table, words: set[str]) -> float:
+    """The millimetres in the one unit that these words name, or 1."""
     scales = {_MILLIMETRES[word] for word in words & _MILLIMETRES.keys()} or {1.0}
     if len(scales) > 1 or (words & _INDEX and words & _MILLIMETRES.keys()):
         raise InputError(f"{table.path} gives its coordinates in different units. Use millimetres for all.")
@@ -144,34 +158,40 @@ def _scale(table: Table, words: set[str]) -> float:
 
 
 def _without_footer(table: Table, columns: Sequence[int]) -> Table:
-    """Without last rows that sum up the others, and lines of prose below a gap. "Max" may also be a landmark."""
-
-    def first(row: int) -> str:
-        return next(filter(None, table.rows[row]))
-
-    def is_note(row: int) -> bool:
-        return sum(map(bool, table.rows[row])) == 1 and not is_number(first(row))
-
-    end = stop = len(table.rows)
-    while end > 1 and is_note(end - 1):
-        end -= 1
-        if table.lines[end] > table.lines[end - 1] + 1 or not key_of(first(end)):
-            stop = end
-    end = stop
-    while end > 2 and key_of(first(end - 1)) in _SUMMARIES:
-        end -= 1
-    kept = [*range(end)]
-    values = table.take(range(stop)).numbers(columns) if end < stop else np.empty(0)
-    for row in range(end, stop):
-        with warnings.catch_warnings(action="ignore"):  # Columns without any number
-            summary = _SUMMARIES[key_of(first(row))](values[:end], axis=0)
-        given = np.isfinite(values[row])
-        unplaced = not given.any() and any(table.rows[row][column] for column in columns)
-        if unplaced or not np.allclose(values[row, given], summary[given], 0.005, 0.051):
-            kept.append(row)
-    if len(kept) == len(table.rows):
+    """The table without last rows that sum up the others, and without lines of prose below a gap. It warns."""
+    notes_start = _start_of_notes(table)
+    summaries_start = notes_start
+    while summaries_start > 2 and key_of(_first_cell(table, summaries_start - 1)) in _SUMMARIES:
+        summaries_start -= 1
+    left_out = list(range(notes_start, len(table.rows)))
+    if summaries_start < notes_start:
+        values = table.take(range(notes_start)).numbers(columns)
+        for row in range(summaries_start, notes_start):  # "Max" may also be a landmark, so the numbers must agree.
+            with warnings.catch_warnings(action="ignore"):  # Columns without any number
+                summary = _SUMMARIES[key_of(_first_cell(table, row))](values[:summaries_start], axis=0)
+            given = np.isfinite(values[row])
+            is_unplaced = not given.any() and any(table.rows[row][column] for column in columns)
+            if not is_unplaced and np.allclose(values[row, given], summary[given], rtol=0.005, atol=0.051):
+                left_out.append(row)
+    if not left_out:
         return table
-    left_out = [str(table.lines[row]) for row in range(end, len(table.rows)) if row not in kept[end:]]
-    message = f"{table.path.name}: totals or notes below the table are left out (line {listing(left_out)})."
+    lines = listing([str(table.lines[row]) for row in sorted(left_out)])
+    message = f"{table.path.name}: totals or notes below the table are left out (line {lines})."
     warnings.warn(message, GPMMWarning, stacklevel=2)
-    return table.take(kept)
+    return table.take(sorted(set(range(len(table.rows))) - set(left_out)))
+
+
+def _start_of_notes(table: Table) -> int:
+    """The first of the last rows that are one cell of text each, and follow a gap or a rule; else the table's end."""
+    start = len(table.rows)
+    for row in range(len(table.rows) - 1, 0, -1):
+        text = _first_cell(table, row)
+        if sum(map(bool, table.rows[row])) > 1 or is_number(text):
+            break
+        if table.lines[row] > table.lines[row - 1] + 1 or not key_of(text):
+            start = row
+    return start
+
+
+def _first_cell(table: Table, row: int) -> str:
+    return next(cell for cell in table.rows[row] if cell)

@@ -13,7 +13,8 @@ Record = tuple[int, list[str]]
 
 # A spreadsheet that expects semicolons or tabs starts a new cell after each, and perhaps after a line break.
 _FORMULA = r"(?=[\s'\"]{0,20}+(?:[-+=@]|#\s))"
-_TO_GUARD, _GUARDED = re.compile(rf"(^|[;\t\r\n]){_FORMULA}"), re.compile(rf"(^|[;\t\r\n])'{_FORMULA}")
+_TO_GUARD = re.compile(rf"(^|[;\t\r\n]){_FORMULA}")
+_GUARDED = re.compile(rf"(^|[;\t\r\n])'{_FORMULA}")
 _TO_RESTORE = re.compile("['\0\N{NO-BREAK SPACE}]")
 
 
@@ -33,7 +34,9 @@ def split_records(lines: list[str], separator: str) -> tuple[list[Record], set[i
     """The rows that are not empty, without empty cells at their ends; and the lines of those that are comments."""
     lines = [(line.replace("\t", " ") if separator == " " else line) + "\n" for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    records, comments, start = [], set(), 0
+    records = []
+    comments = set()
+    start = 0  # The number of lines before the row
     for cells in reader:
         if reader.line_num > start + 1:  # A stray quotation mark would swallow the rows up to the next one.
             try:
@@ -58,6 +61,7 @@ def separator_of(sample: str, is_header: Callable[[list[str]], bool], spaces: bo
         return stated[1]
 
     def score(separator: str) -> tuple[bool, int]:
+        """Whether the separator shows a header, and how many rows it cuts to one width."""
         rows = csv.reader(io.StringIO(sample, newline=None), delimiter=separator, skipinitialspace=True)
         filled = [row for row in rows if any(row) and not row[0].startswith("#")]
         widths = [max(k for k, cell in enumerate(row, 1) if cell) for row in filled[:200]]
@@ -68,12 +72,15 @@ def separator_of(sample: str, is_header: Callable[[list[str]], bool], spaces: bo
         return False, 0
 
     scores = {separator: score(separator) for separator in "\t;|," if separator in sample}
-    if spaces and not any(headed for headed, _ in scores.values()) and score(" ") > (True, 1):
-        return " "
     best = max(scores, key=lambda separator: scores[separator], default=",")
-    if not any(scores.get(best, ())):
+    shows_header, row_count = scores.get(best, (False, 0))
+    if spaces and not shows_header and score(" ") > (True, 1):
+        return " "
+    if row_count == 0:
         return " " if spaces else ","
-    return " " if spaces and best == "," and _has_decimal_commas(sample) else best
+    if spaces and best == "," and _has_decimal_commas(sample):
+        return " "
+    return best
 
 
 def _has_decimal_commas(sample: str) -> bool:
@@ -88,4 +95,5 @@ def harmless(cell: object) -> object:
     if isinstance(cell, str):
         cell = cell.replace("\0", "").strip()
         return cell if re.fullmatch(r"-\d+(\.\d+)?(e[-+]\d+)?", cell) else _TO_GUARD.sub(r"\1'", cell)
-    return "" if cell != cell else cell
+    is_nan = cell != cell
+    return "" if is_nan else cell

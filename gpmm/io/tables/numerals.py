@@ -20,27 +20,27 @@ class UnclearNumber(ValueError):
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
     return bool(_marks(cell))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first number that leaves no doubt. 1.234 does: it is a whole number in much of Europe."""
-    return next((marks for cell in cells if ("." in cell or "," in cell) and len(marks := _marks(cell)) == 1), None)
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = _marks(cell)
+            if len(marks) == 1:
+                return marks
+    return None
 
 
 def parse_numbers(cells: Sequence[str], usual_mark: Callable[[], str], commas_separate: bool) -> np.ndarray:
     """Floats, with NaN for what is `MISSING`. `usual_mark` gives the rest of the file's, for cells that leave doubt."""
-    mark = decimal_mark(cells)
-    if mark is None:
-        mark = "."
-        if doubtful := [k for k, cell in enumerate(cells) if ("." in cell or "," in cell) and is_number(cell)]:
-            mark = "," if "," in cells[doubtful[0]] else "."
-            # With thousands separators, the smaller numbers are left without any mark.
-            if (commas_separate and mark == ",") or (any(map(str.isdecimal, cells)) and mark != usual_mark()):
-                raise _unclear(cells, doubtful[0])
+    mark = decimal_mark(cells) or _likely_mark(cells, usual_mark, commas_separate)
     plain, other = _PLAIN[mark], _OTHER[mark]
     values = np.array([float(cell.replace(",", ".")) if plain(cell) else np.nan for cell in cells])
-    doubtful, grouping = [], False
+    doubtful = []  # Cells with the other mark, which is a thousands separator only if one of them shows that
+    grouping = False
     for index in np.flatnonzero(np.isnan(values)).tolist():
         cell = cells[index].translate(_MINUS)
         if cell.casefold() in MISSING:
@@ -56,6 +56,18 @@ def parse_numbers(cells: Sequence[str], usual_mark: Callable[[], str], commas_se
     if doubtful and not grouping:
         raise _unclear(cells, doubtful[0])
     return values
+
+
+def _likely_mark(cells: Sequence[str], usual_mark: Callable[[], str], commas_separate: bool) -> str:
+    """The decimal mark of cells that are all like 1.234 or have none, unless it may be a thousands separator."""
+    first = next((k for k, cell in enumerate(cells) if ("." in cell or "," in cell) and is_number(cell)), None)
+    if first is None:
+        return "."
+    mark = "," if "," in cells[first] else "."
+    # With thousands separators, the smaller numbers are left without any mark.
+    if (commas_separate and mark == ",") or (any(map(str.isdecimal, cells)) and mark != usual_mark()):
+        raise _unclear(cells, first)
+    return mark
 
 
 def _marks(cell: str) -> str:

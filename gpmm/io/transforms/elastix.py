@@ -46,12 +46,14 @@ def read_parameters(path: PathLike) -> Parameters:
 
 def read_elastix_transform(path: PathLike) -> sitk.Transform:
     """One transform, from fixed to moving points, for a `TransformParameters` file and those that it starts from."""
-    parts, seen, file = [], set(), Path(path).expanduser()
+    parts = []
+    visited = set()
+    file = Path(path).expanduser()
     while True:
         with reading(file, "an Elastix transform"):
-            if file.resolve() in seen:
+            if file.resolve() in visited:
                 raise InputError(f"{path} starts from itself. Correct its InitialTransformParametersFileName.")
-            seen.add(file.resolve())
+            visited.add(file.resolve())
             stage = read_parameters(file) if is_elastix(file) else {}
             parts.append(_transform(stage, file) if stage else read_itk_transform(file))
         names = stage.get("InitialTransformParameterFileName") or stage.get("InitialTransformParametersFileName")
@@ -82,12 +84,14 @@ def _toml_entries(text: str) -> Parameters:
 
 
 def _named_file(file: Path, name: str) -> Path:
-    """Elastix stores a name as it was typed, which no longer holds once the folder has moved."""
+    """The file that another names. Elastix stores a name as it was typed, which is wrong once the folder has moved."""
     beside = file.parent / PureWindowsPath(name).name
     return beside if beside != file and beside.exists() else file.parent / name
 
 
 def _transform(stage: Parameters, file: Path) -> sitk.Transform:
+    """The transform of one file, without those that it starts from."""
+
     def numbers(name: str) -> np.ndarray:
         values = np.array(stage[name], float)
         if not np.isfinite(values).all():

@@ -35,21 +35,7 @@ class UnsupportedTransform(InputError):
 def read_itk_transform(path: Path) -> sitk.Transform:
     """The transform in a file of any of ITK's three formats, whatever its ending."""
     check_bytes(path, "transform")
-    with path.open("rb") as stream:
-        start = stream.read(256)
-    if start.startswith(_HDF5_MARK):
-        suffix = ".h5"
-    elif _TEXT_MARK in start:
-        suffix = ".tfm"
-        _check_text(path)
-    elif b"Transform" in start[20:80] and start[1:4] == bytes(3):
-        from scipy.io import loadmat
-
-        suffix = ".mat"
-        if "fixed" not in loadmat(path, appendmat=False):  # ITK accepts a cut-off file.
-            raise EOFError("its fixed parameters are missing")
-    else:
-        raise _foreign(path, start)
+    suffix = _checked_format(path)
     try:
         return _read(path, suffix)
     except RuntimeError as error:
@@ -68,9 +54,28 @@ def read_itk_transform(path: Path) -> sitk.Transform:
     raise failure
 
 
+def _checked_format(path: Path) -> str:
+    """The ending that a file's content calls for. One that is cut off, or is of no such format, is refused."""
+    with path.open("rb") as stream:
+        start = stream.read(256)
+    if start.startswith(_HDF5_MARK):
+        return ".h5"
+    if _TEXT_MARK in start:
+        _check_text(path)
+        return ".tfm"
+    if b"Transform" in start[20:80] and start[1:4] == bytes(3):
+        from scipy.io import loadmat
+
+        if "fixed" not in loadmat(path, appendmat=False):  # ITK accepts a cut-off file.
+            raise EOFError("its fixed parameters are missing")
+        return ".mat"
+    raise _foreign(path, start)
+
+
 def parts(transform: sitk.Transform) -> Iterator[sitk.Transform]:
     """The simple transforms in a composite one, in the file's order."""
-    if isinstance(transform := transform.Downcast(), sitk.CompositeTransform):
+    transform = transform.Downcast()
+    if isinstance(transform, sitk.CompositeTransform):
         for index in range(transform.GetNumberOfTransforms()):
             yield from parts(transform.GetNthTransform(index))
     else:
@@ -128,8 +133,10 @@ def _check_text(path: Path) -> None:
     first, *others = re.findall(rb"\nTransform:\s*(\w*)", text)
     if others and not first.startswith(b"Composite"):
         raise InputError(f"{path} lists several transforms, and not how they combine. Save it again in Slicer, as .h5.")
+    if b"KernelTransform" in text:  # Its fixed parameters are landmarks, and no grid.
+        return
     for fixed in map(bytes.split, re.findall(rb"\nFixedParameters:(.*)", text)):
-        dimension = _GRID_DIMENSIONS.get(len(fixed), 0) if b"KernelTransform" not in text else 0
+        dimension = _GRID_DIMENSIONS.get(len(fixed))
         if dimension and not 0 < dimension * math.prod(map(float, fixed[:dimension])) <= len(text) // 2:
             raise EOFError("its grid is larger than its parameters")
 
@@ -143,6 +150,7 @@ def _unsupported(path: Path, name: str) -> UnsupportedTransform:
 
 
 def _foreign(path: Path, start: bytes) -> InputError:
+    """The refusal of a file that starts with these bytes."""
     lines = [line.split() for line in start.splitlines() if line.strip() and not line.startswith(b"#")]
     if len(lines) > 1 and len(lines[0]) == len(lines[1]) in (3, 4) and re.fullmatch(rb"[-+.\deE]+", b"".join(lines[0])):
         return UnsupportedTransform(
