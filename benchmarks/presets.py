@@ -28,6 +28,7 @@ from gpmm.io import read_image, read_landmarks, read_surface
 from gpmm.kernels.shapes import Shape
 from gpmm.models.priors.anatomy import Anatomy
 from gpmm.models.priors.default import default_prior
+from gpmm.models.priors.terms import split_levels
 from gpmm.models.reference import Reference
 from gpmm.transforms import jacobian_range
 from gpmm.workflows.forearms import forearm, forearms
@@ -55,8 +56,8 @@ def mirror_plane(image):
 
 def free_jaw(image, jaw):
     """The default, and an affine motion of the mandible alone."""
-    own = kernels.Affine(6, 0.12, Shape.of(jaw).points().mean(0)).within(kernels.region(jaw, softness=30))
-    return gpmm.preset("general", image) + own
+    jaw_motion = kernels.Affine(6, 0.12, Shape.of(jaw).points().mean(0)).within(kernels.region(jaw, softness=30))
+    return gpmm.preset("general", image) + jaw_motion
 
 
 def without_sliding(image):
@@ -90,9 +91,9 @@ def mouse_skulls(data):
     plane = mirror_plane(fixed)
     for path in sorted((data / "mouse_skulls").glob("*.nii.gz")):
         if (name := path.name.removesuffix(".nii.gz")) != REFERENCE_MOUSE:
-            moving, own = read(name)
+            moving, moving_marks = read(name)
             priors = {"symmetric": lambda: gpmm.preset("symmetric", fixed, **plane)}
-            yield Case(fixed, moving, landmark_error(marks.points, own.points), priors)
+            yield Case(fixed, moving, landmark_error(marks.points, moving_marks.points), priors)
 
 
 def head_neck(data):
@@ -116,7 +117,7 @@ def two_forearms(data):
         yield Case(fixed.image, moving.image, score, {"long-bone": lambda: "long-bone"})
 
 
-def moved_bones(data):
+def moved_bones(data, in_tissue=False):
     """Generated: one forearm, whose bones each turn by 3 degrees, and drag the tissue along. Scored in the bones."""
     for seed in range(4):
         arm, rng = forearm(seed=seed), np.random.default_rng(seed)
@@ -132,11 +133,21 @@ def moved_bones(data):
         fixed += grid.image(rng.normal(0, 15, grid.shape).astype(sitk.GetArrayViewFromImage(fixed).dtype))
         bones = sitk.Resample(arm.segmentation.labels(), truth, sitk.sitkNearestNeighbor)
         inside = sitk.GetArrayFromImage(bones).ravel() > 0
+        if in_tissue:
+            inside = ~inside & (sitk.GetArrayFromImage(fixed).ravel() > -200)
         prior = {"bones-in-tissue": partial(gpmm.preset, "bones-in-tissue", fixed, bones=bones)}
         yield Case(fixed, arm.image, landmark_error(x[inside][::20], (x + field / total)[inside][::20]), prior)
 
 
-SETS = {own.__name__: own for own in (lung_4dct, lung_followup, mouse_skulls, head_neck, two_forearms, moved_bones)}
+def moved_tissue(data):
+    """The same forearms, scored in the rest of the arm."""
+    return moved_bones(data, in_tissue=True)
+
+
+SETS = {
+    cases.__name__: cases
+    for cases in (lung_4dct, lung_followup, mouse_skulls, head_neck, two_forearms, moved_bones, moved_tissue)
+}
 
 
 def compare(name, cases):
@@ -148,11 +159,12 @@ def compare(name, cases):
             times = time.perf_counter() - wall, time.process_time() - cpu
             rows.setdefault(prior, []).append((*times, case.score(result)))
     default, sign = np.array(rows["default"]), 1 if name == "head_neck" else -1
-    for prior, own in rows.items():
-        own = np.array(own)
-        wall, cpu, _ = own.sum(0) / default.sum(0)
-        wins = f"{np.count_nonzero(sign * (own - default)[:, 2] > 0)} of {len(own)}" * (prior != "default")
-        print(f"{name:15}{prior:23}{own[:, 2].mean():7.3f}{wall:7.2f}x{cpu:7.2f}x  {wins}", flush=True)
+    for prior, runs in rows.items():
+        runs = np.array(runs)
+        wall, cpu, _ = runs.sum(0) / default.sum(0)
+        better = np.count_nonzero(sign * (runs - default)[:, 2] > 0)
+        wins = "" if prior == "default" else f"{better} of {len(runs)}"
+        print(f"{name:15}{prior:23}{runs[:, 2].mean():7.3f}{wall:7.2f}x{cpu:7.2f}x  {wins}", flush=True)
 
 
 def references(data):
@@ -174,11 +186,13 @@ def references(data):
 
 
 def least_jacobians(name, reference, samples):
-    """The smallest determinant of each sample's transform, on four points for each finest knot, or two a voxel."""
+    """The smallest determinant of each sample's transform, on four points for each of its finest knots."""
     box = Reference.of(reference).grid
     plane = {"point": box.centre, "normal": np.eye(box.dimension)[0]} if name == "symmetric" else {}
-    model = gpmm.build(gpmm.preset(name, reference, **plane), reference)
-    spacing = max(model.kernel.scale / 4, box.spacing.min() / 2)
+    terms = gpmm.preset_terms(name, reference, **plane)
+    model = gpmm.build(gpmm.kernel_of(terms, reference), reference)
+    finest = min(term.size for term in split_levels(terms) if term.kind in ("bspline", "gaussian"))
+    spacing = finest / 4
     lattice = Grid(tuple(int(n) + 1 for n in box.extent / spacing), box.origin, box.direction * spacing)
     return np.array([jacobian_range(model.transform(model.draw(seed)), lattice).minimum for seed in range(samples)])
 
@@ -199,7 +213,7 @@ if __name__ == "__main__":
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
     parser.add_argument("--cases", type=int, metavar="N", help="only the first N of each set")
     parser.add_argument("--folds", action="store_true", help="count the samples that fold")
-    parser.add_argument("--samples", type=int, default=5, metavar="N", help="of each preset on each reference")
+    parser.add_argument("--samples", type=int, default=2, metavar="N", help="of each preset on each reference")
     arguments = parser.parse_args()
     if arguments.folds:
         raise SystemExit(count_folds(arguments.data, arguments.samples))

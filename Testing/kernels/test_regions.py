@@ -75,6 +75,25 @@ def test_neighbouring_bones_are_each_rigid_while_the_tissue_is_not():
     assert stretch(bones[0] | bones[1]) > 1 and stretch(ball(GRID, [0, 22, 0], 7)) > 0.3
 
 
+def test_a_limit_on_the_edge_strain_holds_for_every_term_and_spares_what_meets_it():
+    grid = Grid((120, 160), np.zeros(2), np.eye(2)[:, ::-1])
+    labels = np.zeros(grid.shape, np.uint8)
+    labels[50:70, 30:80], labels[50:70, 80:130] = 1, 2
+    shifts = k.Constant(0.2) + k.Constant(4)
+    x, step = grid.points(), np.array([0.5, 0])
+
+    def strains(kernel):
+        """The largest standard deviation of each term's stretch along x."""
+        a, b = x - step, x + step
+        variances = [(t.blocks(a, a) + t.blocks(b, b) - 2 * t.blocks(a, b))[0, 0] for t in kernel.terms()]
+        return np.sqrt(np.max(variances, 1))
+
+    free = strains(k.rigid_segments(shifts, grid.image(labels)))
+    limited = strains(k.rigid_segments(shifts, grid.image(labels), edge_strain=0.1))
+    assert free[1:].min() > 0.5 and limited[0] == pytest.approx(free[0])
+    assert limited[1:].min() > 0.03 and limited.max() < 0.11
+
+
 def test_empty_and_misplaced_regions_are_named():
     with pytest.raises(gpmm.InputError, match="empty"):
         k.region(GRID.image(np.zeros(GRID.shape, np.uint8)))

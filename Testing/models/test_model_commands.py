@@ -9,6 +9,7 @@ import gpmm
 from gpmm.cli.main import main
 from gpmm.geometry.grid import Grid
 from gpmm.io import read_image, read_surface, write_image, write_surface
+from gpmm.models.template import Template
 
 GRID = Grid((24, 24, 24), np.full(3, -23.0), 2 * np.eye(3)[:, ::-1])
 
@@ -52,6 +53,19 @@ def test_a_preset_or_a_model_becomes_a_prior_file_that_builds_the_same(capsys):
         assert run(f"build {source} --output p.toml") == 0 and "[[term]]" in capsys.readouterr().out
         assert run("build p.toml --reference ball.nrrd --output again.gpmm") == 0
         assert np.allclose(gpmm.read_model("again.gpmm").kernel(x, x), model.kernel(x, x))
+
+
+def test_an_edited_learned_model_keeps_its_domain_and_its_template(folder, capsys):
+    image, domain = read_image("ball.nrrd"), GRID.crop(slice(2, 20))
+    level = gpmm.kernels.VaryingBSpline.of(12, 2, sitk.Cast(image, sitk.sitkFloat32) + 1)
+    gpmm.write_model(gpmm.build(level, domain).with_template(Template(image)), "learned.gpmm")
+    assert run("build learned.gpmm --output learned.toml") == 0
+    (folder / "learned.toml").write_text(capsys.readouterr().out.replace("sd = 2.0", "sd = 1"))
+    assert run("build learned.toml --reference learned.gpmm --output edited.gpmm") == 0
+    assert "varying B-spline 12 mm" in capsys.readouterr().out
+    edited, x = gpmm.read_model("edited.gpmm"), domain.points()[::501]
+    assert edited.domain.matches(domain) and edited.template.image.GetSize() == image.GetSize()
+    assert np.allclose(4 * edited.kernel(x, x), level(x, x), atol=1e-4)
 
 
 def test_samples_as_meshes_and_modes():

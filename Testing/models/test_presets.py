@@ -113,8 +113,13 @@ def test_samples_of_a_preset_do_not_fold_and_are_not_needlessly_stiff(name, kind
         "chest": chest,
         "outline": lambda: sphere().points[:, :2] * [1, 8],
     }[kind]()
-    options = {"point": [100, 0], "normal": [1, 0]} if name == "symmetric" else {}
-    least = least_jacobians(gpmm.build(gpmm.preset(name, reference, **options), reference), 20)
+    touching = np.zeros((150, 200), np.uint8)
+    touching[60:80, 20:100], touching[60:80, 100:180] = 1, 2
+    options = {
+        "symmetric": {"point": [100, 0], "normal": [1, 0]},
+        "bones-in-tissue": {"bones": sitk.GetImageFromArray(touching)},
+    }
+    least = least_jacobians(gpmm.build(gpmm.preset(name, reference, **options.get(name, {})), reference), 20)
     assert np.count_nonzero(least <= 0) <= 1 and np.median(least) < 0.5
 
 

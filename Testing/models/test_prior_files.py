@@ -250,3 +250,9 @@ def test_paths_stand_for_their_objects_and_are_written_as_links(tmp_path):
     assert np.allclose(gpmm.kernel_of(by_path)(X, X), expected, atol=1e-5)
     assert np.allclose(gpmm.read_prior(folder / "p.toml", folder / "labels.nrrd").kernel(X, X), expected, atol=1e-5)
     assert 'file = "rod.vtp"' in (folder / "p.toml").read_text("utf-8") and len(list(folder.iterdir())) == 3
+
+
+def test_a_prior_shows_its_terms_as_text_in_a_notebook(read):
+    prior = read(CLEAN + 'name = "<b>wall"')
+    assert "&lt;b&gt;wall" in prior._repr_html_() and "<b>wall" not in prior._repr_html_()
+    assert repr(prior).startswith("<Prior of B-spline 32 mm, regional B-spline 16 mm, ")

@@ -4,6 +4,7 @@
     gpmm build prior.toml --reference fixed.nrrd --tolerance 0.001 --output fixed.gpmm
     gpmm build femur.gpmm --tolerance 0.001 --output finer.gpmm
     gpmm build learned.gpmm --output learned.toml
+    gpmm build learned.toml --reference learned.gpmm --output edited.gpmm
 
 The presets are general, long-bone, lung, symmetric (with --plane) and bones-in-tissue (on a CT, or with --bones).
 An output that ends in .toml gets the terms of the preset or the model as a prior file, to edit and build again.

@@ -4,20 +4,25 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from gpmm.errors import InputError
-from gpmm.io.files.paths import PathLike
-from gpmm.io.models import read_model
+from gpmm.io.files.paths import PathLike, suffix_of
+from gpmm.io.models import MODEL_SUFFIXES, read_model
 from gpmm.io.priors import as_prior, is_model_file
 from gpmm.io.references import read_reference, read_shape
 from gpmm.models.build import METHODS, build
 from gpmm.models.model import Model
 from gpmm.models.priors.presets import PRESETS, preset_name
+from gpmm.models.template import Template
 from gpmm.progress import Progress
 
 
 def add_prior_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("prior", metavar="PRIOR", help=f"a preset ({', '.join(PRESETS)}), a .toml prior or a .gpmm model")
-    add("--reference", metavar="IMAGE_OR_MESH", help="what a preset or a prior file is built on")
+    add(
+        "--reference",
+        metavar="IMAGE_OR_MESH",
+        help="what a preset or a prior file is built on; a .gpmm model lends its domain and its template",
+    )
     add("--tolerance", type=float, help="the share of the variance that may be missed, below 1 (default 0.01)")
     add("--rank", type=int, help="the most coefficients to use (default: as many as the tolerance takes)")
     add(
@@ -48,7 +53,7 @@ class PriorSource:
         self.stored = read_model(arguments.prior) if is_model_file(arguments.prior) else None
         if self.stored is None and arguments.reference is None:
             raise InputError(f"{arguments.prior} has to be built on an image or a mesh. Give one with --reference.")
-        self.reference = None if arguments.reference is None else read_reference(arguments.reference)
+        self._read_reference(arguments.reference)
         if self.stored is None:
             self.prior = as_prior(arguments.prior, self.reference, **options)
             self.settings = self.prior.settings | self.settings
@@ -58,15 +63,27 @@ class PriorSource:
                 f"{arguments.prior} keeps the method with which it was built. Build its prior again to change that."
             )
         elif self.reference is not None:
-            self.stored.reference.check_same(self.reference, arguments.reference)
+            self.stored.reference.check_same(self.domain, arguments.reference)
 
     def model(self, progress: Progress) -> Model:
         """The prior built, or the saved model, made more accurate if a tolerance or a rank was given."""
         if self.stored is None:
-            return build(self.prior.kernel, self.reference, **self.settings, progress=progress)
+            model = build(self.prior.kernel, self.domain, **self.settings, progress=progress)
+            return model.with_template(self.template)
         if "tolerance" in self.settings or "rank" in self.settings:
             return self.stored.refine(**self.settings, progress=progress)
         return self.stored
+
+    def _read_reference(self, path: PathLike | None) -> None:
+        """The `reference` sizes presets, and the model is built on the `domain`. They differ for a model's template."""
+        self.template: Template | None = None
+        if path is not None and suffix_of(path, MODEL_SUFFIXES):
+            lender = read_model(path)
+            self.template = lender.template
+            self.domain: Any = lender.domain if lender.surface is None else lender.surface
+            self.reference: Any = self.domain if lender.template is None else lender.template.image
+        else:
+            self.domain = self.reference = None if path is None else read_reference(path)
 
 
 def _preset_options(arguments: Namespace) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from gpmm.models.priors.terms import Term, checked_terms
 PRIOR_SUFFIXES = (".toml", ".txt")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prior:
     """What a prior file says, sized for a reference.
 
@@ -46,6 +46,8 @@ class Prior:
     Examples
     --------
     >>> prior = gpmm.read_prior("prior.toml", "fixed.nrrd")
+    >>> prior
+    <Prior of ...>
     >>> model = gpmm.build(prior.kernel, gpmm.io.read_image("fixed.nrrd"), **prior.settings)
     """
 
@@ -53,6 +55,16 @@ class Prior:
     settings: dict[str, Any]
     files: tuple[Path, ...]
     terms: tuple[Term, ...]
+
+    def __repr__(self) -> str:
+        return f"<Prior of {', '.join(term.label for term in self.kernel.terms())}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures.notebook import summary
+        from gpmm.pictures.tables import TextTable
+
+        rows = [[str(number), repr(term)] for number, term in enumerate(self.terms, 1)]
+        return summary("Prior", self.settings, TextTable(["Number", "Term"], rows, labels=2))
 
 
 def read_prior(path: PathLike, reference: ReferenceLike) -> Prior:

@@ -23,7 +23,7 @@ from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.models.priors.anatomy import Anatomy
 from gpmm.models.priors.terms import Term, split_levels
 
-MAX_FOLDS = 0.01
+MAX_FOLDS = 0.003
 """The expected number of folds in one sample."""
 EDGE_STRAIN = 0.1
 """The standard deviation of the strain that a term may add where its region ends. Few coefficients act there, so it
@@ -47,7 +47,7 @@ def without_folds(terms: Sequence[Term], anatomy: Anatomy) -> list[Term]:
     ceiling = strains.max()
     while expected_folds(np.minimum(strains, ceiling), spacings, affine_variance, anatomy.reference.grid) > MAX_FOLDS:
         ceiling *= 0.99
-    if ceiling == strains.max() and not any(term.in_lungs for term in levels):
+    if ceiling == strains.max() and all(term.region is None for term in levels):
         return list(terms)
     for (number, term), strain in zip(smooth.items(), strains):
         levels[number] = replace(term, sd=term.arguments["sd"] * float(min(ceiling / strain, 1)))

@@ -197,7 +197,7 @@ def preset(name: str, reference: ReferenceLike, **options: PresetOption) -> Kern
     bones-in-tissue
         Each bone rigid, `general` between them, and one rigid motion of the whole. For two scans of one person.
 
-    The sd of the steepest terms is then lowered until about 99 samples in 100 have no fold anywhere in the reference's
+    The sd of the steepest terms is then lowered until over 99 samples in 100 have no fold anywhere in the reference's
     box. `gpmm.register` leaves that step out for a preset that it is given by name or in a prior file, since it has a
     barrier against folds of its own.
 
