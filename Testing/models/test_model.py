@@ -11,7 +11,8 @@ import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
-from gpmm.models.bases.features import dense
+from gpmm.io import write_image, write_landmarks, write_surface
+from gpmm.models.bases.base import dense
 
 GRID, RNG = box(3), np.random.default_rng(0)
 FIXED, X = inside(GRID, 6, 1), inside(GRID, 8, 2)
@@ -99,6 +100,57 @@ def test_projection_is_ridge_regression(method):
     assert np.allclose(model.displacement(model.project(model.sample())), model.sample(), atol=0.02)
 
 
+@pytest.mark.parametrize("kernel", [k.Gaussian(15, 2), k.Gaussian(15, 2).along([1, 2, 0], 2)])
+def test_many_modes_are_those_of_the_dense_covariance(kernel):
+    model = gpmm.build(kernel, inside(GRID, 120, 3))
+    matrix = dense(model.basis.at(model.points).matrix())
+    modes = model.modes(70)
+    assert np.allclose(modes.variances, np.linalg.svd(matrix, compute_uv=False)[:70] ** 2, rtol=1e-5)
+    fields = modes.coefficients @ matrix.T
+    assert np.allclose(fields @ fields.T, np.diag(modes.variances), atol=1e-4 * modes.variances[0])
+
+
+def test_every_copy_of_a_repeated_variance_is_found():
+    far_apart = Grid((6, 5), np.zeros(2), 40 * np.eye(2)).points()
+    model = gpmm.build(k.BSpline(10, 1, origin=[0, 0], direction=np.eye(2)).along([1, 0], 2), far_apart)
+    variances = model.modes(40).variances
+    assert np.allclose(variances, np.repeat([4, 1], [30, 10]) * model.variance()[0] / 5)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_a_large_projection_is_near_the_most_probable_coefficients(noise):
+    """On a surface, many coefficients fit equally well, and most of them split the field wrongly."""
+    kernel = k.Gaussian(40, 3).along([0, 0, 1], 3) + k.Gaussian(12, 1)
+    model = gpmm.build(kernel, sphere(800))
+    field = model.sample(1) + noise * np.random.default_rng(0).normal(size=(800, 3))
+    sd, matrix = max(noise, 0.05), dense(model.basis.at(model.points).matrix())
+    exact = np.linalg.solve(matrix.T @ matrix + sd**2 * np.eye(model.rank), field.T.ravel() @ matrix)
+    projected = model.project(field, sd=sd)
+    assert np.linalg.norm(projected - exact) < 0.1 * np.linalg.norm(exact)
+    assert np.abs(matrix @ (projected - exact)).max() < sd / 2
+
+
+def test_whatever_takes_an_object_takes_its_file(tmp_path):
+    mesh, image = sphere(50), GRID.image(np.zeros(GRID.shape, np.uint8))
+    write_surface(mesh, tmp_path / "m.ply")
+    write_image(image, tmp_path / "i.nrrd")
+    write_landmarks(FIXED, tmp_path / "f.csv")
+    write_landmarks(MOVING, tmp_path / "m.csv")
+    model = gpmm.build(k.Gaussian(20), tmp_path / "i.nrrd")
+    assert model.domain.matches(GRID)
+    assert np.allclose(model.sample(0, str(tmp_path / "m.ply")), model.sample(0, mesh), atol=1e-4)
+    from_files = model.posterior(tmp_path / "f.csv", tmp_path / "m.csv")
+    assert np.allclose(from_files.mean(X), model.posterior(FIXED, MOVING).mean(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("domain", [box(2), GRID, sphere(50), X], ids=["2D", "3D", "mesh", "points"])
+def test_a_notebook_shows_the_terms_and_a_picture(domain):
+    model = gpmm.build(k.Gaussian(20).named("<b>wide"), domain)
+    html = model._repr_html_()
+    assert "&lt;b&gt;wide" in html and "<b>wide" not in html + model.accuracy._repr_html_()
+    assert "<img" in html and f"{model.rank:,}" in html and "<figure" in model.modes(4)._repr_html_()
+
+
 def test_a_fit_splits_into_its_terms():
     spot = k.Sphere([0, 0, 20], 4)
     model = gpmm.build(k.Affine(2, 0.1).named("healthy") + k.Gaussian(8, 3).within(spot).named("lesion"), sphere(900))
@@ -181,11 +233,12 @@ def test_a_sum_of_structured_and_factored_terms_refines_and_has_an_error_curve()
         (lambda m: m.displacement(np.zeros(3)), "12 finite coefficients"),
         (lambda m: m.project(X), "8 displacements"),
         (lambda m: m.log_marginal_likelihood(), "needs landmarks"),
+        (lambda m: m.with_pose("rigid"), "fitted to landmarks"),
         (lambda m: m.mean(box(2)), "model is 3D"),
         (lambda m: gpmm.build(m.kernel, GRID, tolerance=99), "For 99% accuracy give 0.01"),
         (lambda m: gpmm.build(m.kernel, GRID, rank=0), "positive whole number"),
         (lambda m: gpmm.build(m.kernel, GRID, method="svd"), "Unknown method"),
-        (lambda m: gpmm.build(m.kernel, "scan.nrrd"), "cannot be a str"),
+        (lambda m: gpmm.build(m.kernel, "scan.nrrd"), "does not exist"),
         (lambda m: gpmm.build(m.kernel, np.zeros((5, 3))), "two different points"),
     ],
 )
@@ -199,7 +252,7 @@ def test_a_scalar_kernel_with_round_landmarks_needs_one_small_system():
     round_, oval = (
         model.posterior(FIXED, MOVING, covariance=np.diag([1, 1, 1 + excess]), pose=None) for excess in (0, 1e-9)
     )
-    assert round_._given.whitening.shape == (len(FIXED),) * 2 and len(oval._given.whitening) == FIXED.size
+    assert round_._conditioning.whitening.shape == (len(FIXED),) * 2 and len(oval._conditioning.whitening) == FIXED.size
     for places in (X, GRID):
         assert np.allclose(round_.mean(places), oval.mean(places))
         assert np.allclose(round_.covariance(places), oval.covariance(places))

@@ -87,7 +87,8 @@ def test_a_template_comes_back_without_its_metadata(tmp_path, dtype):
     layers = (grid.image(labels), grid.image(3 * labels))
     segmentation = Segmentation(layers, segments, (Marker("tip", (0, 0, 1), X[:1]),))
     landmarks = Landmarks(np.array([[1, 2, 3], [np.nan] * 3]), ("nose", "unplaced"))
-    model = gpmm.build(k.Matern(60), grid, 0.1).with_template(Template(image, segmentation, landmarks))
+    filters = np.random.default_rng(0).random((2, 4, 3, 3, 3), np.float32)
+    model = gpmm.build(k.Matern(60), grid, 0.1).with_template(Template(image, segmentation, landmarks, filters, 1.5))
     gpmm.write_model(model.posterior(X, X + 1).prior.refine(0.05), tmp_path / "m.gpmm")
     loaded = gpmm.read_model(tmp_path / "m.gpmm").template
     assert loaded.image.GetPixelID() == image.GetPixelID() and grid.matches(loaded.segmentation.grid, 1e-9)
@@ -97,6 +98,10 @@ def test_a_template_comes_back_without_its_metadata(tmp_path, dtype):
     assert np.array_equal(sitk.GetArrayViewFromImage(loaded.segmentation.layers[1]), 3 * labels)
     assert np.array_equal(loaded.landmarks.points, landmarks.points, equal_nan=True)
     assert loaded.landmarks.labels == landmarks.labels
+    assert np.array_equal(loaded.landmark_filters, filters) and loaded.landmark_filter_spacing == 1.5
+    for wrong in ((filters[:1], 1.5), (filters, None), (filters, 0)):
+        with pytest.raises(gpmm.InputError, match="landmark filters"):
+            Template(image, None, landmarks, *wrong)
     with zipfile.ZipFile(tmp_path / "m.gpmm") as archive:
         assert b"Secret" not in b"".join(map(archive.read, archive.namelist()))
     with pytest.raises(gpmm.InputError, match="model is 2D"):
@@ -151,7 +156,10 @@ def mirror(description):
         (lambda d: d["surface"]["points"].update(dtype="O"), "unknown kind of value"),
         (lambda d: d["kernel"].update(type="Hologram"), "Hologram, which this gpmm does not know"),
         (lambda d: d["kernel"]["parts"][0].update(sd=-1), "sd must be a positive"),
-        (lambda d: d["kernel"]["parts"][1].update(spacing=1e-4), "GB of memory"),
+        (lambda d: d["kernel"]["parts"][1].update(spacing=1e-4), "basis of B-spline .* does not match"),
+        (lambda d: (d["kernel"]["parts"][1].update(spacing=1e-4), d.update(version=2)), "GB of memory"),
+        (lambda d: d["layouts"][1]["grid"].update(grid=[10**5] * 3), "malformed"),
+        (lambda d: d["layouts"][1].update(axis_functions=[d["surface"]["points"]] * 3), "malformed"),
         (nest, "nested kernels, above the limit of 32"),
         (mirror, "terms, above the limit of 256"),
     ],

@@ -7,7 +7,8 @@ from shapes_and_kernels import box, structured, unstructured
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
-from gpmm.models.low_rank.cholesky import Newton
+from gpmm.models.bases import radial
+from gpmm.models.low_rank.newton import NewtonTable
 from gpmm.transforms import map_points
 
 CASES = [(2, name) for name in structured(2)] + [(3, "symmetric")]
@@ -22,7 +23,7 @@ def agrees(model, lattice):
     a, u = rng.standard_normal(model.rank), rng.standard_normal((lattice.dimension, lattice.count))
     exact = model.basis.at(lattice.points())
     for dtype, bound in ((np.float64, 1e-7), (np.float32, 0.02)):
-        operator = model.basis.at(lattice, dtype)
+        operator = model.basis.at(lattice, dtype, approximate=dtype == np.float32)
         field, back = operator.apply(a.astype(dtype)), operator.adjoint(u.astype(dtype))
         assert field.dtype == back.dtype == dtype
         assert np.linalg.norm(field - exact.apply(a)) < bound * np.linalg.norm(exact.apply(a))
@@ -30,7 +31,7 @@ def agrees(model, lattice):
 
 
 @pytest.mark.parametrize(("d", "name"), CASES)
-def test_every_rule_carries_forces_at_the_pivots(d, name):
+def test_every_rule_carries_the_weights_of_the_pivots(d, name):
     agrees(gpmm.build(structured(d)[name], box(d), rank=30, method="newton"), finer(box(d), 6 // d))
 
 
@@ -46,6 +47,15 @@ def test_weights_that_cancel_stay_accurate_in_float32(tolerance):
     agrees(gpmm.build(k.Gaussian(25, 2), box(2), tolerance, method="newton"), finer(box(2), 8))
 
 
+@pytest.mark.parametrize("scalar", [k.Wendland(25), k.Gaussian(15), k.Matern(40)])
+def test_localised_examples_expand_in_pieces_as_they_do_whole(scalar, monkeypatch):
+    examples = unstructured(3)["localised"].first
+    model = gpmm.build((scalar * examples).within(k.Sphere([0, 0, 0], 15)), box(3), rank=40)
+    agrees(model, finer(box(3), 2))
+    monkeypatch.setattr(radial, "_MAX_KEPT_BYTES", 100_000)
+    agrees(model, finer(box(3), 2))
+
+
 def test_a_sheared_lattice_is_no_product_of_axes():
     grid = box(2)
     sheared = Grid(grid.shape, grid.origin, grid.steps @ [[1, 0.3], [0, 1]])
@@ -55,10 +65,11 @@ def test_a_sheared_lattice_is_no_product_of_axes():
 def test_fields_and_transforms_evaluate_no_columns(monkeypatch):
     grid = Grid((60, 50), np.zeros(2), np.eye(2))
     kernel = k.Gaussian(60, 3).along([1, 1], 2) + k.Gaussian(8) + k.BSpline(16, 1) + k.Affine(1, 0.01)
+    kernel += k.Wendland(40) + k.Rigid(1, 1) * k.Matern(50)
     model = gpmm.build(kernel, grid, method="newton")
     a = model.draw(0)
     wanted = model.displacement(a, grid.points())
-    monkeypatch.setattr(Newton, "field", None)
+    monkeypatch.setattr(NewtonTable, "field_at", None)
     assert np.allclose(model.displacement(a, grid), wanted)
     assert np.abs(map_points(model.transform(a), grid.points()) - grid.points() - wanted).max() < 0.05
 
@@ -67,7 +78,7 @@ def test_the_estimated_information_is_near_the_true_one():
     grid = Grid((90, 80), np.zeros(2), np.eye(2))
     model = gpmm.build(k.Gaussian(50, 3).along([1, 0], 2) + k.Gaussian(15), grid, method="newton")
     precision = np.diag([1.0, 4])[..., None] * (1 + grid.points()[:, 0])
-    estimate = model.basis.at(grid, np.float32).hessian_diagonal(precision.astype(np.float32))
+    estimate = model.basis.at(grid, np.float32, approximate=True).hessian_diagonal(precision.astype(np.float32))
     ratios = estimate / model.basis.at(grid.points()).hessian_diagonal(precision)
     assert ratios.min() > 0.5 and np.median(ratios) < 2
 

@@ -5,8 +5,8 @@ from shapes_and_kernels import box, inside, sphere, structured, unstructured
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
-from gpmm.models.bases.base import as_points
-from gpmm.models.bases.features import dense
+from gpmm.models.bases.base import as_points, dense
+from gpmm.models.bases.nested import NestedOperator, nested_operator
 from gpmm.models.bases.separable import SplineBasis
 
 CASES = [(d, name) for d in (2, 3) for name in structured(2)] + [(2, name) for name in unstructured(2)]
@@ -37,18 +37,40 @@ def test_a_basis_is_its_kernel_and_its_operators_are_its_matrix(d, name):
 
 
 @pytest.mark.parametrize("name", [*structured(2), *unstructured(2)])
-def test_float32_on_a_fine_lattice_stays_close_and_keeps_its_type(name):
+def test_the_approximation_on_a_fine_lattice_stays_close_and_keeps_its_type(name):
     grid, rng = box(2), np.random.default_rng(0)
     model = gpmm.build((structured(2) | unstructured(2))[name], grid)
     lattice = Grid((73, 65), grid.origin, grid.steps / 8)
     a, u = rng.standard_normal(model.rank, np.float32), rng.standard_normal((2, lattice.count), np.float32)
-    operator, exact = model.basis.at(lattice, np.float32), model.basis.at(lattice).apply(a.astype(float))
+    operator = model.basis.at(lattice, np.float32, approximate=True)
+    exact = model.basis.at(lattice).apply(a.astype(float))
+    assert np.linalg.norm(model.basis.at(lattice, np.float32).apply(a) - exact) < 1e-4 * np.linalg.norm(exact)
+    assert np.linalg.norm(model.basis.at(lattice, approximate=True).apply(a) - exact) < 0.012 * np.linalg.norm(exact)
     precision = np.eye(2, dtype=np.float32)[..., None] * u[0] ** 2
     results = operator.apply(a), operator.adjoint(u), operator.hessian_diagonal(precision), operator.covariance()
     assert {result.dtype for result in results} == {np.dtype(np.float32)}
     assert np.linalg.norm(results[0] - exact) < 0.012 * np.linalg.norm(exact)
     assert np.vdot(results[0], u) == pytest.approx(a @ results[1], abs=1e-4 * np.linalg.norm(exact))
     assert np.allclose(dense(operator.matrix()) @ a, results[0].ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_levels_under_the_same_rules_are_evaluated_as_one(d):
+    grid, rng, one = box(d), np.random.default_rng(0), np.ones(d)
+    levels = k.MultiScaleBSpline(40, 3, 2).within(k.Sphere(5 * one, 6, 10)).along(one, 2)
+    kernel = levels.symmetric(2 * one, np.arange(1, d + 1)) + k.BSpline(5, 1).along(one, 3)
+    basis = gpmm.build(kernel, grid).basis
+    for places in (grid, inside(grid, 40)):
+        nested, plain = nested_operator(basis.terms, [term.at(places) for term in basis.terms]), basis.at(places)
+        assert [isinstance(term, NestedOperator) for term in nested.terms] == [True, True, False]
+        a, u = rng.normal(size=basis.rank), rng.normal(size=as_points(places).T.shape)
+        assert np.allclose(nested.apply(a), plain.apply(a)) and np.allclose(nested.adjoint(u), plain.adjoint(u))
+
+
+def test_a_map_that_flattens_space_has_a_basis():
+    grid = box(2)
+    model = gpmm.build(k.Gaussian(20).warped([[1, 0], [0, 0]]), grid)
+    assert np.allclose(model.sample(0, grid), model.sample(0, grid.points() * [1, 0]))
 
 
 def test_a_gaussian_at_many_points_goes_through_splines():

@@ -52,7 +52,7 @@ def test_nested_levels_equal_the_plain_basis():
     prior = kernels.MultiScaleBSpline(40, 3, 2) + kernels.Affine() + kernels.BSpline(25, 1)
     model, rng = gpmm.build(prior, bones.posed(bones.bone(), 0)), np.random.default_rng(0)
     terms, plain = model.basis.terms, model.basis.at(model.points)
-    nested = nested_operator(terms, [term.at(model.points, np.float32) for term in terms], np.float32)
+    nested = nested_operator(terms, [term.at(model.points, np.float32) for term in terms], np.float32, approximate=True)
     coefficients, field = rng.standard_normal(model.rank).astype("f4"), rng.standard_normal((3, 600)).astype("f4")
     assert nested.apply(coefficients) == pytest.approx(plain.apply(coefficients), abs=1e-4)
     assert nested.adjoint(field) == pytest.approx(plain.adjoint(field), abs=1e-3)

@@ -21,18 +21,20 @@ def run(arguments: Namespace) -> None:
     with show_progress() as progress:
         model = PriorSource(arguments).model(progress)
         accuracy = model.accuracy
-    corners, size = model.domain.corners(), " x ".join(map(str, model.domain.shape[::-1]))
+    corners = model.domain.corners()
     low, high = (" ".join(f"{x:.4g}" for x in corner) for corner in (corners.min(0), corners.max(0)))
     facts = {
-        "reference": f"surface of {len(model.points):,} vertices" if model.surface else f"image of {size} voxels",
+        "reference": model.reference.description,
         "domain": f"from ({low}) to ({high}), LPS mm",
         "method": model.method,
         "tolerance": model.tolerance or None,
         "landmarks": 0 if model.pairs is None else len(model.pairs.fixed),
+        "template": None if model.template is None else model.template.description,
         "kernel": repr(model.kernel),
     }
     if arguments.json:
         measured = {key: value for key, value in asdict(accuracy).items() if key != "name"}
         print(json.dumps(facts | measured, indent=2))
     else:
-        print(*(f"{key:<10} {value}" for key, value in facts.items() if value), "", accuracy, sep="\n")
+        lines = [f"{key:<10} {value}" for key, value in facts.items() if value]
+        print(*lines, "", accuracy, sep="\n")

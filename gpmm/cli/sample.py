@@ -44,17 +44,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output", "-o", required=True, metavar="FILE", help="a mesh, a transform or an image")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other samples (default 0)")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--count", type=int, default=1, help=f"how many to draw, at most {MAX_COUNT:,}")
-    choice.add_argument("--mode", type=int, metavar="N", help="write the Nth principal mode instead; 0 is the mean")
+    choice.add_argument("--count", type=int, default=1, help=f"how many to draw, at most {MAX_COUNT:,} (default 1)")
+    choice.add_argument(
+        "--mode", type=int, metavar="N", help=f"write the Nth principal mode instead, up to {MAX_MODE}; 0 is the mean"
+    )
     parser.add_argument("--amount", type=float, default=3, help="the mode's standard deviations (default 3)")
 
 
 def run(arguments: Namespace) -> None:
     if not (1 <= arguments.count <= MAX_COUNT and 0 <= (arguments.mode or 0) <= MAX_MODE and arguments.seed >= 0):
         raise InputError(f"Give a --count from 1 to {MAX_COUNT:,}, a --mode up to {MAX_MODE}, and no negative number.")
-    source, paths = PriorSource(arguments), _numbered(Path(arguments.output), arguments.count)
+    source = PriorSource(arguments)
+    paths = _numbered(Path(arguments.output), arguments.count)
     outputs = Outputs(*((path, _SUFFIXES) for path in paths), inputs=source.files)
-    as_mesh, as_transform = (suffix_of(arguments.output, known) for known in (SURFACE_SUFFIXES, TRANSFORM_SUFFIXES))
+    as_mesh = suffix_of(arguments.output, SURFACE_SUFFIXES)
+    as_transform = suffix_of(arguments.output, TRANSFORM_SUFFIXES)
     if not (as_mesh or as_transform or isinstance(source.reference, sitk.Image)):
         raise InputError("A deformed image needs the model's image: give it with --reference, or ask for a transform.")
     rng = np.random.default_rng(arguments.seed)
@@ -69,9 +73,9 @@ def run(arguments: Namespace) -> None:
                 write_surface(model.surface.moved(model.instance(coefficients)), outputs[path])
                 continue
             transform = model.transform(coefficients)
-            found = jacobian_range(transform, model.reference.lattice(10**6))
-            if found.folds:
-                share = 100 * found.folds / found.voxels
+            jacobian = jacobian_range(transform, model.reference.lattice(10**6))
+            if jacobian.folds:
+                share = 100 * jacobian.folds / jacobian.voxels
                 message = f"{path.name} folds {share:.2g}% of the space. A smaller sd folds less."
                 warnings.warn(message, GPMMWarning, stacklevel=1)
             if as_transform:
@@ -81,6 +85,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _numbered(path: Path, count: int) -> list[Path]:
+    """The path itself for one sample, and otherwise a numbered path for each."""
     if count == 1:
         return [path]
     cut = len(path.name) - len(suffix_of(path, _SUFFIXES) or "")
@@ -88,6 +93,7 @@ def _numbered(path: Path, count: int) -> list[Path]:
 
 
 def _mode(model: Model, number: int, amount: float) -> np.ndarray:
+    """The coefficients of a principal mode, counted from 1, at `amount` standard deviations."""
     if number == 0:
         return model.mean_coefficients
     modes = model.modes(number).coefficients

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.io.files.paths import PathLike
+from gpmm.io.references import read_reference
 from gpmm.kernels.shapes import principal_axes
-from gpmm.models.bases.base import Places, as_points
+from gpmm.models.bases.base import Places, as_points, shape_of
+
+PlacesLike: TypeAlias = sitk.Image | Segmentation | Grid | Surface | ArrayLike | PathLike
+"""The voxels of an image, a segmentation or a grid, the vertices of a surface, points (n, d), or the file of one."""
 
 LATTICE_POINTS = 20_000
 """An image stands for a lattice of about this many points, unless other places are asked for."""
@@ -28,30 +35,46 @@ class Reference:
     surface: Surface | None = None
 
     @classmethod
-    def of(cls, domain: Any) -> Reference:
+    def of(cls, domain: PlacesLike) -> Reference:
         """From an image, a segmentation, a grid, a surface or points (n, d). Only the geometry is kept."""
+        domain = read_if_path(domain)
         if isinstance(domain, sitk.Image):
             if domain.GetDimension() not in (2, 3):
                 raise InputError(f"The reference is a {domain.GetDimension()}D image. Give one 2D or 3D volume.")
             return cls(Grid.of(domain))
-        if isinstance(domain, Segmentation | Grid):
-            return cls(domain if isinstance(domain, Grid) else domain.grid)
-        meshed = isinstance(domain, Surface)
-        points = checked_points(domain.points if meshed else domain, "The reference").copy()
+        if isinstance(domain, Grid):
+            return cls(domain)
+        if isinstance(domain, Segmentation):
+            return cls(domain.grid)
+        if isinstance(domain, Surface):
+            return cls._of_mesh(domain.points, domain.triangles)
+        return cls._of_mesh(domain, np.zeros((0, 3)))
+
+    @classmethod
+    def _of_mesh(cls, vertices: object, faces: np.ndarray) -> Reference:
+        points = checked_points(vertices, "The reference").copy()
         size = np.ptp(points, axis=0).max() if len(points) else 0
         if not size:
             raise InputError("The reference needs at least two different points.")
-        triangles = np.array(domain.triangles, np.int64) if meshed else np.zeros((0, 3), np.int64)
+        triangles = np.array(faces, np.int64)
         points.flags.writeable = triangles.flags.writeable = False
         # A long bone that lies aslant fits a much smaller box along its own axes, and so needs fewer coefficients.
-        upright, own = (Grid.around(points, size / 64, axes).pad(2) for axes in (None, principal_axes(points).T))
-        return cls(own if 2 * own.count < upright.count else upright, Surface(points, triangles))
+        upright = Grid.around(points, size / 64).pad(2)
+        aligned = Grid.around(points, size / 64, principal_axes(points).T).pad(2)
+        return cls(aligned if 2 * aligned.count < upright.count else upright, Surface(points, triangles))
 
-    def check_same(self, domain: Any, name: str) -> None:
+    def check_same(self, domain: PlacesLike, name: str) -> None:
         """Refuse an image or a mesh with another geometry."""
         other = Reference.of(domain)
         if not (self.grid.matches(other.grid) and self.points.shape == other.points.shape):
             raise InputError(f"{name} is not the reference on which the model was built. Build its prior on this one.")
+
+    @property
+    def description(self) -> str:
+        """A few words for a summary."""
+        if self.surface is not None:
+            return f"surface of {len(self.points):,} vertices"
+        return f"image of {' x '.join(map(str, self.grid.shape[::-1]))} voxels"
 
     @cached_property
     def places(self) -> Places:
@@ -60,13 +83,18 @@ class Reference:
 
     @cached_property
     def points(self) -> np.ndarray:
+        """The `places` as (n, d)."""
         return as_points(self.places)
 
-    def checked_places(self, places: Any) -> Places:
+    def checked_places(self, places: PlacesLike | None) -> Places:
         """Points, a surface, a grid or an image as places; None stands for the reference's own."""
         if places is None or places is self.places:
             return self.places
-        places = Grid.of(places) if isinstance(places, sitk.Image) else places
+        places = read_if_path(places)
+        if isinstance(places, sitk.Image):
+            places = Grid.of(places)
+        elif isinstance(places, Segmentation):
+            places = places.grid
         if not isinstance(places, Grid):
             return checked_points(getattr(places, "points", places), "The places", self.grid.dimension)
         if places.dimension != self.grid.dimension:
@@ -94,29 +122,34 @@ class Reference:
     @cached_property
     def other_points(self) -> np.ndarray:
         """Points that are never factored: anywhere in an image, or between the vertices of a surface."""
-        rng, count = np.random.default_rng(0), 3000
+        count = 3000
         if self.surface is None:
-            return self.grid.to_world(rng.random((count, self.grid.dimension)) * (np.array(self.grid.shape) - 1))
+            fractions = np.random.default_rng(0).random((count, self.grid.dimension))
+            return self.grid.to_world(fractions * (np.array(self.grid.shape) - 1))
         points, triangles = self.surface.points, self.surface.triangles
         if len(triangles):
             return points[thinned(triangles, count)].mean(1)
         from scipy.spatial import KDTree
 
         distinct = np.unique(points, axis=0)
-        return distinct[KDTree(distinct).query(thinned(distinct, count), 2)[1]].mean(1)
+        _, nearest_two = KDTree(distinct).query(thinned(distinct, count), 2)
+        return distinct[nearest_two].mean(1)
+
+
+def read_if_path(source: PlacesLike) -> PlacesLike:
+    """The image, segmentation or surface in a file, and anything else as it is."""
+    return read_reference(source) if isinstance(source, str | os.PathLike) else source
 
 
 def thinned(rows: np.ndarray, count: int) -> np.ndarray:
     """At most `count` rows, picked at random but the same on every run."""
-    return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).choice(len(rows), count, False))]
+    if len(rows) <= count:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
 
 
-def shape_of(places: Places) -> tuple[int, int]:
-    """Their number and dimension."""
-    return (places.count, places.dimension) if isinstance(places, Grid) else places.shape
-
-
-def checked_field(displacements: Any, places: Places) -> np.ndarray:
+def checked_field(displacements: ArrayLike, places: Places) -> np.ndarray:
+    """Finite displacements as (n, d), one for each place."""
     count, dimension = shape_of(places)
     field = checked_points(displacements, "The displacements", dimension)
     if len(field) != count:
@@ -124,7 +157,7 @@ def checked_field(displacements: Any, places: Places) -> np.ndarray:
     return field
 
 
-def checked_points(points: Any, name: str, dimension: int | None = None) -> np.ndarray:
+def checked_points(points: object, name: str, dimension: int | None = None) -> np.ndarray:
     """Finite points as (n, d)."""
     try:
         array = np.asarray(points, float)

@@ -10,28 +10,56 @@ from functools import cached_property
 import numpy as np
 
 from gpmm.kernels.base import Kernel
-from gpmm.models.bases.base import Basis, BasisOperator
+from gpmm.models.bases.base import Basis, BasisOperator, unit_precision
 from gpmm.models.bases.features import FeatureBasis, FeatureOperator
-from gpmm.models.bases.newton import NewtonBasis
+from gpmm.models.bases.layout import Layout
+from gpmm.models.bases.structure import structured_basis
 from gpmm.models.low_rank.cholesky import Factor, Newton
 from gpmm.models.low_rank.columns import columns, gram
+from gpmm.models.low_rank.newton import NewtonBasis
 from gpmm.models.reference import Reference, thinned
 from gpmm.parallel import chunks
+
+_STRUCTURED_SAMPLE, _NEWTON_SAMPLE = 4000, 1500
+"""The most points at which the error of each kind of basis is measured."""
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """How much of a kernel's variance a basis misses, as a share of the trace."""
+    """How much of a kernel's variance a model misses, as a share of the trace. It prints as a table.
+
+    When terms are factored together, a term's error is that of reproducing its fields from their values at the pivots.
+    A fine term with little variance can be lost under the overall tolerance, and then shows an error near or above 1.
+
+    Attributes
+    ----------
+    name
+        The term's name, or "all".
+    rank
+        The number of coefficients. Terms that were factored together share theirs.
+    sd
+        The root-mean-square displacement along an axis that the kernel asks for, in millimetres.
+    error
+        The share that is missed on the reference's points. A structured term is measured on up to 4,000 of them.
+        Terms that were factored together divide their exact total by a sample of 1,500.
+    error_elsewhere
+        The same at 1,500 or more points that were not factored: centres of triangles, or anywhere in an image.
+        If it is much larger than `error`, the mesh is too coarse for the kernel.
+    terms
+        The same figures for each term of the kernel.
+
+    Examples
+    --------
+    >>> accuracy = gpmm.build(gpmm.kernels.Matern(100, sd=2), "reference.ply", tolerance=0.05).accuracy
+    >>> round(accuracy.sd, 3), accuracy.error <= 0.05, accuracy.terms[0].name
+    (2.0, True, 'Matern 100 mm')
+    """
 
     name: str
     rank: int
-    """The number of coefficients. Terms that were factored together share theirs."""
     sd: float
-    """The root-mean-square displacement along an axis that the kernel asks for, in millimetres."""
     error: float
-    """On the reference's points."""
     error_elsewhere: float
-    """At points that were not factored: between the vertices, or anywhere in an image."""
     terms: tuple[Accuracy, ...] = ()
 
     def __str__(self) -> str:
@@ -41,6 +69,17 @@ class Accuracy:
             for row in (*self.terms, self)
         ]
         return "\n".join([f"{'term':<{width}}  {'rank':>10}  {'sd (mm)':>8}  {'error':>8}  {'elsewhere':>9}", *lines])
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+        from gpmm.pictures.tables import TextTable
+
+        rows = [
+            [row.name, f"{row.rank:,}", f"{row.sd:.3g}", f"{row.error:.3%}", f"{row.error_elsewhere:.3%}"]
+            for row in (*self.terms, self)
+        ]
+        table = TextTable(["Term", "Rank", "SD (mm)", "Error", "Error elsewhere"], rows)
+        return notebook.summary("The variance that the model misses", None, table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +92,18 @@ class ModelTerm:
     covariance: Kernel
     """`B(x) B(y)'`: the kernel as far as the basis holds it."""
     reference: Reference
+    layout: Layout | None = None
+    """For a structured basis, where its functions lie."""
     factor: Factor | None = field(default=None, repr=False)
     """For a Newton basis, its values at the points that were factored, if they are still at hand."""
-    known_error: float | None = None
+    saved_error: float | None = None
     """A Newton basis's `error` as its file states it, which spares computing the table."""
+
+    @classmethod
+    def structured(cls, name: str, kernel: Kernel, layout: Layout, reference: Reference) -> ModelTerm:
+        """A term whose basis follows from the kernel's structure."""
+        basis, covariance = structured_basis(kernel, layout)
+        return cls(name, kernel, basis, covariance, reference, layout)
 
     @classmethod
     def factored(
@@ -67,12 +114,18 @@ class ModelTerm:
         factor: Factor | None = None,
         error: float | None = None,
     ) -> ModelTerm:
-        return cls(name, newton.kernel, NewtonBasis(newton, reference.grid), newton, reference, factor, error)
+        """A term with a Newton basis."""
+        return cls(name, newton.kernel, NewtonBasis(newton, reference.grid), newton, reference, None, factor, error)
 
     @property
     def newton(self) -> Newton | None:
         """The Newton functions, if the basis was found by factoring and can therefore grow."""
         return self.covariance if isinstance(self.covariance, Newton) else None
+
+    @property
+    def coefficients_per_function(self) -> int:
+        """The dimension for the Newton functions of a scalar kernel, which serve every axis, and otherwise 1."""
+        return self.reference.grid.dimension if self.newton and self.newton.scalar else 1
 
     @cached_property
     def support(self) -> np.ndarray:
@@ -83,7 +136,7 @@ class ModelTerm:
     def operator(self) -> BasisOperator:
         """The basis at the reference's places."""
         if self.factor is not None and self.reference.surface is not None and isinstance(self.basis, FeatureBasis):
-            return FeatureOperator(self.basis, self.support, self.factor.table.dtype, self.factor.table)
+            return FeatureOperator(self.basis, self.support, np.float64, self.factor.table)
         return self.basis.at(self.reference.places)
 
     @cached_property
@@ -99,78 +152,97 @@ class ModelTerm:
 
     @cached_property
     def traces(self) -> np.ndarray:
-        """For each share, on the reference and elsewhere, the mean variance wanted and missed: (shares, 2, 2)."""
+        """The mean variances (shares, 2, 2): on the reference and elsewhere, that of the kernel and that missed."""
+        elsewhere = self.reference.other_points
         if self.newton is None:
-            places = (thinned(self.reference.points, 4000), self.reference.other_points)
-            wanted, held = ([_trace(kernel, points) for points in places] for kernel in (self.kernel, self.covariance))
-            return np.array([[(want.mean(), np.abs(want - have).mean()) for want, have in zip(wanted, held)]])
-        own, elsewhere = (self._shared(self.newton, points) for points in (self.support, self.reference.other_points))
-        if own[:, 1].any():  # The sample's errors are scaled to the exact total.
-            own[:, 1] *= self.error * own[:, 0].sum() / own[:, 1].sum()
-        return np.stack([own, elsewhere], axis=1)
+            on_reference = thinned(self.reference.points, _STRUCTURED_SAMPLE)
+            return np.array([[self._structured_traces(on_reference), self._structured_traces(elsewhere)]])
+        on_support = self._newton_traces(self.newton, self.support)
+        variances, missed = on_support.T
+        if missed.any():  # The sample's errors are scaled to the exact total.
+            missed *= self.error * variances.sum() / missed.sum()
+        return np.stack([on_support, self._newton_traces(self.newton, elsewhere)], axis=1)
 
     @cached_property
     def error(self) -> float:
         """The share of the trace that a Newton basis misses at the points that were factored."""
-        if self.known_error is not None or self.newton is None:
-            return self.known_error or 0.0
-        newton, x = self.newton, self.support
-        tables = [self.factor.table] if self.factor else (newton.table(x[own]) for own in chunks(len(x), 4096))
-        held = sum(float(np.vdot(table, table)) for table in tables) * (x.shape[1] if newton.scalar else 1)
-        return max(1 - held / _trace(self.kernel, x).sum(), 0)
+        if self.newton is None:
+            return 0.0
+        if self.saved_error is not None:
+            return self.saved_error
+        newton, points = self.newton, self.support
+        tables = (newton.table(points[rows]) for rows in chunks(len(points), 4096))
+        held = sum(float(np.vdot(table, table)) for table in ([self.factor.table] if self.factor else tables))
+        return max(1 - self.coefficients_per_function * held / _trace(self.kernel, points).sum(), 0)
 
-    def _shared(self, newton: Newton, points: np.ndarray) -> np.ndarray:
-        """The model reproduces a field from its values at the pivots. A summand's error is that of its own fields."""
-        x, rows = thinned(points, 1500), []
-        table, copies = newton.table(x), x.shape[1] if newton.scalar else 1
+    def _structured_traces(self, points: np.ndarray) -> tuple[float, float]:
+        variances = _trace(self.kernel, points)
+        return variances.mean(), np.abs(variances - _trace(self.covariance, points)).mean()
+
+    def _newton_traces(self, newton: Newton, points: np.ndarray) -> np.ndarray:
+        """The mean variance of each share, and the part of it that is missed: (shares, 2).
+
+        The model reproduces a field u from its values at the pivots P as `c(x)' u(P)`, with the cardinal functions c.
+        For the fields of a summand k, the expected squared error is `k(x, x) - 2 k(x, P) c + c' k(P, P) c`.
+        """
+        sample = thinned(points, _NEWTON_SAMPLE)
+        table, copies = newton.table(sample), self.coefficients_per_function
         if len(self.shares) == 1:
-            wanted = _trace(self.kernel, x).sum()
-            return np.array([[wanted, max(wanted - copies * np.vdot(table, table), 0)]]) / len(x)
-        interpolation = newton.weights @ table
-        overlap = interpolation @ interpolation.T
+            variance = _trace(self.kernel, sample).sum()
+            return np.array([[variance, max(variance - copies * np.vdot(table, table), 0)]]) / len(sample)
+        cardinal = newton.weights @ table
+        overlaps = cardinal @ cardinal.T
+        traces = []
         for share in self.shares:
-            values = columns(share.kernel, x, newton.pivots, newton.axes).reshape(-1, len(overlap))
-            change = np.vdot(gram(share.kernel, newton.pivots, newton.axes), overlap) - 2 * np.vdot(
-                values, interpolation.T
-            )
-            wanted = _trace(share.kernel, x).sum()
-            rows.append((wanted, max(wanted + copies * change, 0)))
-        return np.array(rows) / len(x)
+            variance = _trace(share.kernel, sample).sum()
+            to_pivots = columns(share.kernel, sample, newton.pivots, newton.axes).reshape(-1, len(overlaps))
+            linear = np.vdot(to_pivots, cardinal.T)
+            quadratic = np.vdot(gram(share.kernel, newton.pivots, newton.axes), overlaps)
+            traces.append((variance, max(variance + copies * (quadratic - 2 * linear), 0)))
+        return np.array(traces) / len(sample)
 
 
 def accuracy(terms: Sequence[ModelTerm]) -> Accuracy:
     """The errors of a whole model, and of each term of its kernel."""
+    dimension = terms[0].reference.grid.dimension
 
     def row(name: str, rank: int, traces: np.ndarray) -> Accuracy:
-        error, elsewhere = (round(float(missed / wanted), 12) if wanted else 0.0 for wanted, missed in traces)
-        return Accuracy(name, rank, float(np.sqrt(traces[0, 0] / terms[0].reference.grid.dimension)), error, elsewhere)
+        error, elsewhere = (round(float(missed / variance), 12) if variance else 0.0 for variance, missed in traces)
+        return Accuracy(name, rank, float(np.sqrt(traces[0, 0] / dimension)), error, elsewhere)
 
-    rows = [row(share.name, term.basis.rank, own) for term in terms for share, own in zip(term.shares, term.traces)]
+    rows = []
+    for term in terms:
+        rows += [row(share.name, term.basis.rank, traces) for share, traces in zip(term.shares, term.traces)]
     whole = row("all", sum(term.basis.rank for term in terms), np.concatenate([term.traces for term in terms]).sum(0))
     return replace(whole, terms=tuple(rows))
 
 
 def error_curve(terms: Sequence[ModelTerm]) -> np.ndarray:
     """The share of the variance that is missed with 0, 1, 2 and more coefficients."""
-    (n, d), shares = terms[0].reference.points.shape, []
+    precision = unit_precision(*terms[0].reference.points.shape)
+    total, contributions = 0.0, []
     for term in terms:
-        own = term.operator.hessian_diagonal(np.broadcast_to(np.eye(d)[..., None], (d, d, n)))
-        own = own.reshape(d, -1).T.ravel() if term.newton and term.newton.scalar else own
-        shares.append(own * np.subtract(*term.traces[:, 0].sum(0)) / (own.sum() or 1))
-    held = shares[0] if len(shares) == 1 and terms[0].newton else -np.sort(-np.concatenate(shares))
-    return np.maximum(1 - np.append(0, np.cumsum(held)) / sum(term.traces[:, 0, 0].sum() for term in terms), 0)
+        squares = term.operator.hessian_diagonal(precision)
+        squares = squares.reshape(term.coefficients_per_function, -1).T.ravel()  # In the order of the functions.
+        variance, missed = term.traces[:, 0].sum(0)
+        contributions.append(squares * (variance - missed) / (squares.sum() or 1))
+        total += variance
+    held = np.concatenate(contributions)
+    if len(terms) > 1 or terms[0].newton is None:
+        held = np.sort(held)[::-1]
+    return np.maximum(1 - np.append(0, np.cumsum(held)) / total, 0)
 
 
 def unique_names(kernels: Sequence[Kernel]) -> list[str]:
     """The kernels' labels, with repeats numbered."""
     names: list[str] = []
-    seen: Counter[str] = Counter()
+    uses: Counter[str] = Counter()
     for kernel in kernels:
         name = label = kernel.label
-        while name in seen:
-            seen[label] += 1
-            name = f"{label} ({seen[label]})"
-        seen[name] += 1
+        while name in uses:
+            uses[label] += 1
+            name = f"{label} ({uses[label]})"
+        uses[name] += 1
         names.append(name)
     return names
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpmm.geometry.grid import Grid
 from gpmm.kernels.base import Places as Places
 from gpmm.kernels.base import as_points as as_points
 
@@ -55,7 +56,11 @@ class Basis(ABC):
 
     @abstractmethod
     def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
-        """Prepare for repeated use at these places, computing in `dtype`."""
+        """Prepare for repeated use at these places, computing in `dtype`.
+
+        With `approximate`, smooth fields may be interpolated from a coarser lattice, to about 1% of their size, and
+        the Hessian's diagonal may be an estimate. `adjoint` stays the exact transpose of `apply`.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,21 +80,24 @@ class SumBasis(Basis):
     @cached_property
     def slices(self) -> list[slice]:
         """Where each term's coefficients are."""
-        return [slice(*ends) for ends in pairwise(accumulate((term.rank for term in self.terms), initial=0))]
+        ends = accumulate((term.rank for term in self.terms), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(ends)]
 
     def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
-        return SumOperator([term.at(places, dtype) for term in self.terms], self.slices)
+        return SumOperator([term.at(places, dtype, approximate) for term in self.terms], self.slices)
 
 
 @dataclass(eq=False)
 class SumOperator(BasisOperator):
+    """Operators side by side, each with its slice of the coefficients."""
+
     terms: Sequence[BasisOperator]
     slices: Sequence[slice]
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
         total = self.terms[0].apply(coefficients[self.slices[0]])
-        for term, own in zip(self.terms[1:], self.slices[1:]):
-            total += term.apply(coefficients[own])
+        for term, rows in zip(self.terms[1:], self.slices[1:]):
+            total += term.apply(coefficients[rows])
         return total
 
     def adjoint(self, displacements: np.ndarray) -> np.ndarray:
@@ -108,3 +116,18 @@ class SumOperator(BasisOperator):
         if any(map(sparse.issparse, parts)):
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack(parts)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """A numpy array as it is, or a scipy sparse array as a numpy array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def shape_of(places: Places) -> tuple[int, int]:
+    """The number of places and their dimension."""
+    return (places.count, places.dimension) if isinstance(places, Grid) else places.shape
+
+
+def unit_precision(count: int, dimension: int) -> np.ndarray:
+    """The identity at each of `count` places, (d, d, n). With it, the Hessian's diagonal is each column's square."""
+    return np.broadcast_to(np.eye(dimension)[..., None], (dimension, dimension, count))

@@ -1,92 +1,113 @@
-"""B-spline levels with nested knots, evaluated for the price of the finest alone."""
+"""B-spline levels with nested knots, evaluated for the price of the finest alone.
+
+By the two-scale relation, a spline is also a spline on knots half as far apart. So the coefficients of each level can
+be rewritten on the knots of the next, and added to them. That also holds under any rule that all the levels share.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpmm.geometry.bsplines import TWO_SCALE_WEIGHTS
 from gpmm.geometry.sampling import along_axes
 from gpmm.models.bases.base import Basis, BasisOperator, SumBasis, SumOperator
-from gpmm.models.bases.modulated import ModulatedBasis, ModulatedSum
+from gpmm.models.bases.modulated import ModulatedBasis, ModulatedOperator, ModulatedSum
 from gpmm.models.bases.separable import LatticeOperator, SplineBasis
-
-_HALVING = np.array([1, 4, 6, 4, 1]) / 8
-"""A cubic B-spline as a sum of five with half its knot spacing."""
+from gpmm.models.bases.wrappers import WrappedBasis
 
 
 def nested_operator(
     terms: Sequence[Basis], operators: Sequence[BasisOperator], dtype: DTypeLike = np.float64, approximate: bool = False
 ) -> SumOperator:
-    """The sum of the terms' operators at places within their domain."""
-    runs: list[list[Any]] = []
-    for term, operator in zip(terms, operators):
-        if not (runs and _nested(runs[-1][-1][0], term)):
-            runs.append([])
-        runs[-1].append((term, operator))
-    joined = [_joined(*zip(*run), dtype) if len(run) > 1 else run[0][1] for run in runs]
-    return SumOperator(joined, SumBasis(tuple(SumBasis(tuple(term for term, _ in run)) for run in runs)).slices)
-
-
-def _joined(levels: Any, operators: Any, dtype: DTypeLike) -> SumOperator:
-    if isinstance(levels[0], ModulatedBasis):
-        plain = _joined([level.inner for level in levels], [operator.inner for operator in operators], dtype)
-        return ModulatedSum(operators, plain)
-    return NestedOperator(levels, operators, dtype=dtype)
+    """The sum of the terms' operators at places within their domain. The options are as for `Basis.at`."""
+    starts = [j for j in range(len(terms)) if j == 0 or not _are_nested(terms[j - 1], terms[j])]
+    runs = [slice(start, stop) for start, stop in pairwise([*starts, len(terms)])]
+    joined = [_joined(terms[run], operators[run], dtype, approximate) for run in runs]
+    return SumOperator(joined, SumBasis(tuple(SumBasis(tuple(terms[run])) for run in runs)).slices)
 
 
 class NestedOperator(SumOperator):
-    """Each level, coarsest first, is rewritten on the knots of the next."""
+    """Levels, coarsest first, of which only the finest is evaluated at the places."""
 
-    def __init__(self, levels: Sequence[SplineBasis], operators: Sequence[BasisOperator], *, dtype: DTypeLike) -> None:
-        super().__init__(operators, SumBasis(tuple(levels)).slices)
-        self.levels, self.finest, self.dtype = levels, operators[-1], dtype
-        self.gains = [float(level.weight / levels[-1].weight) for level in levels]
-        self.halvings = [[own.astype(dtype) for own in _halving(*pair)] for pair in pairwise(levels)]
+    def __init__(
+        self, terms: Sequence[Basis], operators: Sequence[BasisOperator], dtype: DTypeLike, approximate: bool
+    ) -> None:
+        super().__init__(operators, SumBasis(tuple(terms)).slices)
+        self.levels = [_splines_within(term) for term in terms]
+        self.finest = operators[-1]
+        self.dtype = dtype
+        self.gains = [float(level.weight / self.levels[-1].weight) for level in self.levels]
+        self.refinements = [_refinement(coarse, fine, dtype) for coarse, fine in pairwise(self.levels)]
+        is_plain = isinstance(terms[-1], SplineBasis)
+        self.estimates_hessian = approximate and is_plain and not isinstance(self.finest, LatticeOperator)
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
-        total, *finer = (gain * coefficients[own] for gain, own in zip(self.gains, self.slices))
-        for level, matrices, own in zip(self.levels, self.halvings, finer):
-            total = along_axes(total.reshape(-1, *level.frame.shape), matrices).ravel() + own
+        total, *finer = (gain * coefficients[rows] for gain, rows in zip(self.gains, self.slices))
+        for level, matrices, addition in zip(self.levels, self.refinements, finer):
+            total = along_axes(total.reshape(-1, *level.frame.shape), matrices).ravel() + addition
         return self.finest.apply(total)
 
     def adjoint(self, displacements: np.ndarray) -> np.ndarray:
-        return np.concatenate([gain * own for gain, own in zip(self.gains, self._coarsened(displacements))])
+        sums = [self.finest.adjoint(displacements)]
+        for level, matrices in zip(reversed(self.levels), reversed(self.refinements)):
+            transposed = [matrix.T for matrix in matrices]
+            sums.insert(0, along_axes(sums[0].reshape(-1, *level.frame.shape), transposed).ravel())
+        return np.concatenate([gain * level_sum for gain, level_sum in zip(self.gains, sums)])
 
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
-        """At points and in float32, the coarser levels' is estimated as if the points lay on the finest knots."""
-        if np.dtype(self.dtype) != np.float32 or isinstance(self.finest, LatticeOperator):
+        """The estimate for the coarser levels takes scattered places to lie on the finest level's knots."""
+        if not self.estimates_hessian:
             return super().hessian_diagonal(precision)
-        last, d = self.levels[-1], len(precision)
-        spread = self.finest.adjoint(np.einsum("iip->ip", precision)) / np.float32(last.weight)
-        blocks = np.eye(d, dtype=np.float32)[..., None] * spread.reshape(d, -1)
-        coarser = [level.at(last.frame, np.float32).hessian_diagonal(blocks) for level in self.levels[:-1]]
-        return np.concatenate([*coarser, self.finest.hessian_diagonal(precision)])
-
-    def _coarsened(self, displacements: np.ndarray) -> list[np.ndarray]:
-        found = [self.finest.adjoint(displacements)]
-        for level, matrices in zip(self.levels[:0:-1], self.halvings[::-1]):
-            found.append(along_axes(found[-1].reshape(-1, *level.frame.shape), [own.T for own in matrices]).ravel())
-        return found[::-1]
+        *coarser, finest = self.levels
+        d = len(precision)
+        on_knots = self.finest.adjoint(np.einsum("iip->ip", precision)) / float(finest.weight)
+        blocks = np.eye(d, dtype=self.dtype)[..., None] * on_knots.reshape(d, -1)
+        diagonals = [level.at(finest.frame, self.dtype).hessian_diagonal(blocks) for level in coarser]
+        return np.concatenate([*diagonals, self.finest.hessian_diagonal(precision)])
 
 
-def _nested(coarse: Basis, fine: Basis) -> bool:
-    """Whether the second level has every knot of the first, and one between each two."""
+def _joined(
+    terms: Sequence[Basis], operators: Sequence[BasisOperator], dtype: DTypeLike, approximate: bool
+) -> BasisOperator:
+    if len(terms) == 1:
+        return operators[0]
+    if not isinstance(terms[0], ModulatedBasis):
+        return NestedOperator(terms, operators, dtype, approximate)
+    modulated = cast(Sequence[ModulatedOperator], operators)
+    levels = [operator.basis.inner for operator in modulated]
+    plain = NestedOperator(levels, [operator.inner for operator in modulated], dtype, approximate)
+    return ModulatedSum(modulated, plain)
+
+
+def _are_nested(coarse: Basis, fine: Basis) -> bool:
+    """Whether both are levels under the same rules, and the second halves the knot spacing of the first."""
     if isinstance(coarse, ModulatedBasis) and isinstance(fine, ModulatedBasis):
-        return _nested(coarse.inner, fine.inner)
+        coarse, fine = coarse.inner, fine.inner
+    while isinstance(coarse, WrappedBasis) and isinstance(fine, WrappedBasis) and coarse.has_same_map(fine):
+        coarse, fine = coarse.inner, fine.inner
     if not (isinstance(coarse, SplineBasis) and isinstance(fine, SplineBasis)):
         return False
     index = fine.frame.to_index(coarse.frame.origin)
     return np.allclose(coarse.frame.steps, 2 * fine.frame.steps) and np.allclose(index, np.round(index), atol=1e-6)
 
 
-def _halving(coarse: SplineBasis, fine: SplineBasis) -> list[np.ndarray]:
-    """Per axis, (fine knots, coarse knots)."""
-    first = np.round(fine.frame.to_index(coarse.frame.origin))
-    gaps = (
-        np.arange(n)[:, None] - at - 2 * np.arange(m) for at, m, n in zip(first, coarse.frame.shape, fine.frame.shape)
-    )
-    return [np.interp(gap, range(-2, 3), _HALVING, 0, 0) for gap in gaps]
+def _splines_within(term: Basis) -> SplineBasis:
+    while isinstance(term, WrappedBasis):
+        term = term.inner
+    assert isinstance(term, SplineBasis)
+    return term
+
+
+def _refinement(coarse: SplineBasis, fine: SplineBasis, dtype: DTypeLike) -> list[np.ndarray]:
+    """Per axis, the matrix (fine knots, coarse knots) of the two-scale relation."""
+    first_knots = np.round(fine.frame.to_index(coarse.frame.origin))
+    matrices = []
+    for first, coarse_count, fine_count in zip(first_knots, coarse.frame.shape, fine.frame.shape):
+        offsets = np.arange(fine_count)[:, None] - (first + 2 * np.arange(coarse_count))
+        matrices.append(np.interp(offsets, range(-2, 3), TWO_SCALE_WEIGHTS, left=0, right=0).astype(dtype))
+    return matrices

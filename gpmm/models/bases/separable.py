@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from math import prod
@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpmm.geometry.bsplines import bspline_matrix, nearby_knots
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import BandedAxes, cubic_bspline, reach
+from gpmm.geometry.sampling import BandedAxes, reach
+from gpmm.kernels.base import Kernel, dot
 from gpmm.kernels.bspline import SPLINE_VARIANCE
-from gpmm.models.bases.base import Basis, BasisOperator, Places, as_points
-from gpmm.models.bases.interpolation import ROUGHER, InterpolatedOperator, coarser
+from gpmm.kernels.node import node
+from gpmm.models.bases.base import Basis, BasisOperator, Places
+from gpmm.models.bases.interpolation import OBLIQUE_SCALE, InterpolatedOperator, coarser_lattice
 from gpmm.parallel import chunks
 from gpmm.transforms.spline import Spline
 
@@ -30,6 +33,7 @@ class SeparableBasis(Basis):
     """Per axis: n continuous indices to the (n, functions) values there."""
     weight: float
     detail: float
+    """The basis's `scale`."""
 
     @property
     def rank(self) -> int:
@@ -40,26 +44,31 @@ class SeparableBasis(Basis):
         return self.detail
 
     def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
-        axes = places.axes_in(self.frame) if isinstance(places, Grid) else None
-        if axes is None and (coarse := coarser(places, dtype, ROUGHER * self.scale)):
-            return InterpolatedOperator(self.at(coarse.points(), dtype), coarse, places)
-        if axes is None:
-            return IsotropicOperator(self, as_points(places), dtype)
-        matrices = [factor(axis) for factor, axis in zip(self.factors, axes)]
-        matrices[0] = matrices[0] * self.weight
-        return LatticeOperator([matrix.astype(dtype) for matrix in matrices])
+        if not isinstance(places, Grid):
+            return IsotropicOperator(self, places, dtype)
+        axes = places.axes_in(self.frame)
+        if axes is not None:
+            matrices = [factor(axis) for factor, axis in zip(self.factors, axes)]
+            matrices[0] = matrices[0] * self.weight
+            return LatticeOperator([matrix.astype(dtype) for matrix in matrices])
+        coarse = coarser_lattice(places, OBLIQUE_SCALE * self.scale) if approximate else None
+        if coarse is None:
+            return IsotropicOperator(self, places.points(), dtype)
+        return InterpolatedOperator(self.at(coarse.points(), dtype), coarse, places)
 
     def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
         """The scalar functions at points, (n, frame.count)."""
         index = self.frame.to_index(points)
         first, *others = (factor(x) for factor, x in zip(self.factors, index.T))
-        return reduce(_row_products, others, self.weight * first).astype(dtype, copy=False)
+        return reduce(row_products, others, self.weight * first).astype(dtype, copy=False)
 
     def variances(self, points: np.ndarray) -> np.ndarray:
         """The sum of the squared functions at each point."""
-        index, total = self.frame.to_index(points), np.full(len(points), self.weight**2)
-        for own in chunks(len(points), 8192):
-            total[own] *= prod(np.square(factor(x)).sum(1) for factor, x in zip(self.factors, index[own].T))
+        index = self.frame.to_index(points)
+        total = np.full(len(points), self.weight**2)
+        for rows in chunks(len(points), 8192):
+            for factor, x in zip(self.factors, index[rows].T):
+                total[rows] *= np.square(factor(x)).sum(1)
         return total
 
 
@@ -69,38 +78,60 @@ class SplineBasis(SeparableBasis):
     def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
         from scipy import sparse
 
-        n, reaching = len(points), 4**self.frame.dimension
-        whole = np.int32 if max(n * reaching, self.frame.count) < 2**31 else np.int64
+        n = len(points)
+        knots_per_point = 4**self.frame.dimension
+        integer = np.int32 if max(n * knots_per_point, self.frame.count) < 2**31 else np.int64
         # The points run along the last axis, which keeps numpy's inner loops long.
-        values, columns = np.full((1, n), self.weight, dtype), np.zeros((1, n), whole)
-        for (knots, splines), count in zip(self._reaching(points), self.frame.shape):
-            values = np.concatenate(values[:, None] * splines.astype(dtype))
-            columns = np.concatenate(columns[:, None] * count + knots.astype(whole))
-        starts = np.arange(n + 1, dtype=whole) * reaching
+        values = np.full((1, n), self.weight, dtype)
+        columns = np.zeros((1, n), integer)
+        for index, count in zip(self.frame.to_index(points).T, self.frame.shape):
+            knots, weights = nearby_knots(index, count)
+            values = (values[:, None] * weights.astype(dtype)).reshape(4 * len(values), n)
+            columns = (columns[:, None] * count + knots.astype(integer)).reshape(values.shape)
+        starts = np.arange(n + 1, dtype=integer) * knots_per_point
         return sparse.csr_array((values.T.ravel(), columns.T.ravel(), starts), (n, self.frame.count))
 
     def variances(self, points: np.ndarray) -> np.ndarray:
-        return self.weight**2 * np.prod([np.square(splines).sum(0) for _, splines in self._reaching(points)], axis=0)
+        total = np.full(len(points), self.weight**2)
+        for index, count in zip(self.frame.to_index(points).T, self.frame.shape):
+            _, weights = nearby_knots(index, count)
+            total *= np.square(weights).sum(0)
+        return total
 
-    def _reaching(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Per axis, the four knots round each point and the values of their splines, both (4, n)."""
-        for x, count in zip(self.frame.to_index(points).T, self.frame.shape):
-            knots = np.floor(x) + np.arange(-1, 3)[:, None]
-            kept = np.clip(knots, 0, count - 1)
-            yield kept, cubic_bspline(x - knots) * (kept == knots)
+
+@node
+class SeparableCovariance(Kernel):
+    """The covariance of a separable basis: the product over the axes of `f(x) . f(y)`."""
+
+    basis: SeparableBasis
+
+    @property
+    def scale(self) -> float:
+        return self.basis.scale
+
+    def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        x_index, y_index = (self.basis.frame.to_index(points.reshape(-1, x.shape[-1])).T for points in (x, y))
+        total = np.array(self.basis.weight**2)
+        for factor, s, t in zip(self.basis.factors, x_index, y_index):
+            at_x = factor(s)
+            at_y = at_x if np.array_equal(s, t) else factor(t)
+            total = total * dot(at_x, at_y, all_pairs=x.ndim == 3)
+        return total
 
 
 def spline_basis(knots: Grid, sd: float) -> SplineBasis:
     """Cubic B-splines on these knots, whose displacements have a root-mean-square of `sd` along each axis."""
-    factors = tuple(partial(_splines, count) for count in knots.shape)
-    return SplineBasis(knots, factors, sd / SPLINE_VARIANCE ** (knots.dimension / 2), float(knots.spacing.min()))
+    return weighted_splines(knots, sd / SPLINE_VARIANCE ** (knots.dimension / 2))
 
 
-def _splines(count: int, index: np.ndarray) -> np.ndarray:
-    return cubic_bspline(index[:, None] - np.arange(count))
+def weighted_splines(knots: Grid, weight: float = 1.0) -> SplineBasis:
+    """Cubic B-splines on these knots, times a weight. With a weight of 1, their coefficients are a `Spline`'s."""
+    factors = tuple(partial(bspline_matrix, count=count) for count in knots.shape)
+    return SplineBasis(knots, factors, weight, float(knots.spacing.min()))
 
 
-def _row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The Kronecker product of each row of (n, a) with the same row of (n, b), as (n, a * b)."""
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), first.shape[1] * second.shape[1])
 
 
@@ -111,10 +142,10 @@ class LatticeOperator(BasisOperator):
         self.dimension = len(matrices)
         self.counts = tuple(matrix.shape[1] for matrix in matrices)
         self.shape = tuple(len(matrix) for matrix in matrices)
-        self.full = matrices
+        self.whole_matrices = matrices
         # Splines that miss the lattice, as most do when it is a slab, cost nothing.
         self.box = (slice(None), *map(reach, matrices))
-        self.matrices = [matrix[:, own] for matrix, own in zip(matrices, self.box[1:])]
+        self.matrices = [matrix[:, columns] for matrix, columns in zip(matrices, self.box[1:])]
 
     @cached_property
     def _forward(self) -> BandedAxes:
@@ -145,7 +176,8 @@ class LatticeOperator(BasisOperator):
     def matrix(self) -> Any:
         from scipy import sparse
 
-        return sparse.csr_array(reduce(sparse.kron, map(sparse.csr_array, [np.eye(self.dimension), *self.full])))
+        factors = [sparse.csr_array(matrix) for matrix in (np.eye(self.dimension), *self.whole_matrices)]
+        return sparse.csr_array(reduce(sparse.kron, factors))
 
     def _gather(self, values: np.ndarray, product: BandedAxes) -> np.ndarray:
         reached = product(values.reshape(self.dimension, *self.shape))
@@ -160,8 +192,11 @@ class IsotropicOperator(BasisOperator):
     """The scalar functions at points, acting alike on every world axis. Coefficients are (d, m)."""
 
     def __init__(self, basis: SeparableBasis, points: np.ndarray, dtype: DTypeLike) -> None:
-        self.basis, self.points, self.dtype, self.dimension = basis, points, dtype, basis.frame.dimension
-        self.applied = False
+        self.basis = basis
+        self.points = points
+        self.dtype = dtype
+        self.dimension = basis.frame.dimension
+        self._has_been_applied = False
 
     @cached_property
     def rows(self) -> Any:
@@ -178,21 +213,22 @@ class IsotropicOperator(BasisOperator):
         return type(self.rows)((self.rows.data**2, self.rows.indices, self.rows.indptr), self.rows.shape)
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
-        own = coefficients.reshape(self.dimension, -1)
-        if isinstance(self.basis, SplineBasis) and not self.applied and len(self.points) > own.size / 16:
-            self.applied = True  # A single field, as for an export, is cheaper than the rows.
-            spline = Spline(self.basis.frame, self.basis.weight * own.reshape(-1, *self.basis.frame.shape))
+        by_axis = coefficients.reshape(self.dimension, -1)
+        many_points = len(self.points) > coefficients.size / 16
+        if isinstance(self.basis, SplineBasis) and many_points and not self._has_been_applied:
+            self._has_been_applied = True  # A single field, as for an export, is cheaper than the rows.
+            spline = Spline(self.basis.frame, self.basis.weight * by_axis.reshape(-1, *self.basis.frame.shape))
             return np.ascontiguousarray(spline.at(self.points).T, self.dtype)
-        return _each(self.rows, own)
+        return _times_each(self.rows, by_axis)
 
     def adjoint(self, displacements: np.ndarray) -> np.ndarray:
-        return _each(self._columns, displacements).ravel()
+        return _times_each(self._columns, displacements).ravel()
 
     def covariance(self) -> np.ndarray:
         return np.multiply.outer(np.eye(self.dimension), self.basis.variances(self.points)).astype(self.dtype)
 
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
-        return _each(self._squares.T, np.einsum("iip->ip", precision)).ravel()
+        return _times_each(self._squares.T, np.einsum("iip->ip", precision)).ravel()
 
     def matrix(self) -> Any:
         if isinstance(self.rows, np.ndarray):
@@ -202,6 +238,8 @@ class IsotropicOperator(BasisOperator):
         return sparse.csr_array(sparse.block_diag([self.rows] * self.dimension))
 
 
-def _each(matrix: Any, vectors: np.ndarray) -> np.ndarray:
+def _times_each(matrix: Any, vectors: np.ndarray) -> np.ndarray:
     """The matrix times each row. scipy is faster with one vector at a time."""
-    return vectors @ matrix.T if isinstance(matrix, np.ndarray) else np.array([matrix @ vector for vector in vectors])
+    if isinstance(matrix, np.ndarray):
+        return vectors @ matrix.T
+    return np.array([matrix @ vector for vector in vectors])

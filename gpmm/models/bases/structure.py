@@ -1,125 +1,89 @@
-"""Finding a basis in the structure of a kernel."""
+"""The bases that follow from a kernel's structure: first a term's layout is chosen, and then its basis is made."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.kernels import BSpline, Gaussian, Kernel, Named, Scaled, Symmetric, Transformed, Warped, Weighted
-from gpmm.kernels.base import FiniteKernel, dot
+from gpmm.kernels import BSpline, Gaussian, Kernel, VaryingBSpline
+from gpmm.kernels.base import FiniteKernel
 from gpmm.kernels.examples import mesh_vertices
-from gpmm.kernels.node import node
-from gpmm.kernels.varying import VaryingBSpline
 from gpmm.models.bases.base import Basis
-from gpmm.models.bases.features import FeatureBasis
-from gpmm.models.bases.gaussian import gaussian_basis, gaussian_rank
+from gpmm.models.bases.features import FeatureBasis, TabulatedBasis
+from gpmm.models.bases.gaussian import gaussian_basis, gaussian_layout, gaussian_rank
+from gpmm.models.bases.layout import Discretisation, Layout
 from gpmm.models.bases.modulated import ModulatedBasis
-from gpmm.models.bases.separable import SeparableBasis, spline_basis
-from gpmm.models.bases.tabulated import TabulatedBasis
-from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WarpedBasis, WeightedBasis
+from gpmm.models.bases.rules import unwrapped
+from gpmm.models.bases.separable import SeparableCovariance, spline_basis
 from gpmm.models.memory import check_memory
 
 WORKING_COPIES = 8
 """How many vectors of coefficients a fit keeps, which is the memory that a structured basis takes."""
-MAX_GAUSSIAN_SIGMAS = 300
-"""A longer box would make the eigenproblem along its axis slow."""
 
-_CURE = "Use a larger length or knot spacing, confine the term to a region, or allow more memory (--memory)."
+_HINT = "Use a larger length or knot spacing, confine the term to a region, or allow more memory (--memory)."
 
 
-def structured(
-    kernel: Kernel, domain: Grid, tolerance: float, memory: float, gain: float = 1.0
-) -> tuple[Basis, Kernel] | None:
-    """A basis for `gain**2` times one term over a box, with the covariance that it has; None without structure."""
+def choose_layout(
+    term: Kernel, domain: Grid, tolerance: float, memory: float, choices: Discretisation
+) -> Layout | None:
+    """The layout of one term of a kernel over a box, or None if the term has no structure and must be factored."""
+    rules, kernel = unwrapped(term)
+    for rule in rules:
+        domain = rule.inner_domain(domain, choices)
 
-    def inner(kernel: Kernel, domain: Grid = domain, factor: float = 1) -> tuple[Basis, Kernel] | None:
-        return structured(kernel, domain, tolerance, memory, gain * factor**0.5)
-
-    def check(rank: float) -> None:
+    def check_rank(rank: float) -> None:
         count = f"{rank:,.0f}" if rank < 1e12 else f"{rank:.2g}"
-        check_memory(WORKING_COPIES * rank, memory, f"{kernel.label} has about {count} coefficients, and", _CURE)
+        check_memory(WORKING_COPIES * rank, memory, f"{kernel.label} has about {count} coefficients, and", _HINT)
 
-    basis: Basis
     match kernel:
-        case BSpline():
-            knots = kernel.knots(domain.corners())
-            check(domain.dimension * np.prod(knots.shape, dtype=float))
-            basis = spline_basis(knots, gain * kernel.sd)
-            return basis, Separable(basis)
-        case VaryingBSpline():
-            level = spline_basis(kernel.uniform.knots(domain.corners()), gain * kernel.sd)
-            check(level.rank)
-            return ModulatedBasis.of(level, kernel), kernel if gain == 1 else gain**2 * kernel
-        case Gaussian() if domain.extent.max() < MAX_GAUSSIAN_SIGMAS * kernel.sigma:
-            check(gaussian_rank(kernel, domain, tolerance))
-            basis = gaussian_basis(kernel, domain, tolerance, gain)
-            return basis, Separable(basis)
+        case BSpline() | VaryingBSpline():
+            knots = _level(kernel).knots(domain.corners())
+            check_rank(domain.dimension * np.prod(knots.shape, dtype=float))
+            return Layout(knots)
+        case Gaussian() if domain.extent.max() < choices.max_sigmas * kernel.sigma:
+            check_rank(gaussian_rank(kernel, domain, tolerance))
+            return gaussian_layout(kernel, domain, tolerance, choices)
         case FiniteKernel():
-            basis = (FeatureBasis if mesh_vertices(kernel) is None else TabulatedBasis)(kernel, domain, gain)
-            return basis, kernel if gain == 1 else gain**2 * kernel
-        case Named():
-            return inner(kernel.kernel)
-        case Scaled():
-            return inner(kernel.kernel, factor=kernel.factor)
-        case Weighted() if found := inner(kernel.kernel, _overlap(domain, kernel)):
-            return WeightedBasis(found[0], kernel.region), replace(kernel, kernel=found[1])
-        case Transformed() if found := inner(kernel.kernel):
-            return TransformedBasis(found[0], kernel.output), replace(kernel, kernel=found[1])
-        case Warped() if found := inner(kernel.kernel, _warped_box(domain, kernel)):
-            return WarpedBasis(found[0], kernel), replace(kernel, kernel=found[1])
-        case Symmetric():
-            both = np.vstack([domain.corners(), kernel.move(domain.corners())])
-            if found := inner(kernel.kernel, _box(both, domain), factor=0.5):
-                rule = replace(kernel, kernel=2 * found[1])
-                return MirroredBasis(found[0], rule), rule
+            return Layout(domain)
     return None
 
 
-@node
-class Separable(Kernel):
-    """The covariance of a separable basis."""
-
-    basis: SeparableBasis
-
-    @property
-    def scale(self) -> float:
-        return self.basis.scale
-
-    def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        first, second = (self.basis.frame.to_index(points.reshape(-1, x.shape[-1])).T for points in (x, y))
-        total = np.array(self.basis.weight**2)
-        for factor, s, t in zip(self.basis.factors, first, second):
-            values = factor(s)
-            total = total * dot(values, values if np.array_equal(s, t) else factor(t), all_pairs=x.ndim == 3)
-        return total
-
-
-def _box(points: np.ndarray, like: Grid) -> Grid:
-    return Grid.around(points, like.spacing, like.direction)
-
-
-def _overlap(domain: Grid, kernel: Weighted) -> Grid:
-    """The part of the box in which a region can have weight."""
-    if kernel.region.hull is None:
-        return domain
-    index = domain.to_index(kernel.region.hull)
-    low, high = np.maximum(np.floor(index.min(0)), 0), np.minimum(np.ceil(index.max(0)) + 1, domain.shape)
-    if (low >= high).any():
-        raise InputError(
-            f"The region of the {kernel.label} lies outside the reference. "
-            "Check that both are in the same space, in LPS millimetres."
-        )
-    return domain.crop(*(slice(int(start), int(stop)) for start, stop in zip(low, high)))
+def structured_basis(term: Kernel, layout: Layout) -> tuple[Basis, Kernel]:
+    """The basis of one term, and the covariance that this basis has. A layout of another kernel is a ValueError."""
+    rules, kernel = unwrapped(term)
+    gain = prod(rule.variance_factor**0.5 for rule in rules)
+    basis: Basis
+    covariance = kernel if gain == 1 else gain**2 * kernel
+    match kernel:
+        case BSpline() | VaryingBSpline() if _has_knots(_level(kernel), layout.grid):
+            level = spline_basis(layout.grid, gain * kernel.sd)
+            if isinstance(kernel, VaryingBSpline):
+                basis = ModulatedBasis.of(level, kernel)
+            else:
+                basis, covariance = level, SeparableCovariance(level)
+        case Gaussian() if layout.axis_functions is not None:
+            basis = gaussian_basis(kernel, layout.grid, layout.axis_functions, gain)
+            covariance = SeparableCovariance(basis)
+        case FiniteKernel() if mesh_vertices(kernel) is not None:
+            basis = TabulatedBasis(kernel, layout.grid, gain)
+        case FiniteKernel():
+            basis = FeatureBasis(kernel, layout.grid, gain)
+        case _:
+            raise ValueError(f"the basis of {term.label} does not match its kernel")
+    for rule in reversed(rules):
+        covariance = rule.wrapped_covariance(covariance)
+        basis = rule.wrapped_basis(basis, covariance)
+    return basis, covariance
 
 
-def _warped_box(domain: Grid, kernel: Warped) -> Grid:
-    if not callable(kernel.mapping):
-        return _box(kernel.move(domain.corners()), domain)
-    # A function may bulge between the samples.
-    samples = Grid((17,) * domain.dimension, domain.origin, domain.steps * (np.array(domain.shape) - 1) / 16)
-    moved = kernel.move(samples.points())
-    centre = moved.mean(0)
-    return _box(centre + 1.1 * (moved - centre), domain)
+def _level(kernel: BSpline | VaryingBSpline) -> BSpline:
+    return kernel.uniform if isinstance(kernel, VaryingBSpline) else kernel
+
+
+def _has_knots(level: BSpline, knots: Grid) -> bool:
+    """Whether these knots are a part of the level's lattice."""
+    lattice = level.knots(knots.origin[None])
+    index = lattice.to_index(knots.origin)
+    return np.allclose(lattice.steps, knots.steps) and np.allclose(index, np.round(index), atol=1e-4)

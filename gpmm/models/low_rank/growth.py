@@ -9,7 +9,8 @@ import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.kernels.base import Kernel
-from gpmm.models.bases.structure import structured
+from gpmm.models.bases.layout import DISCRETISATION
+from gpmm.models.bases.structure import choose_layout
 from gpmm.models.low_rank.cholesky import Newton, adaptive_cholesky, pivoted_cholesky
 from gpmm.models.memory import TooLarge
 from gpmm.models.reference import Reference
@@ -17,6 +18,7 @@ from gpmm.models.terms import ModelTerm
 from gpmm.progress import Progress, part
 
 TOLERANCE = 0.01
+"""The share of the variance that a model may miss by default."""
 MIN_TOLERANCE = 1e-9
 CANDIDATES = 5000
 """Adaptive pivots are sought among this many points, those with the largest residuals."""
@@ -38,9 +40,11 @@ def checked_target(tolerance: float | None, rank: int | None) -> float:
 
 def function_count(kernel: Kernel, rank: int | None, dimension: int) -> int | None:
     """How many functions a rank allows. Each of a scalar kernel's has one coefficient an axis."""
-    if rank is not None and kernel.scalar and rank < dimension:
+    if rank is None or not kernel.scalar:
+        return rank
+    if rank < dimension:
         raise InputError(f"This kernel acts alike on every axis, so its rank must be at least {dimension}.")
-    return rank // dimension if rank is not None and kernel.scalar else rank
+    return rank // dimension
 
 
 def structured_term(
@@ -48,12 +52,12 @@ def structured_term(
 ) -> ModelTerm | None:
     """The term with a basis from its structure. None if it has none, or if only a surface's Newton basis may fit."""
     try:
-        found = structured(kernel, reference.grid, tolerance or TOLERANCE, memory)
+        layout = choose_layout(kernel, reference.grid, tolerance or TOLERANCE, memory, DISCRETISATION)
     except TooLarge:
         if reference.surface is None:
             raise
         return None
-    return None if found is None else ModelTerm(name, kernel, *found, reference)
+    return None if layout is None else ModelTerm.structured(name, kernel, layout, reference)
 
 
 def factored_term(
@@ -65,52 +69,63 @@ def factored_term(
     points = term.reference.support(term.kernel.scale, count)
     start = term.factor or term.newton or Newton.empty(term.kernel, d)
     factor = pivoted_cholesky(start, points, tolerance, count, memory, progress)
-    factor = factor.eigen() if method == "eigen" else factor
+    if method == "eigen":
+        factor = factor.eigen()
     return ModelTerm.factored(term.name, factor.newton, term.reference, factor)
 
 
 def refined(
     terms: Sequence[ModelTerm], method: str, tolerance: float, rank: int | None, memory: float, progress: Progress
 ) -> tuple[ModelTerm, ...]:
+    """The terms at a new tolerance or rank. A structured term is made anew, and a factored one is carried on."""
     if rank is not None and (len(terms) > 1 or terms[0].newton is None):
         raise InputError('Only a model built with method="newton" or "eigen" is refined to a rank. Give a tolerance.')
-    result = []
-    for j, term in enumerate(terms):
-        own = part(progress, j / len(terms), (j + 1) / len(terms))
-        better = None if term.newton else structured_term(term.name, term.kernel, term.reference, tolerance, memory)
-        result.append(better or factored_term(term, method, tolerance, rank, memory, own))
-    return tuple(result)
+    refined_terms = []
+    for number, term in enumerate(terms):
+        finer = None
+        if term.newton is None:
+            finer = structured_term(term.name, term.kernel, term.reference, tolerance, memory)
+        if finer is None:
+            stage = part(progress, number / len(terms), (number + 1) / len(terms))
+            finer = factored_term(term, method, tolerance, rank, memory, stage)
+        refined_terms.append(finer)
+    return tuple(refined_terms)
 
 
 def grown(terms: Sequence[ModelTerm], points: np.ndarray, residuals: np.ndarray, count: int) -> tuple[ModelTerm, ...]:
     """Each term with a Newton basis takes its turn at what the earlier ones left, with an equal share of `count`."""
     checked_target(None, count)
-    growing = [(j, term.newton) for j, term in enumerate(terms) if term.newton]
+    growing = [(number, term.newton) for number, term in enumerate(terms) if term.newton]
     if not growing:
         raise InputError('This model has no Newton basis to grow. Build it with method="newton".')
     largest = np.argsort(-np.einsum("pi,pi->p", residuals, residuals), kind="stable")[:CANDIDATES]
-    points, residuals, result = points[largest], residuals[largest], list(terms)
-    for turn, (j, newton) in enumerate(growing):
-        share = count // (len(growing) - turn) // (points.shape[1] if newton.scalar else 1)
-        if share and len(points):
-            newton, residuals = adaptive_cholesky(newton, points, residuals, share)
-            result[j] = ModelTerm.factored(terms[j].name, newton, terms[j].reference)
-            count -= result[j].basis.rank - terms[j].basis.rank
-    return tuple(result)
+    points, residuals = points[largest], residuals[largest]
+    grown_terms = list(terms)
+    for turn, (number, newton) in enumerate(growing):
+        term = terms[number]
+        functions = count // (len(growing) - turn) // term.coefficients_per_function
+        if functions and len(points):
+            newton, residuals = adaptive_cholesky(newton, points, residuals, functions)
+            grown_terms[number] = ModelTerm.factored(term.name, newton, term.reference)
+            count -= grown_terms[number].basis.rank - term.basis.rank
+    return tuple(grown_terms)
 
 
 def adopted(earlier: Sequence[ModelTerm], terms: Sequence[ModelTerm], coefficients: np.ndarray) -> np.ndarray:
+    """The coefficients of the earlier terms, with zeros for the functions that `terms` have gained."""
     if len(earlier) != len(terms) or not all(map(_continues, earlier, terms)):
         raise InputError("This model did not grow from that one. Project the displacement instead.")
     pieces = np.split(coefficients, np.cumsum([term.basis.rank for term in earlier]))
-    result = []
-    for own, term in zip(pieces, terms):
-        rows = term.reference.grid.dimension if term.newton and term.newton.scalar else 1
-        result.append(np.pad(own.reshape(rows, -1), [(0, 0), (0, (term.basis.rank - len(own)) // rows)]).ravel())
-    return np.concatenate(result)
+    padded = []
+    for piece, term in zip(pieces, terms):
+        rows = term.coefficients_per_function
+        new_functions = (term.basis.rank - len(piece)) // rows
+        padded.append(np.pad(piece.reshape(rows, -1), [(0, 0), (0, new_functions)]).ravel())
+    return np.concatenate(padded)
 
 
 def _continues(old: ModelTerm, new: ModelTerm) -> bool:
+    """Whether the new term starts with all the functions of the old one."""
     if old.kernel is not new.kernel or old.reference is not new.reference:
         return False
     if old.newton is None or new.newton is None:
