@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     source = PriorSource(arguments)
     outputs = Outputs((arguments.output, (*MODEL_SUFFIXES, ".toml")), inputs=source.files)
     if suffix_of(arguments.output, [".toml"]):
-        prior = split_levels(source.prior.terms) if source.stored is None else source.stored.kernel
+        prior = split_levels(source.prior.terms) if source.stored is None else source.stored
         settings = {key: value for key, value in source.settings.items() if key != "memory"}
         print(write_prior_files(prior, arguments.output, source.reference, settings, source.files), end="")
         return

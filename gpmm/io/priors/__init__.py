@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from gpmm.io.references import read_shape as read_shape
 from gpmm.kernels import Kernel
 from gpmm.models.build import METHODS
 from gpmm.models.low_rank.growth import checked_target
+from gpmm.models.model import Model
 from gpmm.models.priors.anatomy import Anatomy, ReferenceLike
 from gpmm.models.priors.assembly import terms_of
 from gpmm.models.priors.presets import PRESETS, kernel_of, kernel_of_term, preset_name, preset_terms
@@ -103,7 +105,7 @@ def read_prior(path: PathLike, reference: ReferenceLike) -> Prior:
 
 
 def write_prior(
-    prior: Iterable[Term] | Kernel,
+    prior: Iterable[Term] | Kernel | Model | PathLike,
     path: PathLike,
     reference: ReferenceLike | None = None,
     *,
@@ -116,7 +118,8 @@ def write_prior(
     Parameters
     ----------
     prior
-        A list of `gpmm.Term`, or any kernel that holds no Python function, such as a model's `kernel`.
+        A list of `gpmm.Term`, any kernel that holds no Python function, or a model or its path. Of a model only the
+        kernel is written, and not its landmarks, pose or template.
     path
         Ends in `.toml`. The names of the other files start with its name, as in `arm term 2.seg.nrrd`.
         Files that terms name by their paths stay where they are.
@@ -144,7 +147,7 @@ def write_prior(
 
 
 def write_prior_files(
-    prior: Iterable[Term] | Kernel,
+    prior: Iterable[Term] | Kernel | Model | PathLike,
     path: PathLike,
     reference: ReferenceLike | None,
     settings: dict[str, Any],
@@ -154,6 +157,10 @@ def write_prior_files(
     checked_target(settings.get("tolerance"), settings.get("rank"))
     if settings.get("method") not in (None, *METHODS):
         raise InputError(f"Unknown method {settings['method']!r}. Choose one of {', '.join(METHODS)}.")
+    if isinstance(prior, Model | str | os.PathLike):
+        from gpmm.io.models import as_model
+
+        prior = as_model(prior).kernel
     if isinstance(prior, Kernel):
         terms = tuple(terms_of(prior))
     else:

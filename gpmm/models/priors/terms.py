@@ -188,6 +188,8 @@ def rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
 
 def checked_terms(terms: Iterable[Term]) -> tuple[Term, ...]:
     """The terms of a prior that a user has listed."""
+    if not isinstance(terms, Iterable):
+        raise InputError(f"Give a prior's terms as a list of gpmm.Term, not as a {type(terms).__name__}.")
     terms = tuple(terms)
     if not terms:
         raise InputError("The prior has no terms. Start from a preset, or add one.")
