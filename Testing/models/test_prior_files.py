@@ -170,7 +170,7 @@ def test_every_term_of_the_builder_is_written_and_read_back(tmp_path):
     assert np.allclose(prior.kernel(x, x), gpmm.kernel_of(terms, chest)(x, x), atol=1e-5)
     assert prior.settings == {"tolerance": 0.07, "method": "auto"} and len(prior.files) == len(set(prior.files)) + 1
     assert [(t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in prior.terms] == [
-        (t.kind, t.size, t.sd, t.outside, t.in_lungs) for t in terms
+        (t.kind, pytest.approx(t.size), pytest.approx(t.sd), t.outside, t.in_lungs) for t in terms
     ]
     assert {"rigid 1", "rigid 2", "sliding lungs"} <= {term.label for term in prior.kernel.terms()}
 

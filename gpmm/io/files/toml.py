@@ -138,4 +138,6 @@ def _inline(value: Any) -> str:
         return f"{{ {', '.join(_assignments(value))} }}" if value else "{}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, float):
+        return repr(float(f"{value:.12g}"))  # 57.6, and not 57.599999999999994
     return json.dumps(value, ensure_ascii=False)  # JSON spells text, numbers and truth as TOML does.
