@@ -133,7 +133,10 @@ def print_verdicts() -> None:
 
     print()
     overheads = {title: timing.total / timing.alone for title, timing in timings.items() if timing.alone}
-    verdict("A button's time over that of the work alone,", overheads, MAX_OVERHEAD)
+    long = {title: overhead for title, overhead in overheads.items() if timings[title].alone >= 1}
+    short = {title: overhead for title, overhead in overheads.items() if title not in long}
+    verdict("A button's time over that of the work alone, for work of a second or more,", long, MAX_OVERHEAD)
+    verdict("The same for shorter work,", short, MAX_OVERHEAD)
     held = {title: timing.held for title, timing in timings.items() if timing.held is not None}
     verdict("Seconds that the window is held,", held, MAX_HELD_SECONDS)
     if CORRECTION in timings:

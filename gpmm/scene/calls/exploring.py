@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import SimpleITK as sitk
 import slicer
 
 from gpmm.geometry.landmarks import LandmarkPairs, pair
@@ -93,7 +92,7 @@ def explore(
     False
     """
     packed = packed_model(model)
-    anatomy = None if reference is None else read_reference(reference, deferred=False)
+    anatomy = None if reference is None else read_reference(reference)
     source = model if reference is None else node_of(reference)
     results = OutputNodes("exploration", source, keep=nodes_in(landmarks), folder=f"{source.GetName()} prior")
     posterior = {"model": packed, "pairs": _held_pairs(packed, landmarks), "sd": landmark_sd}
@@ -103,10 +102,10 @@ def explore(
         transform = results.node("vtkMRMLTransformNode", "transform", f"{name} deformation")
         sd = results.put_map("sd", f"{name} standard deviation", preview.sd, _LEGEND, (0, preview.prior_sd))
         volume = surface = None
-        if isinstance(anatomy, sitk.Image):
-            volume = results.put("volume", f"{name} deformed", anatomy, like=source)
-        elif preview.template is not None:
-            volume = results.put("volume", f"{name} template", preview.template)
+        if preview.scan is not None and reference is not None:
+            volume = results.put("volume", f"{name} deformed", preview.scan, like=source)
+        elif preview.scan is not None:
+            volume = results.put("volume", f"{name} template", preview.scan)
         amplitudes = {}
         for level, image in preview.amplitudes.items():
             amplitudes[level] = results.put_map(level, f"{name} {level}", image, _LEGEND, (0, limits_of(image)[1]))

@@ -142,8 +142,9 @@ def preset_options(
     return {}
 
 
-def read_reference(reference: slicer.vtkMRMLNode | Segments, deferred: bool = True) -> Any:
-    data = read_node(reference, deferred=deferred)
+def read_reference(reference: slicer.vtkMRMLNode | Segments) -> Any:
+    """A model's reference, as the worker takes it."""
+    data = read_node(reference, deferred=True)
     if data is None or isinstance(data, Landmarks):
         raise InputError("The reference must be a volume, a segmentation or a model. Choose one in the scene.")
     return data

@@ -41,8 +41,8 @@ class PriorPreview:
     mean_sd: float
     amplitudes: dict[str, sitk.Image]
     """The standard deviation of each level of a learned kernel. The surface holds them too, under the same names."""
-    template: sitk.Image | None
-    """The scan that the model holds, if that is what it is shown on."""
+    scan: sitk.Image | None
+    """The reference if it is a scan, or the template that the model holds."""
 
 
 def spline_on(lattice: Grid, model: Model, coefficients: np.ndarray) -> Spline:
@@ -67,14 +67,14 @@ def preview_prior(
     """The mean, modes and variance of a model held at `pairs`. With no reference, it lies on its own anatomy."""
     progress(0, "Measuring the variance")
     prior = model.unpack()
-    template = None
+    scan = reference if isinstance(reference, sitk.Image) else None
     if reference is not None:
         prior.reference.check_same(reference, "The reference")
     elif prior.surface is not None:
         reference = prior.surface
     elif prior.template is not None:
-        template = prior.template.image
-        reference = prior.template.segmentation or template
+        scan = prior.template.image
+        reference = prior.template.segmentation or scan
     else:
         raise InputError("This model does not hold its anatomy. Choose the reference on which it was built.")
     posterior = _posterior(prior, pairs, sd)
@@ -94,7 +94,7 @@ def preview_prior(
         at_vertices = {name: _values_at(amplitude, surface.points) for name, amplitude in amplitudes.items()}
         surface = replace(surface, point_data={SD: posterior_sd, **at_vertices})
     highest = float(np.percentile(prior_sd, 99))
-    return PriorPreview(mean, modes, image, surface, highest, float(posterior_sd.mean()), amplitudes, template)
+    return PriorPreview(mean, modes, image, surface, highest, float(posterior_sd.mean()), amplitudes, scan)
 
 
 @single_threaded_blas()

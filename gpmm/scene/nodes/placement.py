@@ -115,7 +115,8 @@ class Placement:
             return compose(steps), target
 
         def field(lattice: Grid) -> np.ndarray:
-            return (self.points(lattice.points(), inverse=True) - lattice.points()).T.reshape(3, *lattice.shape)
+            points = lattice.points()
+            return (self.points(points, inverse=True) - points).T.reshape(3, *lattice.shape)
 
         spline, _ = Spline.fit(field, target, target.extent.max() / 16, target.spacing.min() / 10)
         return to_itk(np.eye(4), spline), target

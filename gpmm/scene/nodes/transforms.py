@@ -42,11 +42,15 @@ def write_deformation(node: slicer.vtkMRMLTransformNode, spline: Spline) -> None
 
     Slice views invert it at every pixel. VTK's B-spline logs a warning for each pixel where that fails, as it does
     in a fold and where the displacement drops to zero. A grid continues its border, and warns at most once.
+    It is interpolated linearly, which inverts several times faster than by cubics.
     """
+    if not spline.coefficients.any():
+        node.SetAndObserveTransformToParent(vtk.vtkTransform())
+        return
     grid = spline.knots.pad(-1)
     warp = slicer.vtkOrientedGridTransform()
     warp.SetDisplacementGridData(_vector_image(np.moveaxis(spline.on(grid), 0, -1), grid))
-    warp.SetInterpolationModeToCubic()
+    warp.SetInterpolationModeToLinear()
     node.SetAndObserveTransformToParent(_oriented(warp, grid))
 
 

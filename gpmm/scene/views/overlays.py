@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from functools import cache
-from itertools import product
 from typing import Literal, get_args
 
 import numpy as np
@@ -14,6 +13,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from gpmm.errors import InputError
 from gpmm.geometry.metadata import AIR_BELOW
+from gpmm.parallel import parallel_map
 from gpmm.scene.nodes.looks import ORIGINAL_COLOURS, ROLE, copy_look, sample_of
 
 Style = Literal["blend", "colours", "checkerboard", "flicker"]
@@ -138,20 +138,30 @@ def _with_holes(
     volume: slicer.vtkMRMLScalarVolumeNode, display: slicer.vtkMRMLScalarVolumeDisplayNode
 ) -> vtk.vtkImageData:
     """A copy of the voxels in which every other cube has a value that the display is told to leave out."""
-    source, data = volume.GetImageData(), vtk.vtkImageData()
+    source = volume.GetImageData()
+    data = vtk.vtkImageData()
     data.CopyStructure(source)
     data.AllocateScalars(source.GetScalarType(), 1)
-    shape, spacing = np.array(source.GetDimensions()[::-1]), np.array(volume.GetSpacing()[::-1])
+    shape = np.array(source.GetDimensions()[::-1])
+    spacing = np.array(volume.GetSpacing()[::-1])
     voxels, copy = (vtk_to_numpy(image.GetPointData().GetScalars()).reshape(shape) for image in (source, data))
-    hole = np.iinfo(voxels.dtype).min if voxels.dtype.kind in "iu" else -1e30
-    lowest = hole + 1 if voxels.dtype.kind in "iu" else hole / 2
-    tile = np.maximum(np.round((shape * spacing).max() / _TILES / spacing), 1).astype(int)
-    for index in product(*map(range, -(-shape // tile))):
-        cube = tuple(slice(k * size, (k + 1) * size) for k, size in zip(index, tile))
-        if sum(index) % 2:
-            copy[cube] = hole
-        else:
-            np.maximum(voxels[cube], lowest, out=copy[cube])
+    if voxels.dtype.kind == "f":
+        hole, lowest = -1e30, -0.5e30
+    else:
+        hole = np.iinfo(voxels.dtype).min
+        lowest = hole + 1
+    sides = np.maximum(np.round((shape * spacing).max() / _TILES / spacing), 1).astype(int)
+    counts = np.ceil(shape / sides).astype(int)
+
+    def fill_slab(slab: int) -> None:
+        for row, column in np.ndindex(*counts[1:]):
+            cube = tuple(slice(k * side, (k + 1) * side) for k, side in zip((slab, row, column), sides))
+            if (slab + row + column) % 2:
+                copy[cube] = hole
+            else:
+                np.maximum(voxels[cube], lowest, out=copy[cube])
+
+    parallel_map(fill_slab, range(counts[0]))
     display.SetInterpolate(False)
     display.SetThreshold(lowest, source.GetScalarTypeMax())
     display.SetApplyThreshold(True)

@@ -28,6 +28,16 @@ from gpmm.scene.worker.exchange import (
     warning_messages,
 )
 
+_LIKELY_MODULES = (
+    "gpmm.scene.jobs.registration",
+    "gpmm.scene.jobs.models",
+    "gpmm.scene.jobs.previews",
+    "gpmm.workflows.evaluate",
+    "gpmm.geometry.polydata",
+    "vtkmodules.vtkFiltersCore",
+)
+"""What the commonest jobs need, which is loaded for as long as the process waits for its job."""
+
 
 def main() -> None:
     # On Windows, a library cannot load while a thread waits on descriptor 0.
@@ -35,7 +45,9 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     ready = SimpleQueue[Path]()
     threading.Thread(target=_watch, args=(lifeline, ready), daemon=True).start()
-    import_module("gpmm.scene.jobs.registration")  # The commonest job loads while the process waits.
+    for module in _LIKELY_MODULES:
+        if ready.empty():
+            import_module(module)
     folder = ready.get()
     tempfile.tempdir = str(folder)  # So that Elastix's copies of the scans go with the job's.
     with warnings.catch_warnings(record=True) as caught:
