@@ -74,11 +74,12 @@ class Timed(User):
 
     def time(self, title: str, button: str = "", alone: bool = True, **values: object) -> None:
         """Press a button, or only choose some values."""
-        self.reach(button or next(iter(values)))
         if button:
             self.choose(**values)
+            self.reach(button)
             self.measure(title, lambda: self.click(button), alone)
         else:
+            self.reach(next(iter(values)))
             self.measure(title, lambda: self.set(**values), alone)
 
     def measure(self, title: str, action: Callable[[], object], alone: bool = True) -> None:

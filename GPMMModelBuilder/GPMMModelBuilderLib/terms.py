@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -122,6 +124,8 @@ class TermsSection(Listing):
             axis=axis,
             factor=value("termFactor"),
         )
+        if term.kind == "bones":
+            term = replace(term, options=json.loads(self.form.node.GetParameter(f"termOptions{number}") or "{}"))
         remainder = self.remainder(number)
         return term if remainder is None else EditedTerm(term, remainder.GetText())
 
@@ -179,6 +183,7 @@ class TermsSection(Listing):
                 numbers.append(self.new_number())
                 for name, value in _widget_values(form_part(term)).items():
                     self.form[name] = value
+                self.form.node.SetParameter(f"termOptions{self.current}", json.dumps(form_part(term).options))
                 if remainder:
                     node = slicer.vtkMRMLTextNode()
                     node.SetName("GPMM term")

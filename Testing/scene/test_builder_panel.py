@@ -163,6 +163,8 @@ def test_a_preset_asks_for_what_it_needs(app, user, arms, tmp_path):
     assert "rigid radius" in scene.read_node(user["model"].currentNode()).names
     user.press("fromPresetButton")
     assert rows(user)[-2].startswith("Rigid bones") and rows(user)[-2].endswith("in Fixed bones")
+    terms = next(section for section in user.panel.sections if section.tab == "terms").terms()
+    assert terms[-2].options == scene.preset_terms("bones-in-tissue", arms[0].volume)[-2].options
     assert all("Replace" in app.dialogs.pop() for _ in range(2))
 
 

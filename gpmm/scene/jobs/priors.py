@@ -71,6 +71,8 @@ def save(
 def form_part(term: Term) -> Term:
     """The term's kind, size, standard deviation and symmetry; and its region and axis, if a node can stand for them."""
     part = Term(term.kind, term.size, term.sd, plane=term.plane, share=term.share)
+    if term.kind == BONES:  # It has no remainder, and its options are numbers.
+        part = replace(part, options=term.options)
     if _has_plain_region(term):
         part = replace(part, region=term.region, outside=term.outside, softness=term.softness)
     if _has_plain_axis(term):
