@@ -9,7 +9,7 @@ import SimpleITK as sitk
 import treatments
 from deformations import itk_points
 
-from gpmm import io
+from gpmm import InputError, io
 from gpmm.cli.main import main
 from gpmm.io import dicom_rt
 
@@ -104,3 +104,8 @@ def test_a_dicom_registration_of_the_other_direction_is_refused(files, words, mo
     monkeypatch.chdir(files)
     assert main([*words.split(), "pose.dcm", "--report", str(tmp_path / "report.json")]) == 2
     assert "other way round" in capsys.readouterr().err
+
+
+def test_a_dicom_registration_needs_its_two_series(tmp_path):
+    with pytest.raises(InputError, match="folders of its fixed and moving series"):
+        io.write_transform(POSE, tmp_path / "REG.dcm")

@@ -1,5 +1,9 @@
 """Files in and out. Readers give LPS millimetres or an InputError; writers leave a whole file or none."""
 
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from gpmm.io.files.atomic import Outputs
 from gpmm.io.files.paths import PathLike
 from gpmm.io.files.text import write_json
@@ -43,3 +47,11 @@ __all__ = [
     "write_surface",
     "write_transform",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`gpmm.io.dicom_rt` loads on first use, since it imports pydicom."""
+        if name == "dicom_rt":
+            return import_module("gpmm.io.dicom_rt")
+        raise AttributeError(f"module 'gpmm.io' has no attribute {name!r}")

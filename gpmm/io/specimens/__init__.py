@@ -77,7 +77,8 @@ def files_of(source: Paths, *kinds: Sequence[str]) -> list[Path]:
             if not path.is_dir():
                 files.append(path)
                 continue
-            inside = sorted((file for file in path.iterdir() if not file.name.startswith((".", "~$"))), key=_natural)
+            visible = [file for file in path.iterdir() if not file.name.startswith((".", "~$"))]
+            inside = sorted(visible, key=_natural)
         for kind in kinds:
             if of_kind := [file for file in inside if suffix_of(file, kind)]:
                 files += of_kind
