@@ -15,7 +15,7 @@ from gpmm.kernels.varying import VaryingBSpline, amplitude_maps
 from gpmm.models.bases.modulated import ModulatedBasis
 from gpmm.models.bases.separable import spline_basis
 from gpmm.models.learning.amplitudes import _leave_one_out, learn_amplitudes
-from gpmm.models.learning.components import principal_components
+from gpmm.models.learning.components import sample_components
 
 LATTICE = Grid((21, 21), np.zeros(2), 4 * np.eye(2)[:, ::-1])
 SPACINGS = (16.0, 8.0, 4.0)
@@ -120,7 +120,7 @@ def drawn():
 
 @cache
 def learned(count):
-    return learn_amplitudes(principal_components(LATTICE, drawn()[:count], "none"), SPACINGS)
+    return learn_amplitudes(sample_components(LATTICE, drawn()[:count], "none"), SPACINGS)
 
 
 def held_out_log_likelihood(kernel):
@@ -152,6 +152,6 @@ def test_amplitudes_and_directions_are_recovered():
 def test_a_shared_mode_goes_to_the_modes_and_not_to_the_levels():
     mode = 3 * np.sin(LATTICE.points()[:, ::-1] / 3)
     examples = drawn()[:12] + np.random.default_rng(2).normal(size=(12, 1, 1)) * mode
-    result = learn_amplitudes(principal_components(LATTICE, examples, "none"), SPACINGS)
+    result = learn_amplitudes(sample_components(LATTICE, examples, "none"), SPACINGS)
     assert result.mode_weight > 0.05
     assert result.levels[-1].sd == pytest.approx(learned(40).levels[-1].sd, rel=0.25)

@@ -77,7 +77,7 @@ def test_a_crash_costs_one_case_and_cancelling_ends_the_workers(cases, monkeypat
 
     def crashing(process, task):
         started.append(process)
-        if task["name"] == "b0":
+        if task.name == "b0":
             process.kill()
         return answered(process, task)
 

@@ -1,9 +1,11 @@
-"""Segment a scan from atlases: scans of the same anatomy that have labels or landmarks.
+"""Segment a scan from atlases (scans of the same anatomy that have labels or landmarks), or with a model of them.
 
     gpmm segment new.nii.gz --atlas a.nii.gz a.seg.nrrd --atlas b.nii.gz b.seg.nrrd --output new.seg.nrrd
     gpmm segment new.nii.gz --atlases FOLDER --output new.seg.nrrd --landmarks new.mrk.json
+    gpmm segment new.nii.gz --model learned.gpmm --output new.seg.nrrd
 
-Each segment gets a confidence from 0 to 1. Check the lowest first.
+Each atlas costs a registration. A model from gpmm learn --atlases needs only one; beside atlases, --model is their
+prior. Each segment gets a confidence from 0 to 1. Check the lowest first.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -17,7 +19,8 @@ from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.workflows.segment.atlases import Atlas, as_atlases
 from gpmm.workflows.segment.library import Library
-from gpmm.workflows.segment.run import BEST, segment
+from gpmm.workflows.segment.run import FUSED_ATLASES, labelled_model, segment
+from gpmm.workflows.segment.templates import library_of
 from gpmm.workflows.warp import dicom_reference_for, write_dicom
 
 _FIT_OPTIONS = ("fixed_mask", "fixed_exclude", "model")
@@ -26,6 +29,39 @@ _FIT_OPTIONS = ("fixed_mask", "fixed_exclude", "model")
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("scan", metavar="SCAN", help="the scan to segment, as a file or a DICOM folder")
+    add_atlas_arguments(parser)
+    add(
+        "--output",
+        "-o",
+        required=True,
+        metavar="OUT",
+        help="a label map, a .seg.nrrd, a .dcm RTSTRUCT, or landmarks",
+    )
+    add("--landmarks", metavar="POINTS", help="also write the landmarks; a .csv holds their covariances too")
+    add("--report", metavar="R.json", help="also write the confidences, the volumes and what became of each atlas")
+    add(
+        "--best",
+        type=int,
+        default=FUSED_ATLASES,
+        metavar="N",
+        help=f"fuse the N atlases most like the scan (default {FUSED_ATLASES})",
+    )
+    add(
+        "--no-refine",
+        dest="refine",
+        action="store_false",
+        help="do not move outlines and landmarks to what the scan shows; use it for margins round a target",
+    )
+    add("--series", metavar="N", help="the series to read, if the scan's DICOM folder holds several")
+    add = parser.add_argument_group("what is matched").add_argument
+    add("--mask", dest="fixed_mask", metavar="FILE", help="match only this part of the scan")
+    add("--exclude", dest="fixed_exclude", metavar="FILE", help="do not match this part of the scan")
+    add_settings_arguments(parser)
+
+
+def add_atlas_arguments(parser: ArgumentParser) -> None:
+    """The options that give labelled scans, and say where they are registered."""
+    add = parser.add_argument_group("labelled scans").add_argument
     add(
         "--atlas",
         nargs="+",
@@ -35,41 +71,57 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="an image, and its labels, its landmarks or both; repeat it for each atlas",
     )
     add("--atlases", metavar="FOLDER", help="a folder of atlases, or a table with image, labels and landmarks")
-    add("--output", "-o", required=True, metavar="OUT", help="a label map, a .seg.nrrd, or an RTSTRUCT as .dcm")
-    add("--landmarks", metavar="POINTS", help="also write the atlases' landmarks, as they lie in the scan")
-    add("--report", metavar="R.json", help="also write the confidences, the volumes and what became of each atlas")
-    add("--best", type=int, default=BEST, metavar="N", help=f"fuse the N atlases most like the scan (default {BEST})")
-    add("--no-refine", dest="refine", action="store_false", help="do not move outlines to the scan's own edges")
-    add("--series", metavar="N", help="the series to read, if the scan's DICOM folder holds several")
-    add = parser.add_argument_group("what is matched").add_argument
-    add("--mask", dest="fixed_mask", metavar="FILE", help="match only this part of the scan")
-    add("--exclude", dest="fixed_exclude", metavar="FILE", help="do not match this part of the scan")
-    add_settings_arguments(parser)
+    add("--workers", type=int, metavar="N", help="register them in N local processes (default: in turn, on all cores)")
+    add("--scheduler", metavar="ADDRESS", help="register them on this Dask cluster, which must see their files")
+
+
+def given_atlases(arguments: Namespace) -> list[Atlas]:
+    """Those of --atlas and --atlases; it may be none. One word after --atlas is a folder or a table too."""
+    sources: list[Atlas | list[str]] = []
+    for words in arguments.atlas:
+        sources += as_atlases(words[0]) if len(words) == 1 else [words]
+    if arguments.atlases:
+        sources += as_atlases(arguments.atlases)
+    return as_atlases(sources) if sources else []
+
+
+def atlas_files(arguments: Namespace, atlases: list[Atlas]) -> list[object]:
+    """What no output may overwrite."""
+    tables = [arguments.atlases, *(words[0] for words in arguments.atlas)]
+    return [*tables, *(file for atlas in atlases for file in (atlas.image, atlas.labels, atlas.landmarks))]
 
 
 def run(arguments: Namespace) -> None:
-    atlases = as_atlases(_given_atlases(arguments))
+    atlases = given_atlases(arguments)
+    if not (atlases or arguments.model):
+        raise InputError(
+            "No atlas was given. Add --atlas IMAGE LABELS, --atlases with a folder or a table, or a learned --model."
+        )
     options = {name: getattr(arguments, name) for name in _FIT_OPTIONS} | given_choices(arguments)
     labels_path, points_path = arguments.output, arguments.landmarks
     if points_path is None and suffix_of(labels_path, io.LANDMARK_SUFFIXES):
         labels_path, points_path = None, labels_path
-    atlas_files = [file for atlas in atlases for file in (atlas.image, atlas.labels, atlas.landmarks)]
     outputs = io.Outputs(
         (labels_path, (*io.IMAGE_SUFFIXES, DICOM_SUFFIX)),
         (points_path, io.LANDMARK_SUFFIXES),
         (arguments.report, (".json",)),
-        inputs=[arguments.scan, arguments.atlases, *atlas_files, *options.values()],
+        inputs=[arguments.scan, *atlas_files(arguments, atlases), *options.values()],
     )
-    reference = labels_path and dicom_reference_for(labels_path, arguments.scan, arguments.series)
+    options |= {name: getattr(arguments, name) for name in ("best", "refine", "workers", "scheduler")}
+    dicom_reference = dicom_reference_for(labels_path, arguments.scan, arguments.series) if labels_path else None
     with show_progress() as progress:
         scan = io.read_image(arguments.scan, arguments.series) if arguments.series else arguments.scan
-        library = Library.of(atlases)
+        if atlases:
+            library = Library.of(atlases)
+        else:
+            options["model"] = labelled_model(arguments.model)
+            library = library_of(options["model"].template)
         _check_outputs(library, labels_path, points_path)
-        result = segment(scan, library, best=arguments.best, refine=arguments.refine, progress=progress, **options)
+        result = segment(scan, library if atlases else None, progress=progress, **options)
         with outputs:
             labels = result.segmentation
-            if labels and reference:
-                write_dicom(labels, labels, arguments.scan, arguments.series, outputs[labels_path], reference)
+            if labels and dicom_reference:
+                write_dicom(labels, labels, arguments.scan, arguments.series, outputs[labels_path], dicom_reference)
             elif labels and labels_path:
                 io.write_segmentation(labels, outputs[labels_path])
             if points_path and result.landmarks:
@@ -79,14 +131,6 @@ def run(arguments: Namespace) -> None:
     show(result)
     if result.landmarks and not points_path:
         show("To save the landmarks, add --landmarks POINTS.mrk.json.")
-
-
-def _given_atlases(arguments: Namespace) -> list[Atlas | list[str]]:
-    """One word after --atlas is a folder or a table too."""
-    sources = [*arguments.atlas, *([[arguments.atlases]] if arguments.atlases else [])]
-    if not sources:
-        raise InputError("No atlas was given. Add --atlas IMAGE LABELS, or --atlases with a folder or a table.")
-    return [atlas for words in sources for atlas in (as_atlases(words[0]) if len(words) == 1 else [words])]
 
 
 def _check_outputs(library: Library, labels_path: str | None, points_path: str | None) -> None:

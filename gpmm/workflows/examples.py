@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -21,18 +21,24 @@ from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.sizes import centroid_size, in_common_unit, other_unit
 from gpmm.geometry.specimens import chosen
 from gpmm.geometry.surface import Surface
-from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, as_image, as_transform, read_surface
+from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, PathLike, as_image, as_transform, read_surface
 from gpmm.io.files.paths import expanded, suffix_of
+from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.reference import checked_points
 from gpmm.parallel import chunks, cores, parallel_map
 from gpmm.progress import Progress, silent
+from gpmm.registration.result import Registration
 from gpmm.registration.surfaces.inputs import as_shape, is_path
+from gpmm.registration.surfaces.result import SurfaceFit
 from gpmm.transforms import map_points
 from gpmm.transforms.chain import Chain
 from gpmm.workflows.cohort.cases import find_cases
 from gpmm.workflows.cohort.folder import MANIFEST, digest
 from gpmm.workflows.cohort.table import Cohort
+
+Example: TypeAlias = PathLike | Surface | np.ndarray | sitk.Transform | Registration | SurfaceFit
+"""One example, or the path of several."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,7 @@ class Gathered:
     """A 64-bit hash of each example's points."""
 
     def take(self, keep: np.ndarray) -> Gathered:
+        """Those for which `keep` is true."""
         if keep.all():
             return self
         return Gathered(chosen(self.names, keep), self.values[keep], self.sizes[keep], self.fingerprints[keep])
@@ -63,7 +70,7 @@ class Gathered:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Nothing is read until it is needed."""
+    """Named examples, of which nothing is read until it is needed."""
 
     names: list[str]
     sources: list[Any]
@@ -73,39 +80,47 @@ class Examples:
     """A surface in the reference image, of which each transform makes a shape."""
 
     @classmethod
-    def of(cls, given: Any, doubtful: bool) -> Examples:
+    def of(cls, given: Example | Iterable[Example] | Examples, doubtful: bool) -> Examples:
         """From a cohort, a folder, a table, or any number of files, shapes, transforms and results."""
         if isinstance(given, Examples):
             return given
-        single = isinstance(given, str | os.PathLike | Surface | sitk.Transform) or hasattr(given, "summary")
-        parts = [cls._of(own, k, doubtful) for k, own in enumerate([given] if single else given, 1)]
-        names, sources = ([item for own in parts for item in getattr(own, key)] for key in ("names", "sources"))
+        items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        parts = [cls._of(item, f"Example {number}", doubtful) for number, item in enumerate(items, 1)]
+        names = [name for part in parts for name in part.names]
         if not names:
             raise InputError("There are no examples to learn from. Give a cohort, or meshes in correspondence.")
-        references = [own.reference for own in parts if own.reference is not None]
-        if len({digest(own) for own in references if isinstance(own, Path)}) > 1:
+        references = [part.reference for part in parts if part.reference is not None]
+        if len({digest(reference) for reference in references if isinstance(reference, Path)}) > 1:
             raise InputError("The cohorts have different references. Register all cases to one.")
+        sources = [source for part in parts for source in part.sources]
         return cls(names, sources, references[0] if references else None)
 
     @classmethod
-    def _of(cls, given: Any, number: int, doubtful: bool) -> Examples:
-        if hasattr(given, "summary"):
-            found = (
-                (given.surface, given.reference) if hasattr(given, "surface") else (given.transform, given.fixed.image)
-            )
-            return cls([f"Example {number}"], [found[0]], found[1])
+    def _of(cls, given: Example, name: str, doubtful: bool) -> Examples:
+        """`name` is for an example that is no file."""
+        if isinstance(given, Registration):
+            return cls([name], [given.transform], given.fixed.image)
+        if isinstance(given, SurfaceFit):
+            return cls([name], [given.surface], given.reference)
         if not isinstance(given, str | os.PathLike):
-            return cls([f"Example {number}"], [given])
+            return cls([name], [given])
         path = expanded(given)
         if (path / MANIFEST).exists():
             cohort = Cohort.read(path)
-            if left := cohort.named("failed", *["doubtful"] * (not doubtful)):
-                warnings.warn(f"Failed or doubtful cases are left out: {listing(left)}.", GPMMWarning, stacklevel=2)
-            names = cohort.named("ok", *["doubtful"] * doubtful)
+            unused = cohort.named("failed") if doubtful else cohort.named("failed", "doubtful")
+            if unused:
+                warnings.warn(f"Failed or doubtful cases are left out: {listing(unused)}.", GPMMWarning, stacklevel=2)
+            names = cohort.named("ok", "doubtful") if doubtful else cohort.named("ok")
             return cls(names, [*map(cohort.result, names)], cohort.reference)
+        # A .txt file is a table of examples, not ITK's text transform.
         if suffix := suffix_of(path, (*SURFACE_SUFFIXES, *set(TRANSFORM_SUFFIXES) - {".txt"})):
             return cls([path.name[: -len(suffix)]], [path])
         cases = find_cases(path, None, meshes=True)
+        if any(case.path.is_dir() or suffix_of(case.path, [SEGMENTATION_SUFFIX]) for case in cases):
+            raise InputError(
+                f"{given} holds scans or segmentations, not examples in correspondence. "
+                "Register them with gpmm cohort, or give labelled scans as atlases: gpmm learn --atlases FOLDER."
+            )
         return cls([case.name for case in cases], [case.path for case in cases])
 
     def carrying(self, reference: Any, segment: str | None) -> Examples:
@@ -125,11 +140,13 @@ class Examples:
 
     @property
     def are_transforms(self) -> bool:
+        """Whether these are deformations of an image, and not shapes."""
         first = self.sources[0]
-        named = isinstance(first, Path) and bool(suffix_of(first, TRANSFORM_SUFFIXES))
-        return self.carried is None and (named or isinstance(first, sitk.Transform))
+        is_transform_file = isinstance(first, Path) and bool(suffix_of(first, TRANSFORM_SUFFIXES))
+        return self.carried is None and (is_transform_file or isinstance(first, sitk.Transform))
 
     def surface(self, row: int) -> Surface:
+        """One example as a shape."""
         source = self.sources[row]
         if self.carried is not None:
             return self.carried.moved(map_points(as_transform(source), self.carried.points))
@@ -142,14 +159,14 @@ class Examples:
         corners = np.sort(reference.triangles)
 
         def shape(row: int) -> np.ndarray:
-            own = self.surface(row)
-            meshed = len(own.triangles) and len(corners)
-            if own.points.shape != onto.shape or (meshed and not _same_edges(own.triangles, corners)):
+            example = self.surface(row)
+            both_meshes = len(example.triangles) and len(corners)
+            if example.points.shape != onto.shape or (both_meshes and not _same_edges(example.triangles, corners)):
                 raise InputError(
-                    f"{self.names[row]} ({len(own.points):,} vertices) is not in correspondence with the reference "
+                    f"{self.names[row]} ({len(example.points):,} vertices) is not in correspondence with the reference "
                     f"({len(onto):,}). Fit it first, with gpmm cohort or gpmm fit."
                 )
-            return own.points
+            return example.points
 
         return self._gathered(shape, onto, pose, progress)
 
@@ -167,14 +184,18 @@ class Examples:
 
     def _gathered(self, read: Callable[[int], np.ndarray], onto: np.ndarray, pose: str, progress: Progress) -> Gathered:
         """Each example's points, laid on `onto`. Those of transforms become displacements from there."""
-        count, cure = len(self.names), "Learn from some of them, and add the others in batches by updating."
-        check_memory(3.0 * count * onto.size, 4 * MEMORY, f"{count:,} examples", cure)
+        count = len(self.names)
+        hint = "Learn from some of them, and add the others in batches by updating."
+        check_memory(3.0 * count * onto.size, 4 * MEMORY, f"{count:,} examples", hint)
         dtype, origin = (np.float32, onto) if self.are_transforms else (np.float64, 0)
-        values, sizes, fingerprints = np.empty((count, *onto.shape), dtype), np.empty(count), np.empty(count, np.int64)
+        values = np.empty((count, *onto.shape), dtype)
+        sizes = np.empty(count)
+        fingerprints = np.empty(count, np.int64)
 
         def gather(row: int) -> None:
             points = read(row)
-            values[row], sizes[row] = unposed(points, onto, pose) - origin, centroid_size(points)
+            values[row] = unposed(points, onto, pose) - origin
+            sizes[row] = centroid_size(points)
             # Mesh files hold single precision. Adding 0 makes -0 the same as 0.
             hashed = hashlib.sha256(np.ascontiguousarray(points + 0.0, "<f4").data)
             fingerprints[row] = int.from_bytes(hashed.digest()[:8], signed=True)
@@ -189,21 +210,25 @@ def unposed(points: np.ndarray, reference: np.ndarray, kind: str, weights: np.nd
     """The points laid on the reference by a pose of this kind, and mirrored if they are clearly the other side."""
     if kind == "none":
         return points
-    flip, rows = np.where(np.arange(points.shape[1]), 1, -1), slice(None, None, len(points) // 2000 | 1)
-    trials = [own[rows] for own in (points, points * flip)]
-    plain, mirrored = (
-        lengths(apply_pose(fit_pose(own, reference[rows], "similarity"), own) - reference[rows]).mean()
-        for own in trials
-    )
-    points = points * flip if 2 * mirrored < plain else points
+    rows = slice(None, None, len(points) // 2000 | 1)
+
+    def misfit(trial: np.ndarray) -> float:
+        posed = apply_pose(fit_pose(trial[rows], reference[rows], "similarity"), trial[rows])
+        return float(lengths(posed - reference[rows]).mean())
+
+    mirrored = points * [-1, 1, 1][: points.shape[1]]
+    if 2 * misfit(mirrored) < misfit(points):
+        points = mirrored
     return apply_pose(np.linalg.inv(fit_pose(reference, points, kind, weights)), points)
 
 
-def _same_edges(triangles: np.ndarray, corners: np.ndarray) -> bool:
-    """Whether many triangles are among these sorted ones. Programs order triangles, and split polygons, differently."""
-    if np.array_equal(own := np.sort(triangles), corners):
+def _same_edges(triangles: np.ndarray, sorted_triangles: np.ndarray) -> bool:
+    """Whether two meshes share most edges. Programs order triangles, and split polygons, differently."""
+
+    def edges(corners: np.ndarray) -> np.ndarray:
+        return np.concatenate([corners[:, 0] * 2**31 + corners[:, 1], corners[:, 1] * 2**31 + corners[:, 2]])
+
+    triangles = np.sort(triangles)
+    if np.array_equal(triangles, sorted_triangles):
         return True
-    keys = [
-        np.concatenate([part[:, 0] * 2**31 + part[:, 1], part[:, 1] * 2**31 + part[:, 2]]) for part in (own, corners)
-    ]
-    return bool(np.isin(keys[0], keys[1]).mean() > 0.5)
+    return bool(np.isin(edges(triangles), edges(sorted_triangles)).mean() > 0.5)

@@ -27,10 +27,11 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes
 from gpmm.geometry.smoothing import smoothed
 from gpmm.geometry.symmetric_matrices import matrix_power
-from gpmm.kernels import BSpline, PrincipalComponents
+from gpmm.kernels import BSpline, Kernel, PrincipalComponents, Sum, VaryingBSpline
 from gpmm.kernels.bspline import SPLINE_VARIANCE
-from gpmm.kernels.varying import VaryingBSpline
+from gpmm.models.learning.components import leading
 from gpmm.models.posterior.conditioning import conjugate_gradients
+from gpmm.models.priors.default import default_prior
 from gpmm.progress import Progress, silent
 
 UPDATES = 8
@@ -46,6 +47,7 @@ NOISE = 0.02
 """What no level explains: this share of the examples' root mean square displacement."""
 MODE_WEIGHTS = np.geomspace(1e-4, 1, 25)
 """The candidates for `w`."""
+UNSEEN_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,25 @@ class LearnedAmplitudes:
 
     levels: tuple[VaryingBSpline, ...]
     mode_weight: float
+
+
+def learned_prior(
+    components: PrincipalComponents, box: Grid, max_modes: int | None = None, progress: Progress = silent
+) -> Kernel:
+    """The prior for registering an image's box: the mean and modes, and the default prior with learned levels.
+
+    The examples are registrations, and those are smooth wherever the images did not show the truth. A level that kept
+    to them would be too stiff there, so each also has `UNSEEN_SHARE` of the default's variance.
+    """
+    default = default_prior(box, float(components.places.spacing[0])).terms()
+    plain_levels = [term for term in default if isinstance(term, BSpline)]
+    learned = learn_amplitudes(components, [level.spacing for level in plain_levels], progress)
+    levels = []
+    for level, plain in zip(learned.levels, plain_levels):
+        unseen = UNSEEN_SHARE * plain.sd**2 * np.eye(box.dimension)
+        levels.append(_normalised(level.spacing, level.grid, level.sd**2 * level.covariances + unseen))
+    others = [term for term in default if not isinstance(term, BSpline)]
+    return Sum((learned.mode_weight * leading(components, max_modes), *levels, *others))
 
 
 def learn_amplitudes(
@@ -76,7 +97,8 @@ def learn_amplitudes(
         levels = [level.updated(solved_examples, solved_draws, neighbourhood) for level in levels]
     # A new example also differs from the sample's mean by that mean's own error.
     variance = unit**2 * (1 + 1 / (components.count or count + 1))
-    return LearnedAmplitudes(tuple(level.kernel(variance) for level in levels), mode_weight)
+    kernels = [_normalised(spacing, each.knots, variance * each.covariances) for spacing, each in zip(spacings, levels)]
+    return LearnedAmplitudes(tuple(kernels), mode_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +143,11 @@ class _Level:
         energy, determined = (_matrices_last(size * smoothed(sums, neighbourhood, d)) for sums in (energy, determined))
         return replace(self, covariances=_pooled_quotient(energy, determined, overall))
 
-    def kernel(self, variance: float) -> VaryingBSpline:
-        """With this factor on its variance. Its `sd` is the root mean square over the knots."""
-        mean = float(np.einsum("...ii", self.covariances).mean()) / self.knots.dimension
-        spacing = float(self.knots.spacing[0])
-        return VaryingBSpline(spacing, (variance * mean) ** 0.5, self.knots, self.covariances / mean)
+
+def _normalised(spacing: float, knots: Grid, covariances: np.ndarray) -> VaryingBSpline:
+    """The level with these covariances in square millimetres. Its `sd` is their root mean square."""
+    variance = float(np.einsum("...ii", covariances).mean()) / knots.dimension
+    return VaryingBSpline(spacing, variance**0.5, knots, covariances / variance)
 
 
 def _independent_fields(components: PrincipalComponents, rng: np.random.Generator) -> np.ndarray:

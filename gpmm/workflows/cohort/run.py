@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 
-from gpmm import io
+from gpmm import io, transforms
 from gpmm.errors import InputError, RegistrationError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks, check_space
@@ -21,6 +20,7 @@ from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.procrustes import POSES
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.io import ImageLike, LandmarksLike, SegmentationLike, SurfaceLike
 from gpmm.io.files.atomic import STAGE
 from gpmm.io.files.paths import PathLike, expanded
 from gpmm.io.models import as_model
@@ -30,13 +30,15 @@ from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.priors.presets import preset_name
 from gpmm.progress import Progress, part, silent
+from gpmm.registration.prior import PriorLike
 from gpmm.registration.settings import Settings
 from gpmm.registration.surfaces.inputs import as_shape, checked_landmarks, given_model, is_path
-from gpmm.workflows.cohort import runners, work
 from gpmm.workflows.cohort.cases import Case, find_cases
 from gpmm.workflows.cohort.folder import TABLE, Folder, Record, digest
+from gpmm.workflows.cohort.runners import Workers
 from gpmm.workflows.cohort.table import Cohort, begin, odd_sizes, tabulated
-from gpmm.workflows.cohort.template import averaged
+from gpmm.workflows.cohort.template import mean_image, mean_surface
+from gpmm.workflows.cohort.work import CaseTask
 
 ROUNDS = 2
 """How often a template is averaged. Every case is registered once more than that."""
@@ -46,10 +48,10 @@ def cohort(
     cases: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
-    reference: Any = None,
+    reference: ImageLike | SurfaceLike | SegmentationLike | None = None,
     template: bool = False,
-    model: Any = None,
-    reference_landmarks: Any = None,
+    model: PriorLike | None = None,
+    reference_landmarks: LandmarksLike | None = None,
     landmark_space: str | None = None,
     segment: str | None = None,
     pattern: str | None = None,
@@ -59,82 +61,120 @@ def cohort(
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> Cohort:
-    """Register every case to a reference, and keep the results in the folder `output`. Call it again to resume.
+    """Register every case to one reference, and keep the results in a folder. Call it again to resume, or to add cases.
 
-    cases: a folder, a CSV table, or paths. pattern: which of a folder's files to take, such as "*_ct.nii.gz".
-    reference: a mesh or an image. With `template`, it is only the start, and by default it is the first case.
-    template: build an unbiased reference, by averaging the fits and registering again.
-    model: the prior, as for `fit` and `register`.
-    reference_landmarks: with these, each case's own landmarks are used, if it has any.
-    segment: fit the surface of this segment, for cases that are segmentations. Of scans: "bone" or a threshold.
-    mirror: for all cases that do not say otherwise. For surfaces it may be "auto".
-    settings: how images are registered, as for `register`.
-    workers: the number of local processes. scheduler: the address of a Dask scheduler to use in their place.
+    A case that cannot be read, fails, or crashes its worker is marked as failed, and the rest go on.
+
+    Parameters
+    ----------
+    cases
+        Paths; a folder; or a CSV table with a column path and, at will, name, landmarks and mirror.
+    output
+        An empty or a new folder, or that of an earlier run with the same settings.
+    reference
+        A mesh, to fit the cases as surfaces, or an image, to register them. With `template` it is only the start, and
+        by default it is then the first case.
+    template
+        Build an unbiased reference: twice, register all cases and average them.
+    model
+        The prior, as for `gpmm.fit` and `gpmm.register`.
+    reference_landmarks
+        With these, each case's own landmarks are used, if it has any.
+    landmark_space
+        "LPS" or "RAS", for landmark files that do not say.
+    segment
+        Fit the surface of this segment, for cases that are segmentations. Of scans, it is "bone" or a threshold.
+    pattern
+        Which of a folder's files to take, such as `*_ct.nii.gz`.
+    mirror
+        Whether the cases are of the other side, for all that do not say. For surfaces it may be "auto".
+    settings
+        How images are registered, as for `gpmm.register`.
+    workers
+        The number of local processes: by default one a core, up to 8.
+    scheduler
+        The address of a Dask scheduler to use in their place. Its workers need the same version of gpmm, and must see
+        the cases and the results under the same paths.
+    progress
+        A function of the fraction done and the stage. It cancels by raising.
+
+    Returns
+    -------
+    Cohort
+        Each case's status and figures, and the files of the results. `gpmm.learn` takes it.
+
+    Examples
+    --------
+    >>> gpmm.cohort(["target.stl"], "results", reference="reference.ply", model="prior.toml", workers=1)
+    <Cohort: 1 ok, 0 doubtful, 0 failed>
     """
     if reference is None and not template:
         raise InputError("A cohort needs a reference. Give one, or ask for a template.")
-    if workers is not None and (workers < 1 or scheduler):
-        raise InputError("Give either a positive number of local workers, or a scheduler.")
+    pool = Workers(workers, scheduler)
     progress(0, "Reading")
     path = expanded(output).resolve()
-    folders = [*(Folder(path / f"round-{number + 1}") for number in range(ROUNDS * bool(template))), Folder(path)]
-    if reference is None and folders[0].is_filled:  # The first case may be another one by now.
-        first = read_reference(folders[0].reference)
-    else:
-        first = None if reference is None else _reference(reference, segment)
-    meshes = None if first is None else isinstance(first, Surface)
-    found = find_cases(cases, pattern, meshes=segment is not None or meshes)
-    first = _first_readable(found, segment) if first is None else first
-    landmarks = None if reference_landmarks is None else _landmarks(reference_landmarks, landmark_space, first)
-    if landmarks is not None and not any(case.landmarks for case in found):
+    rounds = [Folder(path / f"round-{number + 1}") for number in range(ROUNDS)] if template else []
+    folders = [*rounds, Folder(path)]
+    start = None
+    if reference is not None:
+        start = _reference(reference, segment)
+    elif folders[0].is_filled:  # The first case may be another one by now.
+        start = read_reference(folders[0].reference)
+    meshes = None if start is None else isinstance(start, Surface)
+    listed = find_cases(cases, pattern, meshes=segment is not None or meshes)
+    if start is None:
+        start = _first_readable(listed, segment)
+    surfaces = isinstance(start, Surface)
+    landmarks = None if reference_landmarks is None else _landmarks(reference_landmarks, landmark_space, start)
+    if landmarks is not None and not any(case.landmarks for case in listed):
         raise InputError("No case has landmarks. Put them beside each case under its name, or list them in a table.")
     settings = settings or Settings()
     mirror = mirror or settings.mirror
-    if mirror not in (True, False, "auto") or (mirror == "auto" and not isinstance(first, Surface)):
+    if mirror not in (True, False, "auto") or (mirror == "auto" and not surfaces):
         raise InputError('mirror must be True or False or, for surfaces, "auto".')
-    prior, model = _prior(model, first, template)
+    prior, saved_model = _prior(model, start, template)
     description = {
-        "kind": "surfaces" if isinstance(first, Surface) else "images",
+        "kind": "surfaces" if surfaces else "images",
         "template": bool(template),
-        "prior": prior and (preset_name(prior) or digest(Path(prior))),
+        "prior": None if prior is None else preset_name(prior) or digest(Path(prior)),
         "segment": segment,
         "mirror": mirror,
         "landmark_space": landmark_space,
-        "settings": _recorded(settings, isinstance(first, Surface)),
+        "settings": _recorded(settings, surfaces),
     }
-    runner = (
-        partial(runners.run_on_cluster, scheduler=scheduler)
-        if scheduler
-        else partial(runners.run_locally, workers=workers)
-    )
-    job = _Job(found, description, prior, model, runner)
+    job = _Job(listed, description, prior, saved_model, pool)
     folders[-1].claim(description)
-    folders[0] = job.prepared(folders[0], first, landmarks)
+    folders[0] = job.prepared(folders[0], start, landmarks)
     # A template that was made stays, so that cases can be added without moving it.
-    folder, *later = folders[max(number for number, own in enumerate(folders) if own.is_filled) :]
+    last_filled = max(number for number, folder in enumerate(folders) if folder.is_filled)
+    folder, *later = folders[last_filled:]
     share = 1 / (1 + len(later))
-    done = job.run(folder, part(progress, 0, share))
+    result = job.run(folder, part(progress, 0, share))
     for number, folder in enumerate(later, 1):
-        folder = job.prepared(folder, *_template(done, found))
-        done = job.run(folder, part(progress, number * share, (number + 1) * share))
-    return done
+        folder = job.prepared(folder, *_template(result, listed))
+        result = job.run(folder, part(progress, number * share, (number + 1) * share))
+    return result
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
+    """What all rounds of a cohort share."""
+
     cases: list[Case]
     description: dict[str, Any]
     prior: str | None
     model: Model | Kernel | None
-    runner: Callable[[Sequence[work.Task], runners.Report], None]
+    workers: Workers
 
-    def prepared(self, folder: Folder, reference: Any, landmarks: Landmarks | None) -> Folder:
-        files: dict[str, Any] = {}
-        if isinstance(reference, Surface):
-            plain = Surface(reference.points, reference.triangles) if len(reference.triangles) else reference
-            files["reference.ply" if len(plain.triangles) else "reference.vtp"] = plain
-        else:
+    def prepared(self, folder: Folder, reference: Surface | sitk.Image, landmarks: Landmarks | None) -> Folder:
+        """The folder, with its copies of the reference, the landmarks and the model."""
+        files: dict[str, object] = {}
+        if isinstance(reference, sitk.Image):
             files["reference.nrrd"] = reference
+        elif len(reference.triangles):
+            files["reference.ply"] = Surface(reference.points, reference.triangles)
+        else:
+            files["reference.vtp"] = reference
         if landmarks is not None:
             files["landmarks.csv"] = landmarks
         if self.model is not None:
@@ -142,14 +182,17 @@ class _Job:
         return folder.fill(self.description, files)
 
     def run(self, folder: Folder, progress: Progress) -> Cohort:
-        tasks = [work.task_of(case, folder, self.prior, self.description["mirror"]) for case in self.cases]
-        tasks, count = [task for task in tasks if not work.is_done(task, folder)], len(self.cases)
-        resumed = count - len(tasks)
-        if tasks:
+        """Register the cases that the folder lacks, and write its table."""
+        tasks = [CaseTask.of(case, folder, self.prior, self.description["mirror"]) for case in self.cases]
+        outstanding = [task for task in tasks if not task.is_done()]
+        resumed = len(tasks) - len(outstanding)
+
+        def report(finished: int) -> None:
+            progress((resumed + finished) / len(tasks), f"Registered {resumed + finished} of {len(tasks)}")
+
+        if outstanding:
             begin(folder)
-            self.runner(
-                tasks, lambda done: progress((resumed + done) / count, f"Registered {resumed + done} of {count}")
-            )
+            self.workers.run(outstanding, report)
         for leftover in folder.path.glob(f"cases/{STAGE}*"):  # Of workers that were killed.
             shutil.rmtree(leftover, ignore_errors=True)
         return tabulated(folder, [case.name for case in self.cases], resumed)
@@ -167,22 +210,22 @@ def _recorded(settings: Settings, surfaces: bool) -> dict[str, Any] | None:
     return changed or None
 
 
-def _reference(source: Any, segment: str | None) -> Surface | sitk.Image:
-    found = read_reference(source) if is_path(source) else source
-    if isinstance(found, sitk.Image) and segment is None:
-        return io.as_image(found)
-    return as_shape(found, segment if isinstance(found, Segmentation | sitk.Image) else None, "reference")
+def _reference(source: ImageLike | SurfaceLike | SegmentationLike, segment: str | None) -> Surface | sitk.Image:
+    content = read_reference(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(content, sitk.Image) and segment is None:
+        return io.as_image(content)
+    return as_shape(content, segment if isinstance(content, Segmentation | sitk.Image) else None, "reference")
 
 
 def _first_readable(cases: list[Case], segment: str | None) -> Surface | sitk.Image:
-    """If none of the first few is, the first one's fault is raised."""
+    """The first case that can be read. If none of the first few can, the first one's fault is raised."""
     for case in cases[:10]:
         with suppress(InputError):
             return _reference(case.path, segment)
     return _reference(cases[0].path, segment)
 
 
-def _landmarks(source: Any, space: str | None, reference: Surface | sitk.Image) -> Landmarks:
+def _landmarks(source: LandmarksLike, space: str | None, reference: Surface | sitk.Image) -> Landmarks:
     """Checked here, since landmarks that miss the reference would fail every case."""
     name = str(source) if is_path(source) else "The reference landmarks"
     if isinstance(reference, Surface):
@@ -192,9 +235,11 @@ def _landmarks(source: Any, space: str | None, reference: Surface | sitk.Image) 
     return landmarks
 
 
-def _prior(model: Any, reference: Any, template: bool) -> tuple[str | None, Model | Kernel | None]:
+def _prior(
+    model: PriorLike | None, reference: Surface | sitk.Image, template: bool
+) -> tuple[str | None, Model | Kernel | None]:
     """What the workers build themselves, or else what is saved for them. Either is checked before any work."""
-    if is_path(model) and not is_model_file(model):
+    if isinstance(model, str | os.PathLike) and not is_model_file(model):
         as_prior(model, reference)
         return preset_name(os.fspath(model)) or str(expanded(model).resolve()), None
     if model is None or isinstance(model, Kernel):
@@ -213,18 +258,24 @@ def _is_of_this_side(record: Record) -> bool:
     return all(finding["code"] not in ("other-side", "same-side") for finding in record["diagnostics"])
 
 
-def _template(done: Cohort, cases: list[Case]) -> tuple[Any, Landmarks | None]:
+def _template(result: Cohort, cases: list[Case]) -> tuple[Surface | sitk.Image, Landmarks | None]:
     """The next reference and its landmarks.
 
     Doubtful fits count if few others are left, but not those of the other side or in another unit.
     """
-    folder, fine = Folder(done.folder), done.named("ok")
-    doubtful = [name for name in done.named("doubtful") if _is_of_this_side(folder.record(name))]
-    names = set(fine)
-    if len(fine) <= len(doubtful):
-        names |= set(doubtful) - set(odd_sizes(folder, fine + doubtful))
+    folder, trusted = Folder(result.folder), result.named("ok")
+    doubtful = [name for name in result.named("doubtful") if _is_of_this_side(folder.record(name))]
+    names = set(trusted)
+    if len(trusted) <= len(doubtful):
+        names |= set(doubtful) - set(odd_sizes(folder, trusted + doubtful))
     if len(names) < 2:
-        raise RegistrationError(f"A template needs two cases that can be registered. See {done.folder / TABLE}.")
-    reference, file = read_reference(folder.reference), folder.file("landmarks")
-    landmarks = None if file is None else io.read_landmarks(file)
-    return averaged(reference, landmarks, folder, [case for case in cases if case.name in names])
+        raise RegistrationError(f"A template needs two cases that can be registered. See {result.folder / TABLE}.")
+    averaged = [case for case in cases if case.name in names]
+    reference = read_reference(folder.reference)
+    landmark_file = folder.file("landmarks")
+    landmarks = None if landmark_file is None else io.read_landmarks(landmark_file)
+    if isinstance(reference, Surface):
+        return mean_surface(reference, landmarks, (io.read_surface(folder.result(case.name)) for case in averaged))
+    registered = ((io.read_image(case.path), io.read_transform(folder.result(case.name))) for case in averaged)
+    image, to_mean = mean_image(reference, registered)
+    return image, None if landmarks is None else transforms.warp(landmarks, to_mean, inverse=True)

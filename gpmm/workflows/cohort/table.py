@@ -64,6 +64,8 @@ class Cohort:
     @classmethod
     def read(cls, folder: Path) -> Cohort:
         """The names and statuses, which a user may have edited."""
+        if Folder(folder).manifest.get("kind") not in ("surfaces", "images"):
+            raise InputError(f"{folder} holds a dose accumulation, not a cohort. Give the folder of gpmm cohort.")
         if (folder / UNFINISHED).exists() or not (folder / TABLE).exists():
             raise InputError(f"The cohort in {folder} is not finished. Run its command again to resume it.")
         sheet = Sheet.read(folder / TABLE, Folder(folder).recorded_names())

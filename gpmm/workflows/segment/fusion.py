@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from gpmm.geometry.sampling import interpolate
 from gpmm.workflows.segment.regions import SegmentBox
 
-# Lengths are in a region's units. docs/segmenting.md says on which cases the constants were chosen.
+# Lengths are in a region's units. docs/benchmarks.md says on which cases the constants were chosen.
 PATCH = 2.5
 """The standard deviation of the window in which an atlas is compared with the scan."""
 FLAT_VARIANCE = 3e-4
@@ -34,10 +34,10 @@ UNDECIDED = 0.01
 
 def local_correlation(region: SegmentBox, scan: np.ndarray, atlas: np.ndarray, multimodal: bool) -> np.ndarray:
     """In a patch round each voxel, from -1 to 1. Between modalities either sign is a match."""
-    known = ~np.isnan(scan + atlas)
-    first, second = np.where(known, scan, 0), np.where(known, atlas, 0)
+    has_data = ~np.isnan(scan + atlas)
+    first, second = np.where(has_data, scan, 0), np.where(has_data, atlas, 0)
     blur = region.blur(PATCH * region.unit)
-    weight = np.maximum(blur(known.astype(np.float32)), 1e-6)
+    weight = np.maximum(blur(has_data.astype(np.float32)), 1e-6)
     first_mean, second_mean = blur(first) / weight, blur(second) / weight
     covariance = blur(first * second) / weight - first_mean * second_mean
     first_variance = blur(first * first) / weight - first_mean**2 + FLAT_VARIANCE
@@ -75,20 +75,21 @@ class Vote:
         vote = self.inside / np.maximum(self.total, 1e-20)
         if not self.uncertainties:
             return vote, 0.0
-        uncertainty, probability = float(np.mean(self.uncertainties)), vote
+        uncertainty = float(np.mean(self.uncertainties))
+        probability = vote
         if refine:
             spread = min(SPREAD * uncertainty, MAX_SPREAD * self.region.unit)
             prior = SHARP_SHARE * vote + (1 - SHARP_SHARE) * self.region.blur(spread)(vote)
             probability = self.region.blur(SMOOTHING * spread)(self._posterior(prior, vote))
-        known = ~np.isnan(self.scan)
-        truth = self.region.blur(SHARED_ERROR * uncertainty / len(self.uncertainties) ** 0.5)(vote) * known
-        mask = known & (probability > 0.5)
-        return probability, float(2 * truth.sum(where=mask) / max(mask.sum() + truth.sum(), 1e-6))
+        has_data = ~np.isnan(self.scan)
+        expected = self.region.blur(SHARED_ERROR * uncertainty / len(self.uncertainties) ** 0.5)(vote) * has_data
+        mask = has_data & (probability > 0.5)
+        return probability, float(2 * expected.sum(where=mask) / max(mask.sum() + expected.sum(), 1e-6))
 
     def _posterior(self, prior: np.ndarray, vote: np.ndarray) -> np.ndarray:
         """Bayes's rule, with local histograms of the scan's intensities inside the vote and just outside it."""
-        known = ~np.isnan(self.scan)
-        near = known & (prior > UNDECIDED / 2)
+        has_data = ~np.isnan(self.scan)
+        near = has_data & (prior > UNDECIDED / 2)
         undecided = ((prior > UNDECIDED) & (prior < 1 - UNDECIDED))[near]
         if not undecided.any():
             return prior

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from gpmm.progress import Progress
 from gpmm.transforms import probe
 from gpmm.workflows.segment.fits import AtlasFit, segment_mask
 from gpmm.workflows.segment.fusion import Vote
+from gpmm.workflows.segment.library import Entry, Library
 from gpmm.workflows.segment.regions import Intensities, SegmentBox
 
 CONFIDENCE_TAG = "GPMM.Confidence"
@@ -27,6 +29,8 @@ _CERTAIN = 254
 
 
 class FusedLabels(NamedTuple):
+    """The fields of `Segmented` that are about segments."""
+
     segmentation: Segmentation
     confidence: dict[str, float]
     volumes: dict[str, float]
@@ -34,14 +38,16 @@ class FusedLabels(NamedTuple):
 
 
 def fused_labels(
-    scan: Intensities, segments: list[Segment], fits: list[AtlasFit], refine: bool, progress: Progress
+    scan: Intensities, library: Library, fits: list[AtlasFit], refine: bool, progress: Progress
 ) -> FusedLabels:
     """A segment that no fitted atlas has is left out, as is one outside the scan. One that loses the vote is empty."""
-    grid = Grid.of(scan.image)
-    votes = collect_votes(scan, fits, progress)
+    grid, segments = Grid.of(scan.image), library.segments
+    votes = _votes(scan, library, fits, progress)
     voted = [segment for segment in segments if label_key(segment.name) in votes]
     layers: list[sitk.Image] = []
-    confidence, volumes, kept = {}, {}, {}
+    confidence: dict[str, float] = {}
+    volumes: dict[str, float] = {}
+    kept: dict[str, Segment] = {}
     for layer in sorted({segment.layer for segment in voted}):
         members = [segment for segment in voted if segment.layer == layer]
         labels, expected = _decided(scan, members, votes, refine)
@@ -49,13 +55,14 @@ def fused_labels(
             voxels = int(np.count_nonzero(labels[votes[label_key(segment.name)].region.whole_box] == segment.value))
             volumes[segment.name] = voxels * abs(float(np.linalg.det(grid.steps)))
             confidence[segment.name] = round(expected[segment.name], 3) if voxels else 0.0
-            kept[segment.name] = replace(segment, layer=len(layers), tags=_tags(segment, confidence[segment.name]))
+            kept[segment.name] = replace(segment, layer=len(layers), tags=tags_with(segment, confidence[segment.name]))
         layers.append(set_value_kind(grid.image(labels), "labels"))
     layers = layers or [grid.image(np.zeros(grid.shape, np.uint8))]
     if frame := frame_of_reference(scan.image):
         for image in layers:
             set_frame_of_reference(image, frame)
-    names, carried = [segment.name for segment in voted], {key for fit in fits for key in fit.outlines}
+    names = [segment.name for segment in voted]
+    carried = {key for fit in fits for key in fit.outlines}
     return FusedLabels(
         Segmentation(tuple(layers), tuple(kept[name] for name in names)),
         {name: confidence[name] for name in names},
@@ -64,38 +71,42 @@ def fused_labels(
     )
 
 
-def collect_votes(scan: Intensities, fits: list[AtlasFit], progress: Progress) -> dict[str, Vote]:
+def _votes(scan: Intensities, library: Library, fits: list[AtlasFit], progress: Progress) -> dict[str, Vote]:
     """For each segment that reaches the scan's data. One atlas is in memory at a time."""
-    grid, detail, votes = Grid.of(scan.image), float(np.median([fit.detail for fit in fits])), {}
+    grid = Grid.of(scan.image)
+    detail = float(np.median([fit.detail for fit in fits]))
+    votes = {}
     for key in dict.fromkeys(key for fit in fits for key in fit.outlines):
         points = np.vstack([fit.outlines[key] for fit in fits if key in fit.outlines])
         region = SegmentBox.around(points, grid, detail)
         votes[key] = Vote(region, scan.within(region.box))
     for number, fit in enumerate(fits):
         progress(number / len(fits), "Fusing the labels")
-        _add_atlas(fit, votes)
+        _add_atlas(library.entries[fit.index], fit, votes)
     return {key: vote for key, vote in votes.items() if vote.inside.any(where=~np.isnan(vote.scan))}
 
 
-def _add_atlas(fit: AtlasFit, votes: dict[str, Vote]) -> None:
-    atlas = fit.entry.read()
+def _add_atlas(entry: Entry, fit: AtlasFit, votes: dict[str, Vote]) -> None:
+    atlas = entry.read()
     intensities = Intensities.of(atlas.image, atlas.name)
 
     def add(key: str) -> None:
         grid = votes[key].region.grid
-        inside = np.nan_to_num(probe(segment_mask(fit.entry, atlas, key), fit.transform, grid)).astype(np.float32)
+        inside = np.nan_to_num(probe(segment_mask(entry, atlas, key), fit.transform, grid)).astype(np.float32)
         votes[key].add(intensities.warped(fit.transform, grid), inside, fit.uncertainty_on(grid), fit.multimodal)
 
-    parallel_map(add, fit.entry.segments)
+    parallel_map(add, entry.segments)
 
 
 def _decided(
     scan: Intensities, segments: list[Segment], votes: dict[str, Vote], refine: bool
 ) -> tuple[np.ndarray, dict[str, float]]:
     """One layer, in which each voxel takes its likeliest segment unless the background is likelier; and confidences."""
-    shape, values = Grid.of(scan.image).shape, [segment.value for segment in segments]
-    labels = np.zeros(shape, np.result_type(*map(np.min_scalar_type, values)))
-    highest, background, confidence = np.zeros(shape, np.uint8), np.full(shape, _CERTAIN, np.uint8), {}
+    shape = Grid.of(scan.image).shape
+    labels = np.zeros(shape, np.result_type(*(np.min_scalar_type(segment.value) for segment in segments)))
+    highest = np.zeros(shape, np.uint8)
+    background = np.full(shape, _CERTAIN, np.uint8)
+    confidence = {}
     for segment in segments:
         vote = votes[label_key(segment.name)]
         probability, confidence[segment.name] = vote.decide(refine)
@@ -109,6 +120,13 @@ def _decided(
     return labels, confidence
 
 
-def _tags(segment: Segment, confidence: float) -> str:
+def stated_confidence(segment: Segment) -> float:
+    """The confidence that a segment's tags hold; 1 if they hold none."""
+    match = re.search(rf"(?:^|\|){re.escape(CONFIDENCE_TAG)}:([01]\.\d+)", segment.tags)
+    return float(match[1]) if match else 1.0
+
+
+def tags_with(segment: Segment, confidence: float) -> str:
+    """A segment's tags with this confidence, and without a mark of review."""
     kept = [tag for tag in segment.tags.split("|") if tag and tag.split(":")[0] not in (CONFIDENCE_TAG, _REVIEW_TAG)]
     return "".join(f"{tag}|" for tag in (*kept, f"{CONFIDENCE_TAG}:{confidence:.2f}"))

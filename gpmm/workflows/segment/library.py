@@ -33,10 +33,12 @@ class Entry:
     segments: dict[str, list[Segment]]
     """Those that it has drawn, by the `label_key` of their names in the result."""
     overlaps: list[tuple[Segment, Segment]]
+    """The pairs of its segments that share a voxel."""
     landmarks: Landmarks | None
     markers: tuple[Marker, ...]
 
     def read(self) -> Side:
+        """The atlas with its voxels."""
         return _read(self.atlas)
 
 
@@ -55,13 +57,29 @@ class Library:
     def of(cls, atlases: Atlases | Library, progress: Progress = silent) -> Library:
         if isinstance(atlases, Library):
             return atlases
-        listed, entries = as_atlases(atlases), []
+        listed = as_atlases(atlases)
+        entries = []
         for number, atlas in enumerate(listed):
             progress(number / len(listed), "Reading the atlases")
             entries.append(_entry(atlas))
         entries = _with_numbers_named(entries)
         _warn_of_unshared(entries)
         return cls(entries, _merged_segments(entries), *_merged_landmarks(entries))
+
+    def check_dimension(self, dimension: int, other: str) -> None:
+        """Refuse atlases of another dimension than the image that is called `other`."""
+        for entry in self.entries:
+            if entry.dimension != dimension:
+                raise InputError(
+                    f"Atlas {entry.atlas.name} is {entry.dimension}D, but {other} is {dimension}D. "
+                    "Give volumes or slices throughout."
+                )
+
+    def check_segment(self, name: str) -> None:
+        """Refuse a segment that no atlas has, by its name or its value."""
+        if not any(label_key(name) in (label_key(segment.name), str(segment.value)) for segment in self.segments):
+            names = listing([segment.name for segment in self.segments]) or "none"
+            raise InputError(f"The atlases have no segment {name!r}. Their segments are: {names}.")
 
     def contents(self, index: int) -> set[str | int]:
         """The keys of one atlas's segments, and the rows of the landmarks that it has placed."""
@@ -78,7 +96,9 @@ def _read(atlas: Atlas) -> Side:
 def _entry(atlas: Atlas) -> Entry:
     side = _read(atlas)
     Window.of(sitk.GetArrayViewFromImage(side.image), side.name)  # Refuses a constant image, by its name.
-    segments, overlaps, markers = defaultdict(list), [], tuple[Marker, ...]()
+    segments = defaultdict(list)
+    overlaps = []
+    markers: tuple[Marker, ...] = ()
     if side.segments is not None:
         is_exchanged = is_label_map(side.image) and not is_label_map(side.segments.layers[0])
         if is_exchanged or len(side.segments.segments) > MAX_SEGMENTS:
@@ -95,7 +115,8 @@ def _entry(atlas: Atlas) -> Entry:
 
 def _overlaps(segmentation: Segmentation) -> list[tuple[Segment, Segment]]:
     by_place = {(segment.layer, segment.value): segment for segment in segmentation.segments}
-    layers, pairs = list(map(sitk.GetArrayViewFromImage, segmentation.layers)), []
+    layers = list(map(sitk.GetArrayViewFromImage, segmentation.layers))
+    pairs = []
     for lower, upper in combinations(range(len(layers)), 2):
         both = (layers[lower] != 0) & (layers[upper] != 0)
         first, second = layers[lower][both], layers[upper][both]
@@ -144,27 +165,27 @@ def _warn_of_unshared(entries: list[Entry]) -> None:
 
 def _merged_segments(entries: list[Entry]) -> list[Segment]:
     """Each as the first atlas that names it has it. It keeps its value unless that is taken in its layer."""
-    models: dict[str, Segment] = {}
+    prototypes: dict[str, Segment] = {}
     overlapping = defaultdict(set)
     for entry in entries:
         keys = {segment: key for key, segments in entry.segments.items() for segment in segments}
         for segment, key in keys.items():
-            if key not in models or (_is_numbered(models[key]) and not _is_numbered(segment)):
-                models[key] = segment
+            if key not in prototypes or (_is_numbered(prototypes[key]) and not _is_numbered(segment)):
+                prototypes[key] = segment
         for first, second in entry.overlaps:
             overlapping[keys[first]].add(keys[second])
             overlapping[keys[second]].add(keys[first])
-    if all(map(_is_numbered, models.values())):
-        models = dict(sorted(models.items(), key=lambda item: item[1].value))
+    if all(map(_is_numbered, prototypes.values())):
+        prototypes = dict(sorted(prototypes.items(), key=lambda item: item[1].value))
     merged: dict[str, Segment] = {}
-    for key, model in models.items():
+    for key, prototype in prototypes.items():
         blocked = {merged[other].layer for other in overlapping[key] if other in merged}
         layer = next(layer for layer in count() if layer not in blocked)
-        value = model.value
+        value = prototype.value
         if any((segment.layer, segment.value) == (layer, value) for segment in merged.values()):
-            taken = {segment.value for segment in (*models.values(), *merged.values())}
+            taken = {segment.value for segment in (*prototypes.values(), *merged.values())}
             value = next(value for value in count(1) if value not in taken)
-        merged[key] = replace(model, layer=layer, value=value, identifier="")
+        merged[key] = replace(prototype, layer=layer, value=value, identifier="")
     return list(merged.values())
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import BODY, Window
-from gpmm.geometry.sampling import BandedAxes, linear_weights
+from gpmm.geometry.intensities import BODY, UNITS, Window
+from gpmm.geometry.sampling import BandedAxes, interpolate, linear_weights
 from gpmm.geometry.smoothing import gaussian
 from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
@@ -46,6 +46,32 @@ class Intensities:
     def warped(self, transform: sitk.Transform, grid: Grid) -> np.ndarray:
         """The image at the points of a grid on the fixed side."""
         return self._scaled(probe(self.image, transform, grid))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The image at points (..., d)."""
+        grid = Grid.of(self.image)
+        index = np.ascontiguousarray(np.moveaxis(grid.to_index(points), -1, 0))
+        stored = interpolate(sitk.GetArrayViewFromImage(self.image), index)
+        return self._scaled(np.where(grid.contains(points), stored, np.nan))
+
+    def in_units_of(self, other: Window) -> tuple[sitk.Image, sitk.Image]:
+        """All voxels as an image with that window would store them, or 0 without data; and 1 where there are data.
+
+        Two CTs are matched by their Hounsfield units, and any other two by the ends of their windows.
+        """
+        units, other_units = UNITS[self.window.units], UNITS[other.units]
+        if units is not None and other_units is not None:
+            ends, other_ends = units.stored(np.array([0, 1000])), other_units.stored(np.array([0, 1000]))
+        else:
+            ends, other_ends = np.array([[self.window.low, self.window.high], [other.low, other.high]])
+        grid = Grid.of(self.image)
+        has_data = ~np.isnan(self.within((slice(None),) * grid.dimension))
+        values = sitk.GetArrayFromImage(self.image).astype(np.float32, copy=False)
+        values -= ends[0]
+        values *= np.ptp(other_ends) / np.ptp(ends)
+        values += other_ends[0]
+        values[~has_data] = 0
+        return grid.image(values), grid.image(has_data.astype(np.float32))
 
     def _scaled(self, stored: np.ndarray) -> np.ndarray:
         values = self.window.apply(stored)

@@ -11,6 +11,7 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
+from gpmm.pictures.tables import TextTable
 
 CHECK_BELOW = 0.7
 """A segment with less confidence is marked for checking."""
@@ -18,51 +19,99 @@ CHECK_BELOW = 0.7
 
 @dataclass(frozen=True)
 class AtlasOutcome:
-    """What became of one atlas."""
+    """What became of one atlas.
+
+    Attributes
+    ----------
+    name
+        The atlas's name.
+    status
+        "used", "failed" or "not picked".
+    messages
+        Why its fit failed, or the doubts about it.
+    transform
+        From points of the scan to the atlas's, if it was used.
+
+    Examples
+    --------
+    >>> gpmm.segment("fixed.nrrd", [("moving.nrrd", "M.seg.nrrd")], deformable=False).atlases[0].status
+    'used'
+    """
 
     name: str
     status: str
-    """One of "used", "failed" and "not picked"."""
     messages: tuple[str, ...] = ()
-    """Why its fit failed, or the doubts about it."""
     transform: sitk.Transform | None = None
-    """From points of the scan to the atlas's, if it was used."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segmented:
-    """A scan's segments and landmarks, as its atlases have them."""
+    """A scan's segments and landmarks, as `gpmm.segment` finds them. It prints as a table.
+
+    Attributes
+    ----------
+    segmentation
+        On the scan's grid. None if the atlases have only landmarks.
+    confidence
+        For each segment by name, an estimate from 0 to 1 of its Dice overlap with the truth. Check the lowest first.
+    volumes
+        For each segment by name, in cubic millimetres, or square ones in 2D.
+    outside
+        The names of the segments that were left out because they lie outside the scan.
+    landmarks
+        In LPS millimetres, or None. Those outside the scan are unplaced. Their covariances hold the atlases' scatter
+        and the fits' uncertainty.
+    atlases
+        In the order given, each one's `name`, `status` ("used", "failed" or "not picked"), `messages`, and `transform`
+        from the scan to the atlas. A model's template is the only one.
+    scan
+        The image that was segmented.
+
+    Examples
+    --------
+    >>> print(gpmm.segment("fixed.nrrd", [("moving.nrrd", "M.seg.nrrd")], deformable=False))
+    Atlases fused: 1 of 1.
+    Segment  Volume (mm3)  Confidence
+    ...
+    """
 
     segmentation: Segmentation | None
-    """On the scan's grid. None if the atlases have only landmarks."""
     confidence: dict[str, float]
-    """From 0 to 1 for each segment, by name. It ranks segments as their Dice overlap with the truth would."""
     volumes: dict[str, float]
-    """In cubic millimetres, or square ones in 2D."""
     outside: tuple[str, ...]
-    """The segments that were left out because they lie outside the scan."""
     landmarks: Landmarks | None
-    """Those outside the scan are unplaced. Their covariances hold the atlases' scatter and the fits' uncertainty."""
     atlases: tuple[AtlasOutcome, ...]
-    """In the order given."""
+    scan: sitk.Image
 
     def labels(self) -> sitk.Image:
-        """One label image, as `Segmentation.labels` gives it."""
+        """The segments as one label image.
+
+        Returns
+        -------
+        sitk.Image
+            As `Segmentation.labels` gives it.
+        """
         if self.segmentation is None:
             raise InputError("The atlases have only landmarks, so there are no labels.")
         return self.segmentation.labels()
 
     def summary(self) -> dict[str, Any]:
-        """Ready for JSON. Atlases go by their numbers, since a file's name may be a patient's."""
+        """The confidences, the volumes, and what became of each atlas.
+
+        Returns
+        -------
+        dict
+            Ready for JSON. Atlases go by their numbers, since a file's name may be a patient's.
+        """
         return {
             "segments": [
                 {
-                    "name": s.name,
-                    "value": s.value,
-                    "confidence": self.confidence[s.name],
-                    "volume_mm3": self.volumes[s.name],
+                    "name": segment.name,
+                    "value": segment.value,
+                    "confidence": self.confidence[segment.name],
+                    "volume_mm3": self.volumes[segment.name],
                 }
-                for s in (self.segmentation.segments if self.segmentation else ())
+                for segment in (self.segmentation.segments if self.segmentation else ())
             ],
             "outside": list(self.outside),
             "landmarks": 0 if self.landmarks is None else int(self.landmarks.placed.sum()),
@@ -76,21 +125,37 @@ class Segmented:
         return f"<Segmented: {len(self.confidence)} segments, from {self._used} of {len(self.atlases)} atlases>"
 
     def __str__(self) -> str:
-        from gpmm.evaluation.report.tables import TextTable
+        first, *others = self._sentences()
+        return "\n".join([first, *([str(self._table())] if self.segmentation else []), *others])
 
-        lines = [f"Atlases fused: {self._used} of {len(self.atlases)}."]
-        if self.segmentation is not None:
-            unit = "Volume (mm3)" if self.segmentation.grid.dimension == 3 else "Area (mm2)"
-            rows = [
-                [name, f"{self.volumes[name]:,.0f}", f"{value:.2f}", "check" if value < CHECK_BELOW else ""]
-                for name, value in self.confidence.items()
-            ]
-            lines.append(str(TextTable(["Segment", unit, "Confidence", ""], rows)))
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        if self.segmentation is None:
+            assert self.landmarks is not None
+            picture = notebook.shape_picture(notebook.Drawn(self.landmarks.points, numbered=True))
+            return notebook.summary("Landmarks from atlases", None, picture, notes=self._sentences())
+        layers, segments = self.segmentation.layers, self.segmentation.segments
+        outlines = [notebook.Outlined(layers[each.layer], each.value, each.name, each.colour) for each in segments]
+        picture = notebook.scan_picture(self.scan, outlines)
+        return notebook.summary("Segments from atlases", None, self._table(), picture, notes=self._sentences())
+
+    def _table(self) -> TextTable:
+        unit = "Volume (mm3)" if self.scan.GetDimension() == 3 else "Area (mm2)"
+        rows = [
+            [name, f"{self.volumes[name]:,.0f}", f"{value:.2f}", "check" if value < CHECK_BELOW else ""]
+            for name, value in self.confidence.items()
+        ]
+        return TextTable(["Segment", unit, "Confidence", ""], rows)
+
+    def _sentences(self) -> list[str]:
+        sentences = [f"Atlases fused: {self._used} of {len(self.atlases)}."]
         if self.outside:
-            lines.append(f"Outside the scan: {', '.join(self.outside)}.")
+            sentences.append(f"Outside the scan: {', '.join(self.outside)}.")
         if self.landmarks is not None:
-            lines.append(f"Landmarks in the scan: {np.count_nonzero(self.landmarks.placed)} of {len(self.landmarks)}.")
-        return "\n".join(lines)
+            placed = np.count_nonzero(self.landmarks.placed)
+            sentences.append(f"Landmarks in the scan: {placed} of {len(self.landmarks)}.")
+        return sentences
 
     @property
     def _used(self) -> int:

@@ -2,45 +2,55 @@
 
 from __future__ import annotations
 
-import warnings
+import os
 from dataclasses import fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Unpack
 
-import SimpleITK as sitk
-
-from gpmm.errors import GPMMWarning, InputError, RegistrationError
+from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.labels import label_key
-from gpmm.geometry.landmarks import listing
-from gpmm.io import as_image
-from gpmm.io.files.paths import PathLike
+from gpmm.geometry.landmarks import Landmarks
+from gpmm.io import ImageLike, SegmentationLike, as_image
+from gpmm.io.models import read_model
+from gpmm.io.priors import is_model_file
+from gpmm.models.model import Model
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.inputs import Side
-from gpmm.registration.settings import Settings
+from gpmm.registration.prior import PriorLike
+from gpmm.registration.settings import Choices, Settings
+from gpmm.workflows.cohort.runners import Workers
+from gpmm.workflows.segment.appearance import patches
 from gpmm.workflows.segment.atlases import Atlases
-from gpmm.workflows.segment.fits import AtlasFit, fit_atlas, likeness
-from gpmm.workflows.segment.labels import fused_labels
+from gpmm.workflows.segment.consensus import fuse
+from gpmm.workflows.segment.fits import AtlasFit, Fitter
 from gpmm.workflows.segment.library import Library
-from gpmm.workflows.segment.points import fused_landmarks, fused_markers
+from gpmm.workflows.segment.points import fused_landmarks
 from gpmm.workflows.segment.regions import Intensities
-from gpmm.workflows.segment.result import AtlasOutcome, Segmented
+from gpmm.workflows.segment.result import Segmented
+from gpmm.workflows.segment.templates import segment_with_model
 
-BEST = 8
-_OPTIONS = {"model", "fixed_mask", "fixed_exclude", "settings", *(field.name for field in fields(Settings))}
+FUSED_ATLASES = 8
 
 
 def segment(
-    scan: sitk.Image | PathLike,
-    atlases: Atlases | Library,
+    scan: ImageLike,
+    atlases: Atlases | Library | None = None,
     *,
-    best: int = BEST,
+    model: PriorLike | None = None,
+    best: int = FUSED_ATLASES,
     refine: bool = True,
+    fixed_mask: SegmentationLike | None = None,
+    fixed_exclude: SegmentationLike | None = None,
+    settings: Settings | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
-    **options: Any,
+    **choices: Unpack[Choices],
 ) -> Segmented:
-    """Segment a scan, by registering atlases to it and fusing their labels and landmarks.
+    """Segment a scan, from atlases or with a model that was learned from atlases.
+
+    Atlases are each registered to the scan, and their labels and landmarks are fused. A model needs one registration.
 
     Parameters
     ----------
@@ -48,16 +58,27 @@ def segment(
         A SimpleITK image, a file or a DICOM folder.
     atlases
         A list of `Atlas` or of tuples (image, labels) or (image, labels, landmarks); a folder; or a table.
+    model
+        Without atlases, a model that `gpmm.learn` made of labelled scans, or its file. With atlases, the prior of each
+        registration, as for `gpmm.register`.
     best
         Of more atlases than this, only so many are fused: those most like the scan once they are aligned. Another is
         added if it has a segment or a landmark that these lack.
     refine
-        Let the scan's intensities move each outline, as far as the fits are uncertain.
+        Let the scan's intensities move each outline and landmark, as far as the fits are uncertain. Turn it off for
+        segments that do not follow what the scan shows, such as a margin round a target.
+    fixed_mask, fixed_exclude
+        Match only this part of the scan, or all but this part.
+    settings
+        How to register, with the scan as the fixed image.
+    workers
+        Register the atlases in so many local processes. By default they take turns in this one, on all cores.
+    scheduler
+        The address of a Dask scheduler to register them on. Its workers must see the atlases' files.
     progress
         A function of the fraction done and the stage. It cancels by raising.
-    **options
-        For each registration, in which the scan is fixed: `model`, `fixed_mask`, `fixed_exclude`, `settings`, or
-        single fields of `Settings`.
+    **choices
+        Single fields of `Settings`, such as `detail=5`, which take precedence.
 
     Returns
     -------
@@ -69,97 +90,64 @@ def segment(
     InputError
         For unusable input, before any registration.
     RegistrationError
-        When the fit of every atlas has failed. One that fails among others is named in a warning, and left out.
+        When the fit of the model or of every atlas has failed. An atlas that fails among others is named in a warning,
+        and left out.
 
     Examples
     --------
-    >>> result = segment("new.nii.gz", [("a.nii.gz", "a.seg.nrrd"), ("b.nii.gz", "b.seg.nrrd")])  # doctest: +SKIP
-    >>> result.confidence["liver"]  # doctest: +SKIP
+    >>> result = gpmm.segment("fixed.nrrd", [("moving.nrrd", "M.seg.nrrd")])
+    >>> result.confidence["ulna"] > 0.8
+    True
+    >>> gpmm.io.write_segmentation(result.segmentation, "ulna.seg.nrrd")
     """
-    if unknown := sorted(options.keys() - _OPTIONS):
+    if unknown := sorted(choices.keys() - {field.name for field in fields(Settings)}):
         raise InputError(f"Segmenting has no option {', '.join(unknown)}.")
     if not isinstance(best, Integral) or best < 1:
         raise InputError(f"The number of atlases to fuse must be a whole number from 1, not {best!r}.")
+    pool = Workers.if_given(workers, scheduler)
+    options = {"fixed_mask": fixed_mask, "fixed_exclude": fixed_exclude, "settings": settings, **choices}
     progress(0, "Reading")
-    side = Side.read("scanned", scan, as_image(scan), None, None, None, None)
-    library = Library.of(atlases, part(progress, 0, 0.03))
-    for entry in library.entries:
-        if entry.dimension != side.grid.dimension:
-            raise InputError(
-                f"Atlas {entry.atlas.name} is {entry.dimension}D, but the scan is {side.grid.dimension}D. "
-                "Give volumes or slices throughout."
-            )
+    side = Side.read("scanned", scan, as_image(scan))
     with single_threaded_blas():
         intensities = Intensities.of(side.image, side.name)
-        order, ranked_at = list(range(len(library.entries))), 0.03
-        if len(order) > best:
-            ranked_at = 0.25
-            order = _ranked(intensities, library, options, part(progress, 0.03, ranked_at))
-        fits, outcomes = _fit_best(side.image, library, order, best, options, part(progress, ranked_at, 0.9))
-        result = fuse(intensities, library, fits, refine, part(progress, 0.9, 1))
+        if atlases is None:
+            result = segment_with_model(intensities, labelled_model(model), options, refine, progress)
+        else:
+            library = Library.of(atlases, part(progress, 0, 0.03))
+            library.check_dimension(side.grid.dimension, "the scan")
+            fitter = Fitter(intensities, library, {**options, "model": model}, pool)
+            result = _from_atlases(fitter, best, refine, part(progress, 0.03, 1))
     progress(1, "Segmented")
-    return replace(result, atlases=outcomes)
+    return result
 
 
-def fuse(
-    scan: Intensities, library: Library, fits: list[AtlasFit], refine: bool = True, progress: Progress = silent
-) -> Segmented:
-    """The result of atlases that are registered."""
-    grid, used = Grid.of(scan.image), tuple(AtlasOutcome(fit.entry.atlas.name, "used", fit.doubts) for fit in fits)
-    landmarks = fused_landmarks(library, fits, grid)
-    if not library.segments:
-        return Segmented(None, {}, {}, (), landmarks, used)
-    carried = {key for fit in fits for key in fit.outlines}
-    if lost := [segment.name for segment in library.segments if label_key(segment.name) not in carried]:
-        message = f"These segments are left out, as no atlas that has them could be fitted: {listing(lost)}."
-        warnings.warn(message, GPMMWarning, stacklevel=3)
-    fused = fused_labels(scan, library.segments, fits, refine, progress)
-    if not fused.confidence and (landmarks is None or not landmarks.placed.any()):
-        raise InputError("None of the atlases' segments lies in the scan. Check that it shows the labelled anatomy.")
-    segmentation = replace(fused.segmentation, markers=fused_markers(fits, grid))
-    return Segmented(segmentation, fused.confidence, fused.volumes, fused.outside, landmarks, used)
+def labelled_model(source: PriorLike | None) -> Model:
+    """A model that has a template, or the one in a file."""
+    if source is None:
+        raise InputError("There are no atlases. Give an image and its labels for each, or a model learned from such.")
+    is_path = isinstance(source, str | os.PathLike)
+    model = read_model(source) if isinstance(source, str | os.PathLike) and is_model_file(source) else source
+    if not isinstance(model, Model) or model.template is None:
+        raise InputError(
+            f"{source if is_path else 'The model'} holds no labelled template. "
+            "Learn a model from atlases, as with gpmm learn --atlases FOLDER, or give atlases as well."
+        )
+    return model
 
 
-def _ranked(scan: Intensities, library: Library, options: dict[str, Any], progress: Progress) -> list[int]:
-    """The atlases' indices, the one most like the scan first."""
-    scores = []
-    for number, entry in enumerate(library.entries):
-        progress(number / len(library.entries), "Picking atlases")
-        scores.append(likeness(scan, entry, options))
-    return sorted(range(len(scores)), key=lambda index: -scores[index])
+def _from_atlases(fitter: Fitter, best: int, refine: bool, progress: Progress) -> Segmented:
+    scan, library = fitter.scan, fitter.library
+    order, ranked_at = list(range(len(library.entries))), 0.0
+    if len(order) > best:
+        ranked_at = 0.25
+        order = fitter.ranked(part(progress, 0, ranked_at))
+    fits, outcomes = fitter.fit_best(order, best, part(progress, ranked_at, 0.9))
+    landmarks = _landmarks(scan, library, fits, refine) if library.landmark_labels else None
+    return replace(fuse(scan, library, fits, landmarks, refine, part(progress, 0.9, 1)), atlases=outcomes)
 
 
-def _fit_best(
-    scan: sitk.Image, library: Library, order: list[int], best: int, options: dict[str, Any], progress: Progress
-) -> tuple[list[AtlasFit], tuple[AtlasOutcome, ...]]:
-    """Go down the order until `best` atlases are fitted, and every segment and landmark is in one of them."""
-    outcomes = [AtlasOutcome(entry.atlas.name, "not picked") for entry in library.entries]
-    fits, covered, failures, wanted = list[AtlasFit](), set[str | int](), [], min(best, len(order))
-    tried = 0
-    for index in order:
-        if len(fits) >= best and library.contents(index) <= covered:
-            continue
-        name = library.entries[index].atlas.name
-        share = part(progress, min(tried / wanted, 1), min((tried + 1) / wanted, 1))
-        tried += 1
-        try:
-            fit = fit_atlas(scan, library.entries[index], options, _staged(share, f"Registering atlas {index + 1}"))
-        except RegistrationError as error:
-            failures.append(error)
-            outcomes[index] = AtlasOutcome(name, "failed", (str(error),))
-            continue
-        fits.append(fit)
-        covered |= library.contents(index)
-        outcomes[index] = AtlasOutcome(name, "used", fit.doubts, fit.transform)
-    if not fits:
-        names = listing([outcome.name for outcome in outcomes])
-        raise RegistrationError(f"No atlas could be fitted ({names}). {failures[0]}", failures[0].diagnostics)
-    for outcome in outcomes:
-        for message in outcome.messages:
-            verdict = " is left out" if outcome.status == "failed" else ""
-            warnings.warn(f"Atlas {outcome.name}{verdict}: {message}", GPMMWarning, stacklevel=3)
-    return fits, tuple(outcomes)
-
-
-def _staged(progress: Progress, stage: str) -> Progress:
-    return lambda fraction, _stage: progress(fraction, stage)
+def _landmarks(scan: Intensities, library: Library, fits: list[AtlasFit], refine: bool) -> Landmarks:
+    landmarks, filters = fused_landmarks(library, fits, Grid.of(scan.image))
+    if not refine:
+        return landmarks
+    return replace(landmarks, points=filters.corrected(landmarks, patches(scan, filters.points(landmarks))))
