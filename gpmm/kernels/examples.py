@@ -14,9 +14,8 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, linear_weights, reach
-from gpmm.kernels.base import FiniteKernel, Kernel, Places, as_points
+from gpmm.kernels.base import FiniteKernel, Kernel, Places, Sum, as_points
 from gpmm.kernels.node import node
-from gpmm.kernels.rules import Sum
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.transforms.spline import Spline

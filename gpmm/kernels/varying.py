@@ -14,10 +14,9 @@ from gpmm.geometry.bsplines import knot_weights
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.symmetric_matrices import matrix_power
-from gpmm.kernels.base import Kernel
+from gpmm.kernels.base import Kernel, Wrapper
 from gpmm.kernels.bspline import SPLINE_VARIANCE, BSpline
 from gpmm.kernels.node import node
-from gpmm.kernels.rules import Wrapper
 
 _ROUNDING = 1e-4
 """A matrix of a map may be asymmetric or negative by this share of its largest entry."""
