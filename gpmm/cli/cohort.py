@@ -44,16 +44,18 @@ def run(arguments: Namespace) -> None:
     if arguments.mirror and arguments.either_side:
         raise InputError("Give --mirror or --either-side, not both.")
     options = {name: getattr(arguments, name) for name in _PASSED}
-    settings, mirror = Settings(**given_choices(arguments)), "auto" if arguments.either_side else False
+    settings = Settings(**given_choices(arguments))
+    mirror = "auto" if arguments.either_side else False
     with show_progress() as progress:
-        found = cohort(**options, mirror=mirror, settings=settings, progress=progress)
-    for row in found.rows:
+        result = cohort(**options, mirror=mirror, settings=settings, progress=progress)
+    for row in result.rows:
         if row["notes"]:
             say(f"{row['name']} ({row['status']}): {row['notes']}")
-    counts = ", ".join(f"{len(found.named(status))} {status}" for status in ("ok", "doubtful", "failed"))
-    resumed = f"; {found.resumed} from an earlier run" * bool(found.resumed)
-    mirrored = sum(bool(row["mirror"]) for row in found.rows)
-    resumed += f"; {mirrored} mirrored" * bool(mirrored)
-    print(f"{len(found.rows)} cases: {counts}{resumed}. The table is {found.folder / TABLE}.")
-    if not found.named("ok", "doubtful"):
+    counts = ", ".join(f"{len(result.named(status))} {status}" for status in ("ok", "doubtful", "failed"))
+    if result.resumed:
+        counts += f"; {result.resumed} from an earlier run"
+    if mirrored := sum(bool(row["mirror"]) for row in result.rows):
+        counts += f"; {mirrored} mirrored"
+    print(f"{len(result.rows)} cases: {counts}. The table is {result.folder / TABLE}.")
+    if not result.named("ok", "doubtful"):
         raise RegistrationError("No case could be registered. The table gives each cause.")

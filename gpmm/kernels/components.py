@@ -14,14 +14,31 @@ from gpmm.kernels.node import node
 
 @node
 class PrincipalComponents(SampleCovariance):
-    """`displacements[0]` is the mean, and each further one is a mode at one standard deviation."""
+    """A mean and orthogonal modes, as `gpmm.learn` finds them and Statismo files hold them.
+
+    Parameters
+    ----------
+    places, extension, centres
+        As for `SampleCovariance`.
+    displacements
+        (1 + modes, n, d), in millimetres: the mean, and then each mode at one standard deviation.
+    count
+        The number of examples, if it is known.
+    pose
+        What was removed from each example: "none", "rigid", "similarity" or "affine".
+    fingerprints
+        A 64-bit hash of each example that is known to be among them, so that an update counts none twice.
+
+    Examples
+    --------
+    >>> mean, mode = [[0, 0], [1, 0]], [[0, 3], [0, 4]]
+    >>> gpmm.kernels.PrincipalComponents([[0, 0], [10, 0]], [mean, mode]).variances
+    array([25.])
+    """
 
     count: int | None = None
-    """The number of examples, if it is known."""
     pose: str = "rigid"
-    """What was removed from each example: "none", "rigid", "similarity" or "affine"."""
     fingerprints: np.ndarray | None = field(default=None, repr=False)
-    """A 64-bit hash of each example that is known to be among them, so that an update counts none twice."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

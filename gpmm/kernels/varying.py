@@ -47,7 +47,7 @@ class VaryingBSpline(Kernel):
     --------
     >>> factors = sitk.GetImageFromArray(np.array([[1.0, 3.0], [1.0, 3.0]]))
     >>> factors.SetSpacing([100, 100])
-    >>> kernel = VaryingBSpline.of(10, 2, factors)
+    >>> kernel = gpmm.kernels.VaryingBSpline.of(10, 2, factors)
     >>> sitk.GetArrayFromImage(kernel.amplitude())
     array([[2., 6.],
            [2., 6.]], dtype=float32)
@@ -156,7 +156,18 @@ class VaryingBSpline(Kernel):
         return BSpline(self.spacing, self.sd, self.grid.origin, self.grid.direction)
 
     def map_at(self, points: np.ndarray) -> np.ndarray:
-        """The map's matrices (d, d, n) at points (n, d)."""
+        """Read the map.
+
+        Parameters
+        ----------
+        points
+            (n, d), in LPS millimetres.
+
+        Returns
+        -------
+        np.ndarray
+            Its matrices there, (d, d, n).
+        """
         index, d = np.ascontiguousarray(self.grid.to_index(points).T), self.dimension
         matrices = np.empty((d, d, len(points)))
         for i, j in zip(*np.triu_indices(d)):
@@ -212,8 +223,8 @@ def amplitude_maps(kernel: Kernel) -> dict[str, sitk.Image]:
 
     Examples
     --------
-    >>> level = VaryingBSpline.of(10, 2, sitk.Image([4, 4], sitk.sitkFloat32) + 1)
-    >>> {name: image[0, 0] for name, image in amplitude_maps(4 * level).items()}
+    >>> level = gpmm.kernels.VaryingBSpline.of(10, 2, sitk.Image([4, 4], sitk.sitkFloat32) + 1)
+    >>> {name: image[0, 0] for name, image in gpmm.kernels.amplitude_maps(4 * level).items()}
     {'varying B-spline 10 mm': 4.0}
     """
     maps: dict[str, sitk.Image] = {}

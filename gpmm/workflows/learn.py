@@ -343,12 +343,13 @@ def _gathered_like(model: Model, given: Examples, all_sizes: bool, progress: Pro
             "The model and the examples must both be of shapes, or both of deformations of an image. "
             "To add registered scans to a shape model, give the segment or the mesh from which it was learned."
         )
-    if model.surface is None:
+    if isinstance(earlier.places, Grid):
         if given.reference is not None and not Anatomy(_as_scan(given.reference)).box.matches(model.domain):
             raise InputError(
                 "The examples were registered to another reference than the model's. Register them to that."
             )
         return given.fields(earlier.places, earlier.pose, progress)
+    assert model.surface is not None
     mean = earlier.places + earlier.displacements[0]
     gathered = given.shapes(model.surface, mean, earlier.pose, progress)
     gathered.values[:] -= earlier.places

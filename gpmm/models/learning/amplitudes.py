@@ -66,6 +66,7 @@ def learned_prior(
     The examples are registrations, and those are smooth wherever the images did not show the truth. A level that kept
     to them would be too stiff there, so each also has `UNSEEN_SHARE` of the default's variance.
     """
+    assert isinstance(components.places, Grid)
     default = default_prior(box, float(components.places.spacing[0])).terms()
     plain_levels = [term for term in default if isinstance(term, BSpline)]
     learned = learn_amplitudes(components, [level.spacing for level in plain_levels], progress)
@@ -81,9 +82,12 @@ def learn_amplitudes(
     components: PrincipalComponents, spacings: Sequence[float], progress: Progress = silent
 ) -> LearnedAmplitudes:
     """One varying level for each knot spacing, in millimetres, from all principal components of fields on a lattice."""
-    lattice, rng = components.places, np.random.default_rng(0)
-    examples = _independent_fields(components, rng)
-    count, unit = len(examples), float(np.sqrt(np.mean(np.square(examples), dtype=float)))
+    lattice = components.places
+    assert isinstance(lattice, Grid)
+    rng = np.random.default_rng(0)
+    examples = _independent_fields(components.displacements[1:], lattice, rng)
+    count = len(examples)
+    unit = float(np.sqrt(np.mean(np.square(examples), dtype=float)))
     examples /= unit
     # They start as a Brownian field would have them, with variances in proportion to the spacings.
     levels = [_Level.of(lattice, spacing, spacing / sum(spacings)) for spacing in spacings]
@@ -150,13 +154,12 @@ def _normalised(spacing: float, knots: Grid, covariances: np.ndarray) -> Varying
     return VaryingBSpline(spacing, variance**0.5, knots, covariances / variance)
 
 
-def _independent_fields(components: PrincipalComponents, rng: np.random.Generator) -> np.ndarray:
+def _independent_fields(modes: np.ndarray, lattice: Grid, rng: np.random.Generator) -> np.ndarray:
     """Fields (count, d, *lattice.shape) that stand for the examples: with mean zero and the same covariance.
 
     A rotation among independent Gaussian examples gives such examples again, so a random rotation of the modes will
     do. Thus a model can be updated without its earlier examples.
     """
-    modes, lattice = components.displacements[1:], components.places
     rotation = np.linalg.qr(rng.standard_normal((len(modes), min(len(modes), MAX_FIELDS))))[0].T
     fields = np.tensordot((rotation * len(modes) ** 0.5).astype(np.float32), modes, 1).astype(np.float32, copy=False)
     return np.ascontiguousarray(fields.swapaxes(1, 2)).reshape(len(fields), -1, *lattice.shape)

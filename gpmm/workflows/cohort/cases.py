@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -39,6 +39,8 @@ ANSWERS: dict[str, bool | str | None] = {
 
 @dataclass(frozen=True)
 class Case:
+    """One image or mesh of a cohort."""
+
     name: str
     """Unique in its cohort, and fit to be a file's name."""
     path: Path
@@ -48,7 +50,10 @@ class Case:
 
 
 def find_cases(source: PathLike | Sequence[PathLike], pattern: str | None, meshes: bool | None) -> list[Case]:
-    """`pattern` picks among a folder's files. A folder's `meshes` are taken if it has any, unless this is False."""
+    """The cases of a folder, a table or a list.
+
+    `pattern` picks among a folder's files. Its meshes are taken if it has any, unless `meshes` is False.
+    """
     if not isinstance(source, str | os.PathLike):
         cases = [_case(Path(path).expanduser()) for path in source]
     else:
@@ -59,59 +64,71 @@ def find_cases(source: PathLike | Sequence[PathLike], pattern: str | None, meshe
                 raise InputError(f"{source} is one case. Give a folder of cases, or a CSV table that lists them.")
             cases = [*map(_case, _files(path, pattern, meshes))] if path.is_dir() else _listed(path)
     if not cases:
-        raise InputError(
-            f"{source or 'The list'} holds no cases{f' that match {pattern}' * bool(pattern)}. Give meshes or images."
-        )
+        matching = f" that match {pattern}" if pattern else ""
+        raise InputError(f"{source or 'The list'} holds no cases{matching}. Give meshes or images.")
     check_limit("The cohort", len(cases), MAX_CASES, "cases", "Split it.")
     return _told_apart(cases)
 
 
 def stem(path: Path) -> str:
+    """A file's name without the ending of an image or a mesh."""
     return path.name[: len(path.name) - len(suffix_of(path, _SUFFIXES) or "")]
 
 
 def _files(folder: Path, pattern: str | None, meshes: bool | None) -> list[Path]:
-    """Its files and DICOM folders. Without any such files, each folder in it is a case, or holds one."""
+    """A folder's files and DICOM folders. Without any such files, each folder in it is a case, or holds one."""
     pattern = label_key(pattern or "*").replace("\\", "/")
-    found = visible(folder, pattern.count("/"))
-    found = [path for path in found if fnmatchcase(label_key(path.relative_to(folder).as_posix()), pattern)]
-    files = _of_one_kind(found, meshes)
+    paths = visible(folder, pattern.count("/"))
+    paths = [path for path in paths if fnmatchcase(label_key(path.relative_to(folder).as_posix()), pattern)]
+    files = _of_one_kind(paths, meshes)
     taken = {stem(file) for file in files}
-    folders = [path for path in found if path.is_dir() and path.name not in taken and not (path / MANIFEST).exists()]
+    folders = [path for path in paths if path.is_dir() and path.name not in taken and not (path / MANIFEST).exists()]
     if files and (_is_mesh(files[0]) or suffix_of(files[0], (".seg.nrrd",))):
         return files
     cases = list(files)
-    for own in folders:
-        dicom = dicom_content(own)
+    for subfolder in folders:
+        dicom = dicom_content(subfolder)
         if dicom == "scan":
-            cases.append(own)
+            cases.append(subfolder)
         elif not files:
-            if len(inside := _of_one_kind(visible(own), meshes)) > 1:
+            if len(inside := _of_one_kind(visible(subfolder), meshes)) > 1:
                 raise InputError(
-                    f'{own} holds several files. Pick the case with a pattern, as in "*/{inside[0].name}".'
+                    f'{subfolder} holds several files. Pick the case with a pattern, as in "*/{inside[0].name}".'
                 )
             if inside or dicom is None:
-                cases += inside or [own]
+                cases += inside or [subfolder]
     return sorted(cases, key=_natural)
 
 
 def visible(folder: Path, depth: int = 0) -> list[Path]:
     """What lies in a folder, or so many levels below it."""
-    found = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=_natural)
-    return [inner for path in found if path.is_dir() for inner in visible(path, depth - 1)] if depth else found
+    paths = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=_natural)
+    if not depth:
+        return paths
+    return [inner for path in paths if path.is_dir() for inner in visible(path, depth - 1)]
 
 
 def _of_one_kind(paths: list[Path], meshes: bool | None) -> list[Path]:
     """The files of the first kind that there is. A scan's segmentation or screenshot may lie beside it."""
 
-    def kind(path: Path, suffix: str) -> int:
+    def kind_of(path: Path, suffix: str) -> str:
         if suffix == ".seg.nrrd":
-            return 1 if meshes else 3
-        return 0 if _is_mesh(path) else 4 if suffix in (".png", ".jpg", ".jpeg") else 2
+            return "segmentation"
+        if _is_mesh(path):
+            return "mesh"
+        return "picture" if suffix in (".png", ".jpg", ".jpeg") else "image"
 
-    kinds = {path: kind(path, suffix) for path in paths if (suffix := suffix_of(path, _SUFFIXES)) and path.is_file()}
-    first = min((own for own in kinds.values() if own or meshes is not False), default=None)
-    return [path for path, own in kinds.items() if own == first]
+    preference = {
+        True: ("mesh", "segmentation", "image", "picture"),
+        None: ("mesh", "image", "segmentation", "picture"),
+        False: ("image", "segmentation", "picture"),
+    }
+    by_kind = defaultdict(list)
+    for path in paths:
+        suffix = suffix_of(path, _SUFFIXES)
+        if suffix and path.is_file():
+            by_kind[kind_of(path, suffix)].append(path)
+    return next((by_kind[kind] for kind in preference[meshes] if by_kind[kind]), [])
 
 
 def _is_mesh(path: Path) -> bool:
@@ -154,35 +171,40 @@ def _modality(path: Path) -> str | None:
 
 
 def _natural(path: Path) -> list[int | str]:
+    """The key that sorts case 2 before case 10."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
 
 
 def _case(path: Path) -> Case:
-    """With the landmarks that lie beside it under the same name."""
+    """The case of a file, with the landmarks that lie beside it under the same name."""
     for suffix in (".mrk.json", ".fcsv", ".csv", ".json", ".txt"):
-        for file in (path.with_name(stem(path) + own) for own in (suffix, suffix.upper())):
+        for file in (path.with_name(stem(path) + ending) for ending in (suffix, suffix.upper())):
             if file.is_file() and (suffix not in (".json", ".txt") or holds_landmarks(file)):
                 return Case(stem(path), path.resolve(), file.resolve())
     return Case(stem(path), path.resolve())
 
 
 def holds_landmarks(path: Path) -> bool:
-    """Notes and a scan's BIDS description have these endings too. Voxel indices fail only for want of their image."""
+    """Whether a file holds landmarks, and not notes or a scan's BIDS description, which have the same endings."""
     try:
         with warnings.catch_warnings(action="ignore"):
             read_landmarks(path)
     except InputError as error:
-        return "voxel indices" in str(error)
+        return "voxel indices" in str(error)  # These fail only for want of their image.
     return True
 
 
 def _listed(path: Path) -> list[Case]:
+    """The cases of a table."""
     table = read_table(path, lambda keys: any(key in _PATHS for key in keys), most=MAX_CASES)
     if not table.header and len(table.rows[0]) > 1:
         raise InputError(f"{path} has several columns and none named path. Name them: path, name, landmarks, mirror.")
+    landmark_column = table.column(*_LANDMARKS)
     columns = [
         table.column(*_PATHS) or 0,
-        *(table.column(*names) for names in (("name", "id", "case"), _LANDMARKS, ("mirror", "mirrored"))),
+        table.column("name", "id", "case"),
+        landmark_column,
+        table.column("mirror", "mirrored"),
     ]
     cases: list[Case] = []
     for line, row in zip(table.lines, table.rows):
@@ -194,8 +216,11 @@ def _listed(path: Path) -> list[Case]:
         if not (table.header or cases or suffix_of(scan, _SUFFIXES) or scan.exists()):
             warnings.warn(f"{path}, line {line}: {file!r} is taken for a title.", GPMMWarning, stacklevel=2)
             continue
-        beside = _case(scan).landmarks if columns[2] is None else points.resolve() if landmarks else None
-        cases.append(Case(name or stem(scan), scan.resolve(), beside, ANSWERS[mirror.casefold()]))
+        if landmark_column is None:
+            landmark_file = _case(scan).landmarks
+        else:
+            landmark_file = points.resolve() if landmarks else None
+        cases.append(Case(name or stem(scan), scan.resolve(), landmark_file, ANSWERS[mirror.casefold()]))
     return cases
 
 

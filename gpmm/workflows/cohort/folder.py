@@ -1,4 +1,4 @@
-"""The folder that holds a cohort's results. docs/cohorts.md states its layout."""
+"""The folder that holds a cohort's results. docs/reference/cohort-folder.md states its layout."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import shutil
 import tempfile
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,22 +25,26 @@ WRITTEN, UNFINISHED = "written.json", "unfinished"
 """The table's cells before anybody typed in it, and an empty file that lies there while cases are outstanding."""
 Record = dict[str, Any]
 """What became of one case. Its status is "ok", "doubtful" or "failed"."""
-_FORMATS: dict[str, Any] = {
+_FORMATS: dict[str, tuple[Callable[..., object], Callable[..., object]]] = {
     "reference.ply": (io.read_surface, io.write_surface),
     "reference.vtp": (io.read_surface, io.write_surface),
     "reference.nrrd": (io.read_image, io.write_image),
     "landmarks.csv": (io.read_landmarks, io.write_landmarks),
     "model.gpmm": (read_model, write_model),
 }
+"""The reader and the writer of each input of which a folder keeps a copy."""
 _LITTER = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
 class Folder:
+    """The files of one cohort, of one round of its template, or of an accumulation of doses."""
+
     path: Path
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
+        """The settings, and the digests of the folder's copies of its inputs."""
         with reading(self.path / MANIFEST, "a cohort's description") as file:
             manifest = json.loads(file.read_bytes())
             if manifest["version"] > VERSION:
@@ -48,6 +53,7 @@ class Folder:
 
     @property
     def surfaces(self) -> bool:
+        """Whether the cases are fitted as surfaces."""
         return self.manifest["kind"] == "surfaces"
 
     def file(self, role: str) -> Path | None:
@@ -64,11 +70,11 @@ class Folder:
         return (self.path / "cases").exists()
 
     def own_files(self) -> list[Path]:
-        """Those that no other job may overwrite."""
+        """The files that no other job may overwrite."""
         return [*map(self.path.joinpath, (MANIFEST, TABLE, WRITTEN, *_FORMATS)), *self.path.glob("cases/*")]
 
     def recorded_names(self) -> set[str]:
-        """Those of all cases that were ever finished."""
+        """The names of all cases that were ever finished."""
         return {unicodedata.normalize("NFC", file.stem) for file in self.path.glob("cases/*.json")}
 
     def result(self, name: str) -> Path:
@@ -76,23 +82,25 @@ class Folder:
         return self.path / "cases" / (name + (self.reference.suffix if self.surfaces else ".h5"))
 
     def record(self, name: str) -> Record:
-        """Empty for a case that was never finished."""
+        """What became of a case. It is empty for one that was never finished."""
         try:
             return dict(json.loads(self._record(name).read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
 
     def finish(self, name: str, record: Record) -> None:
+        """Write a case's record, which marks it as finished."""
         io.write_json(record, self._record(name))
 
     def forget(self, name: str) -> None:
+        """Remove a case's record and its result."""
         self._record(name).unlink(missing_ok=True)
         self.result(name).unlink(missing_ok=True)
 
     def claim(self, description: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but this very cohort."""
         if (self.path / MANIFEST).exists():
-            # Finding each case's side is the cure for a first run without it.
+            # Finding each case's side is the remedy for a first run without it.
             kept = [(key, value) for key, value in description.items() if (key, value) != ("mirror", "auto")]
             other = [key for key, value in kept if self.manifest.get(key) != value]
             if "settings" in other:
@@ -113,8 +121,8 @@ class Folder:
     def fill(self, description: dict[str, Any], contents: dict[str, Any]) -> Folder:
         """Claim the folder for these settings, and for what is to be saved under each file's name."""
         self.claim(description)
-        known = self.manifest.get("files", {})
-        for name, written in known.items():
+        recorded = self.manifest.get("files", {})
+        for name, written in recorded.items():
             if (self.path / name).exists() and digest(self.path / name) != written:
                 raise InputError(
                     f"{self.path / name} was changed after the cohort began. Move it out of the folder to resume "
@@ -122,16 +130,16 @@ class Folder:
                 )
         with tempfile.TemporaryDirectory() as stage:
 
-            def staged(name: str, content: Any) -> str:
+            def staged(name: str, content: object) -> str:
                 _FORMATS[name][1](content, Path(stage, name))
                 return digest(Path(stage, name))
 
             digests = {name: staged(name, content) for name, content in contents.items()}
-            for name in sorted({*known, *digests}) if known else ():
+            for name in sorted({*recorded, *digests}) if recorded else ():
+                if recorded.get(name) == digests.get(name):
+                    continue
                 # Another version of gpmm or of a library may write the same content as other bytes.
-                if known.get(name) != digests.get(name) and not (
-                    name in known and digests.get(name) == staged(name, _FORMATS[name][0](self.path / name))
-                ):
+                if name not in recorded or digests.get(name) != staged(name, _FORMATS[name][0](self.path / name)):
                     raise self._refusal(f"another {name}")
             with io.Outputs(*((self.path / name, ()) for name in (*digests, MANIFEST))) as outputs:
                 for name in digests:
@@ -149,5 +157,6 @@ class Folder:
 
 
 def digest(path: Path) -> str:
+    """The SHA-256 of a file."""
     with reading(path, "a file") as file, file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""cohort.csv as a sheet that users type in. Whatever differs from the cells that were last written is theirs."""
+"""cohort.csv as a sheet that users type in. Whatever differs from the cells that were last written was typed."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ class Written:
 
 @dataclass(frozen=True)
 class Sheet:
+    """All cells of cohort.csv."""
+
     header: list[str]
     cases: dict[str, list[str]]
     """Each case's row, as wide as the header."""
@@ -57,7 +59,8 @@ class Sheet:
         width = max(len(row) for _, row in records[top:])
         header, *rows = (row + [""] * (width - len(row)) for _, row in records[top:])
         titles = [row for _, row in records[:top] if not row[0].startswith("sep=")]
-        sheet, by_key = cls(header, {}, titles, []), {_name_key(name): name for name in names}
+        sheet = cls(header, {}, titles, [])
+        by_key = {_name_key(name): name for name in names}
         name_column, status_column = sheet.column("name"), sheet.column("status")
         for (line, _), row in zip(records[top + 1 :], rows):
             name = row[name_column] if row[name_column] in names else by_key.get(_name_key(row[name_column]))
@@ -72,6 +75,7 @@ class Sheet:
         return sheet
 
     def column(self, key: str) -> int:
+        """The place of a column, by its name in lower case."""
         return [*map(key_of, self.header)].index(key)
 
     def merged(self, columns: Sequence[str], before: Mapping[str, Written], now: Mapping[str, Written]) -> Sheet:
@@ -82,8 +86,8 @@ class Sheet:
         places = {key: sheet.column(key) for key in columns}
         for name in {**now, **self.cases}:
             row = self.cases.get(name, [""] * len(self.header)) + padding
-            ours = {key: row[place] for key, place in places.items()}
-            for key, cell in _merged_cells(ours, before.get(name), now.get(name)).items():
+            cells = {key: row[place] for key, place in places.items()}
+            for key, cell in _merged_cells(cells, before.get(name), now.get(name)).items():
                 row[places[key]] = cell
             row[places["name"]] = name
             if name in now or sum(map(bool, row)) > 1:  # A case that has left the cohort stays for what was typed.
@@ -91,6 +95,7 @@ class Sheet:
         return sheet
 
     def rows(self) -> list[list[str]]:
+        """From the top to the bottom."""
         return [*self.above, self.header, *self.cases.values(), *self.below]
 
 
@@ -107,9 +112,11 @@ def _merged_cells(cells: dict[str, str], before: Written | None, now: Written | 
         typed["status"] = cells["status"]
     for sentence in (*before.notes, STATUS_SET):
         remark = remark.replace(sentence.strip(), "", 1)
-    merged, notes = dict.fromkeys(cells, ""), []
+    merged = dict.fromkeys(cells, "")
+    notes = []
     if now is not None:
-        merged, notes = merged | now.cells, [*now.notes]
+        merged |= now.cells
+        notes += now.notes
     if now is not None and now.stamp is not None and now.stamp == before.stamp:
         merged |= typed
         if "status" in typed:

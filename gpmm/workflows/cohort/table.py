@@ -6,64 +6,136 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpmm.errors import InputError
 from gpmm.geometry.sizes import in_common_unit
 from gpmm.io import Outputs, write_json
-from gpmm.io.files.paths import reading
+from gpmm.io.files.paths import PathLike, expanded, reading
 from gpmm.io.tables import write_table
 from gpmm.workflows.cohort.folder import TABLE, UNFINISHED, WRITTEN, Folder, Record
 from gpmm.workflows.cohort.sheet import STATUSES, Sheet, Written
 
-_COLUMNS = {
-    True: ("distance_mm", "reference_matched", "target_matched", "flipped_triangles"),
-    False: ("agreement", "overlap"),
+_SURFACE_COLUMNS = ("distance_mm", "reference_matched", "target_matched", "flipped_triangles")
+_IMAGE_COLUMNS = ("agreement", "overlap")
+OUTLIER_SDS = 3.5
+"""A case is doubtful if a figure is this many robust standard deviations worse than the median."""
+_SD_PER_MAD = 1.4826
+"""A normal distribution's standard deviation over its median absolute deviation."""
+
+
+class _Figure(NamedTuple):
+    """How the cases are compared in one column."""
+
+    higher_is_worse: bool
+    min_spread: float
+    """As a share of the median."""
+    note: str
+
+
+_FIGURES = {
+    "distance_mm": _Figure(True, 0.25, "It lies {:.2g} mm from its target, against {:.2g} mm for a typical case."),
+    "reference_matched": _Figure(False, 0.03, "It shows {:.0%} of the reference, against {:.0%} in a typical case."),
+    "target_matched": _Figure(False, 0.03, "The fit explains {:.0%} of it, against {:.0%} of a typical case."),
+    "agreement": _Figure(False, 0.05, "Its agreement is {:.2f}, against {:.2f} for a typical case."),
 }
-_WORSE = {
-    "distance_mm": (1, 0.25, "It lies {:.2g} mm from its target, against {:.2g} mm for a typical case."),
-    "reference_matched": (-1, 0.03, "It shows {:.0%} of the reference, against {:.0%} in a typical case."),
-    "target_matched": (-1, 0.03, "The fit explains {:.0%} of it, against {:.0%} of a typical case."),
-    "agreement": (-1, 0.05, "Its agreement is {:.2f}, against {:.2f} for a typical case."),
-}
-"""The direction in which a figure is worse, the least spread to assume as a share of its median, and what to say."""
-UNUSUAL = 3.5
-"""In robust standard deviations."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
-    """What `cohort` returns, and `learn` takes."""
+    """The results of `gpmm.cohort`, which `gpmm.learn` takes. It also serves as the path of its folder.
+
+    Attributes
+    ----------
+    folder
+        Where the results are.
+    rows
+        For each case, a dict with the columns of cohort.csv: its name, its status, its figures and its notes.
+    resumed
+        How many cases an earlier run had finished.
+    reference
+        The file of the reference, or of the template.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> Cohort(Path("results"), [{"name": "a", "status": "ok"}, {"name": "b", "status": "failed"}]).named("ok")
+    ['a']
+    """
 
     folder: Path
-    rows: list[Record]
-    """One for each case, with the columns of cohort.csv."""
+    rows: list[dict[str, Any]]
     resumed: int = 0
-    """How many cases an earlier run had finished."""
 
     def __repr__(self) -> str:
-        return f"<Cohort: {', '.join(f'{len(self.named(own))} {own}' for own in STATUSES)}>"
+        return f"<Cohort: {self._counts}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+        from gpmm.pictures.tables import TextTable, cell_text
+
+        header = list(self.rows[0]) if self.rows else []
+        cells = [["" if row[key] is None else cell_text(row[key]) for key in header] for row in self.rows]
+        return notebook.summary(f"Cohort: {self._counts}", None, TextTable(header, cells))
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
     def named(self, *statuses: str) -> list[str]:
-        """The names of the cases that are "ok", "doubtful" or "failed"."""
+        """The cases with some statuses.
+
+        Parameters
+        ----------
+        *statuses
+            Any of "ok", "doubtful" and "failed".
+
+        Returns
+        -------
+        list of str
+            Their names, in the table's order.
+        """
         return [row["name"] for row in self.rows if row["status"] in statuses]
 
     @property
     def reference(self) -> Path:
-        """The file of the reference, or of the template."""
         return Folder(self.folder).reference
 
     def result(self, name: str) -> Path:
-        """The file of a case's fitted surface or transform."""
+        """Where one case's result is.
+
+        Parameters
+        ----------
+        name
+            The case's name.
+
+        Returns
+        -------
+        Path
+            The file of its fitted surface, or of the transform from the reference to it.
+        """
         return Folder(self.folder).result(name)
 
+    @property
+    def _counts(self) -> str:
+        return ", ".join(f"{len(self.named(status))} {status}" for status in STATUSES)
+
     @classmethod
-    def read(cls, folder: Path) -> Cohort:
-        """The names and statuses, which a user may have edited."""
+    def read(cls, folder: PathLike) -> Cohort:
+        """Open a finished cohort.
+
+        Parameters
+        ----------
+        folder
+            The output of `gpmm.cohort`.
+
+        Returns
+        -------
+        Cohort
+            Its rows hold the names and the statuses alone, as a user may have edited them.
+        """
+        folder = expanded(folder)
         if Folder(folder).manifest.get("kind") not in ("surfaces", "images"):
             raise InputError(f"{folder} holds a dose accumulation, not a cohort. Give the folder of gpmm cohort.")
         if (folder / UNFINISHED).exists() or not (folder / TABLE).exists():
@@ -87,7 +159,8 @@ def begin(folder: Folder) -> None:
 
 def tabulated(folder: Folder, names: Sequence[str], resumed: int) -> Cohort:
     """Write the table, with all that users have typed in it."""
-    rows, before = _rows(folder, names), _last_written(folder)
+    rows = _rows(folder, names)
+    before = _last_written(folder)
     now = {row["name"]: _written(folder, row) for row in rows}
     sheet = _sheet(folder, before).merged(_header(folder), before, now)
     first, *others = sheet.rows()
@@ -113,7 +186,8 @@ def odd_sizes(folder: Folder, names: Sequence[str]) -> dict[str, float]:
 
 
 def _header(folder: Folder) -> list[str]:
-    return ["name", "status", *_COLUMNS[folder.surfaces], "landmarks", "mirror", "seconds", "notes"]
+    figures = _SURFACE_COLUMNS if folder.surfaces else _IMAGE_COLUMNS
+    return ["name", "status", *figures, "landmarks", "mirror", "seconds", "notes"]
 
 
 def _sheet(folder: Folder, written: dict[str, Written]) -> Sheet:
@@ -123,6 +197,7 @@ def _sheet(folder: Folder, written: dict[str, Written]) -> Sheet:
 
 
 def _last_written(folder: Folder) -> dict[str, Written]:
+    """Each case's cells before anybody typed in them."""
     if (folder.path / WRITTEN).exists():
         with reading(folder.path / WRITTEN, "a cohort's record") as file:
             return {name: Written(**case) for name, case in json.loads(file.read_bytes()).items()}
@@ -136,18 +211,21 @@ def _save_written(written: dict[str, Written], path: Path) -> None:
 
 
 def _written(folder: Folder, row: Record) -> Written:
-    cells = {
-        key: "" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
-        for key, cell in row.items()
-        if key != "notes"
-    }
+    cells = {key: _cell(value) for key, value in row.items() if key != "notes"}
     stamp = folder.record(row["name"]).get("stamp") if folder.result(row["name"]).exists() else None
     return Written(cells, row["notes"], stamp)
 
 
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _rows(folder: Folder, names: Sequence[str], compare_sizes: bool = True) -> list[Record]:
     """The cases' figures, statuses and lists of notes, as judged against each other."""
-    header, records = _header(folder), (folder.record(name) | {"name": name} for name in names)
+    header = _header(folder)
+    records = (folder.record(name) | {"name": name} for name in names)
     rows: list[Record] = [{key: record.get(key) for key in header} for record in records]
     ratios = odd_sizes(folder, names) if compare_sizes else {}
     for row in rows:
@@ -155,14 +233,20 @@ def _rows(folder: Folder, names: Sequence[str], compare_sizes: bool = True) -> l
         if row["name"] in ratios:
             row["status"] = "doubtful"
             row["notes"].append(f"It is {ratios[row['name']]:.3g} times the size of a typical case. Check its unit.")
-    for key, (sign, least, text) in _WORSE.items():
-        fitted = [row for row in rows if row.get(key) is not None]
-        if len(fitted) >= 3:
-            values = np.array([row[key] for row in fitted])
-            typical = np.median(values)
-            spread = max(1.4826 * np.median(np.abs(values - typical)), least * typical, 1e-3)
-            for row in fitted:
-                if sign * (row[key] - typical) > UNUSUAL * spread:
-                    row["status"] = "doubtful"
-                    row["notes"].append(text.format(row[key], typical))
+    for key, figure in _FIGURES.items():
+        _flag_outliers([row for row in rows if row.get(key) is not None], key, figure)
     return rows
+
+
+def _flag_outliers(rows: list[Record], key: str, figure: _Figure) -> None:
+    """Make those rows doubtful whose value in a column is far worse than the others'."""
+    if len(rows) < 3:
+        return
+    values = np.array([row[key] for row in rows])
+    typical = np.median(values)
+    spread = max(_SD_PER_MAD * np.median(np.abs(values - typical)), figure.min_spread * typical, 1e-3)
+    for row in rows:
+        excess = row[key] - typical if figure.higher_is_worse else typical - row[key]
+        if excess > OUTLIER_SDS * spread:
+            row["status"] = "doubtful"
+            row["notes"].append(figure.note.format(row[key], typical))

@@ -10,13 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import SimpleITK as sitk
-
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.landmarks import Landmarks, listing
-from gpmm.geometry.segmentation import Segmentation
-from gpmm.io import IMAGE_SUFFIXES, LANDMARK_SUFFIXES
+from gpmm.io import IMAGE_SUFFIXES, LANDMARK_SUFFIXES, ImageLike, LandmarksLike, SegmentationLike
 from gpmm.io.files.paths import PathLike, check_limit, reading, suffix_of
 from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
@@ -51,13 +47,13 @@ class Atlas:
 
     Examples
     --------
-    >>> Atlas("a.nii.gz", "a.seg.nrrd", landmarks="a.mrk.json").labels
+    >>> gpmm.Atlas("a.nii.gz", "a.seg.nrrd", landmarks="a.mrk.json").labels
     'a.seg.nrrd'
     """
 
-    image: sitk.Image | PathLike
-    labels: Segmentation | sitk.Image | PathLike | None = None
-    landmarks: Landmarks | np.ndarray | PathLike | None = None
+    image: ImageLike
+    labels: SegmentationLike | None = None
+    landmarks: LandmarksLike | None = None
     name: str = ""
 
 
@@ -95,8 +91,8 @@ def _from_parts(parts: object, number: int) -> Atlas:
 def _in_table(path: Path) -> list[Atlas]:
     if suffix_of(path, (*IMAGE_SUFFIXES, DICOM_SUFFIX)):
         raise InputError(f"{path} is one image. Give it with its labels, or give a folder or a table of atlases.")
-    wanted = (*_LABEL_COLUMNS, *_LANDMARK_COLUMNS)
-    table = read_table(path, lambda keys: any(key in wanted for key in keys), most=10 * MAX_ATLASES)
+    annotations = (*_LABEL_COLUMNS, *_LANDMARK_COLUMNS)
+    table = read_table(path, lambda keys: any(key in annotations for key in keys), most=10 * MAX_ATLASES)
     columns = [table.column(*names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS, _LANDMARK_COLUMNS)]
     if columns[0] is None:
         raise InputError(f"{path} needs the columns image and labels. It may also have landmarks and name.")
@@ -174,8 +170,8 @@ def _role(path: Path, folder: Path) -> str | None:
 def _owners(path: Path, images: list[Path], folder: Path) -> list[Path]:
     """The images that are named like a file; failing that, those that are so but for a modality, as in a_ct."""
     for ignored in ([_LABEL_WORD, _OTHER_WORD], [_LABEL_WORD, _OTHER_WORD, _MODALITY_WORD]):
-        wanted = _key(path, folder, ignored)
-        if owners := [image for image in images if _key(image, folder, ignored) == wanted]:
+        key = _key(path, folder, ignored)
+        if owners := [image for image in images if _key(image, folder, ignored) == key]:
             return owners
     return []
 
