@@ -40,9 +40,9 @@ def resume(tmp_path, monkeypatch):
     for name, shape in zip(("007", "b", "c"), SHAPES):
         io.write_surface(shape, f"in/{name}.ply")
 
-    def registered(task, folder):
-        io.write_surface(io.read_surface(task["path"]), folder.result(task["name"]))
-        if task["name"] == "c":
+    def registered(task):
+        io.write_surface(io.read_surface(task.path), task.folder.result(task.name))
+        if task.name == "c":
             warnings.warn("Look; it is odd.", gpmm.GPMMWarning, stacklevel=1)
         return {"doubts": [], "distance_mm": 0.123456, "mirror": False}
 

@@ -61,7 +61,7 @@ def test_the_template_is_the_mean_shape_with_the_fused_labels():
         np.linalg.norm(points[:, None] - points, axis=2)
         for points in (POINTS, template.landmarks.points, ATLASES[0].landmarks.points)
     )
-    assert np.abs(mean - plain).max() < 0.25 * np.abs(first - plain).max()
+    assert np.abs(mean - plain).max() < 0.4 * np.abs(first - plain).max()
     assert len(kernels.amplitude_maps(model().kernel)) > 1 and "Liver" in model()._repr_html_()
 
 

@@ -90,7 +90,7 @@ def learn_amplitudes(
     unit = float(np.sqrt(np.mean(np.square(examples), dtype=float)))
     examples /= unit
     # They start as a Brownian field would have them, with variances in proportion to the spacings.
-    levels = [_Level.of(lattice, spacing, spacing / sum(spacings)) for spacing in spacings]
+    levels = [_LevelEstimate.of(lattice, spacing, spacing / sum(spacings)) for spacing in spacings]
     neighbourhood = (NEIGHBOURS * count ** (-2 / 3)) ** (1 / lattice.dimension) / (2 * np.sqrt(np.pi))
     for update in range(UPDATES):
         progress(update / UPDATES, "Learning the kernel")
@@ -106,7 +106,7 @@ def learn_amplitudes(
 
 
 @dataclass(frozen=True, eq=False)
-class _Level:
+class _LevelEstimate:
     """One level of B-splines on the examples' lattice. Fields are (count, d, *lattice.shape)."""
 
     knots: Grid
@@ -116,7 +116,7 @@ class _Level:
     """(*knots.shape, d, d)."""
 
     @classmethod
-    def of(cls, lattice: Grid, spacing: float, variance: float) -> _Level:
+    def of(cls, lattice: Grid, spacing: float, variance: float) -> _LevelEstimate:
         knots, d = BSpline(spacing, 1, lattice.origin, lattice.direction).knots(lattice.corners()), lattice.dimension
         axes = zip(lattice.axes_in(knots) or (), knots.shape)
         splines = [(bspline_matrix(index, count) / SPLINE_VARIANCE**0.5).astype(np.float32) for index, count in axes]
@@ -130,7 +130,7 @@ class _Level:
         """`B' y`."""
         return along_axes(fields, [matrix.T for matrix in self.splines])
 
-    def updated(self, solved_examples: np.ndarray, solved_draws: np.ndarray, neighbourhood: float) -> _Level:
+    def updated(self, solved_examples: np.ndarray, solved_draws: np.ndarray, neighbourhood: float) -> _LevelEstimate:
         """MacKay's update, from `inverse(K) y` of the examples and of fields drawn from `K`.
 
         `neighbourhood` is the standard deviation of the local sums, in knots.
@@ -165,7 +165,9 @@ def _independent_fields(modes: np.ndarray, lattice: Grid, rng: np.random.Generat
     return np.ascontiguousarray(fields.swapaxes(1, 2)).reshape(len(fields), -1, *lattice.shape)
 
 
-def _drawn(levels: Sequence[_Level], count: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+def _drawn(
+    levels: Sequence[_LevelEstimate], count: int, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
     """Fields drawn from `K`."""
     fields = NOISE * rng.standard_normal((count, *shape), np.float32)
     for level in levels:
@@ -174,7 +176,7 @@ def _drawn(levels: Sequence[_Level], count: int, shape: tuple[int, ...], rng: np
     return fields
 
 
-def _solved(levels: Sequence[_Level], fields: np.ndarray) -> np.ndarray:
+def _solved(levels: Sequence[_LevelEstimate], fields: np.ndarray) -> np.ndarray:
     """`inverse(K) y`, roughly, by the same linear map for all fields.
 
     The preconditioner is `K` with each level's mean variances, which the cosine transform makes nearly diagonal.
