@@ -334,7 +334,7 @@ def test_a_cohort_tells_what_is_wrong_with_a_scan_and_not_where_it_lies(tmp_path
     io.write_image(reference := sitk.Image([8] * 3, sitk.sitkInt16), home / "Doe.mhd")
     next(home.glob("Doe.*raw")).unlink()
     monkeypatch.setattr(runners, "run_locally", lambda tasks, report, workers: [*map(work.run_case, tasks)])
-    monkeypatch.setattr(work, "_registered", lambda task, folder: {"doubts": not io.read_image(task["path"])})
+    monkeypatch.setattr(work, "_registered", lambda task: {"doubts": not io.read_image(task.path)})
     notes = [row["notes"] for row in gpmm.cohort(home / "list.csv", tmp_path / "out", reference=reference).rows]
     causes = ["Its file has slices", *["One of its files is a damaged"] * 2, "data file is missing", "does not exist"]
     assert all(cause in note for cause, note in zip(causes, notes, strict=True))

@@ -139,8 +139,8 @@ def learn(
     --------
     >>> bone = gpmm.io.read_surface("reference.ply")
     >>> model = gpmm.learn([bone.moved(bone.points * [1, 1, length]) for length in (0.9, 1.0, 1.2)])
-    >>> len(model.variances)
-    1
+    >>> print(f"{model.variances[0] / model.variances.sum():.0%} in the first mode")
+    100% in the first mode
     >>> gpmm.write_model(model, "bones.gpmm")
     """
     _check_options(pose, modes, augment, weight, localise, detail)

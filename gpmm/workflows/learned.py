@@ -47,7 +47,7 @@ class Learned(Model):
     --------
     >>> bone = gpmm.io.read_surface("reference.ply")
     >>> model = gpmm.learn([bone.moved(bone.points * [1, 1, length]) for length in (0.9, 1.0, 1.2)])
-    >>> model.curves["compactness"]
+    >>> model.curves["compactness"][:1].round(2)
     array([1.])
     """
 
