@@ -62,6 +62,7 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.workflows.phases.result import Breathing as Breathing
     from gpmm.workflows.phases.run import register_phases as register_phases
     from gpmm.workflows.segment.atlases import Atlas as Atlas
+    from gpmm.workflows.segment.meshes import voxelise as voxelise
     from gpmm.workflows.segment.result import Segmented as Segmented
     from gpmm.workflows.segment.run import segment as segment
 
@@ -113,6 +114,7 @@ _HOMES = {
     "Breathing": "gpmm.workflows.phases.result",
     "register_phases": "gpmm.workflows.phases.run",
     "Atlas": "gpmm.workflows.segment.atlases",
+    "voxelise": "gpmm.workflows.segment.meshes",
     "Segmented": "gpmm.workflows.segment.result",
     "segment": "gpmm.workflows.segment.run",
 }

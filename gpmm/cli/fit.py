@@ -1,7 +1,7 @@
 """Fit a reference surface to a target, which may be partial.
 
     gpmm fit reference.ply target.stl --output fitted.ply
-    gpmm fit femur.gpmm broken.seg.nrrd --target-segment femur --output completed.vtp
+    gpmm fit femur.gpmm broken.seg.nrrd --target-segment femur --segmentation completed.seg.nrrd
     gpmm fit mandible.gpmm patient.ply --pathology chin.ply --output fitted.vtp --healthy healthy.ply
 
 The result has the reference's vertices, in their order, in the target's frame. A .vtp or .vtk file also holds each
@@ -11,20 +11,29 @@ vertex's Distance to the target, whether it was Matched, its Uncertainty, and th
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+import SimpleITK as sitk
+
 from gpmm.cli.console import show, show_progress
 from gpmm.errors import InputError
+from gpmm.geometry.segmentation import Segmentation
 from gpmm.io import (
+    IMAGE_SUFFIXES,
     SURFACE_SUFFIXES,
     TRANSFORM_SUFFIXES,
     Outputs,
     read_landmarks,
     write_json,
+    write_segmentation,
     write_surface,
     write_transform,
 )
 from gpmm.io.files.paths import suffix_of
+from gpmm.io.frames_of_reference import DICOM_SUFFIX
+from gpmm.io.surfaces import is_surface_file
 from gpmm.progress import part
 from gpmm.registration.surfaces.fit import ALIGNMENTS, fit
+from gpmm.workflows.segment.meshes import as_voxels, voxelise
+from gpmm.workflows.warp import dicom_reference_for, write_dicom
 
 _SIDES = ("reference", "target")
 _LANDMARKS = [f"{side}_landmarks" for side in _SIDES]
@@ -36,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="the mesh or segmentation that it is laid on")
     add = parser.add_argument_group("outputs, in any combination").add_argument
     add("--output", "-o", metavar="FITTED", help="the fitted surface")
+    add("--segmentation", metavar="OUT", help="its inside, as a label map, a .seg.nrrd or a .dcm RTSTRUCT")
     add("--healthy", metavar="MESH", help="the fitted surface without its pathology part")
     add("--transform", metavar="T.h5", help="the mapping from the reference's space to the target's")
     add("--report", metavar="R.json", help="the settings and the outcome")
@@ -43,6 +53,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     for side in _SIDES:
         add(f"--{side}-landmarks", metavar="FILE", help=f"points on the {side}, paired by label or by order")
         add(f"--{side}-segment", metavar="NAME", help=f"one of the {side}'s segments; of a scan, bone or a threshold")
+    add(
+        "--scan", metavar="IMAGE", help="the target's scan, on whose voxels --segmentation lies (default: the target's)"
+    )
     add("--landmark-sd", type=float, metavar="MM", help="of each pair (default: the files', or 1%% of the size)")
     add("--landmark-space", type=str.upper, choices=("LPS", "RAS"), help="for files that do not say (default LPS)")
     add = parser.add_argument_group("the fit").add_argument
@@ -62,6 +75,7 @@ def add_mirror_arguments(parser: ArgumentParser, purpose: str) -> None:
 def run(arguments: Namespace) -> None:
     suffixes = {
         "output": SURFACE_SUFFIXES,
+        "segmentation": (*IMAGE_SUFFIXES, DICOM_SUFFIX),
         "healthy": SURFACE_SUFFIXES,
         "transform": TRANSFORM_SUFFIXES,
         "report": (".json",),
@@ -70,10 +84,19 @@ def run(arguments: Namespace) -> None:
         raise InputError("No output was asked for. Add --output FITTED.ply, --transform T.h5 or --report R.json.")
     if arguments.healthy and not arguments.pathology:
         raise InputError("--healthy needs a pathology to leave out. Add --pathology REGION.")
+    if arguments.scan and not arguments.segmentation:
+        raise InputError("--scan only gives a segmentation its voxels. Add --segmentation OUT.seg.nrrd.")
+    if suffix_of(arguments.output or "", (".nrrd", ".nii", ".nii.gz", DICOM_SUFFIX)):
+        raise InputError(f"--output writes a mesh. Give {arguments.output} as --segmentation.")
     passed = (*_FILES, "reference_segment", "target_segment", "landmark_sd", "alignment", "mirror", "grow")
     options: dict[str, Any] = {name: getattr(arguments, name) for name in passed}
     files = [(getattr(arguments, name), endings) for name, endings in suffixes.items()]
-    outputs = Outputs(*files, inputs=[options[name] for name in _FILES])
+    outputs = Outputs(*files, inputs=[arguments.scan, *(options[name] for name in _FILES)])
+    scan = arguments.scan or arguments.target
+    voxels = dicom_reference = None
+    if arguments.segmentation:
+        voxels = _voxels(arguments)
+        dicom_reference = dicom_reference_for(arguments.segmentation, scan, None)
     for name in _LANDMARKS:
         if options[name] and arguments.landmark_space:
             options[name] = read_landmarks(options[name], arguments.landmark_space)
@@ -85,6 +108,12 @@ def run(arguments: Namespace) -> None:
             if arguments.output:
                 surface = result.annotated() if suffix_of(arguments.output, (".vtp", ".vtk")) else result.surface
                 write_surface(surface, outputs[arguments.output])
+            if arguments.segmentation:
+                labels = voxelise(result.surface, voxels, arguments.target_segment or "fit")
+                if dicom_reference:
+                    write_dicom(labels, labels, scan, None, outputs[arguments.segmentation], dicom_reference)
+                else:
+                    write_segmentation(labels, outputs[arguments.segmentation])
             if arguments.healthy:
                 write_surface(result.healthy, outputs[arguments.healthy])
             if arguments.transform:
@@ -95,3 +124,14 @@ def run(arguments: Namespace) -> None:
         f"Fitted in {result.seconds:.2f} s; {summary['reference_matched']:.0%} of the reference and "
         f"{summary['target_matched']:.0%} of the target are matched, a mean {result.distance:.2g} mm apart."
     )
+
+
+def _voxels(arguments: Namespace) -> sitk.Image | Segmentation | None:
+    """What lends the segmentation its grid: the scan, or else a target that is no mesh."""
+    if arguments.scan:
+        return as_voxels(arguments.scan)
+    if not is_surface_file(arguments.target):
+        return as_voxels(arguments.target)
+    if suffix_of(arguments.segmentation, [DICOM_SUFFIX]):
+        raise InputError(f"{arguments.segmentation} would be an RTSTRUCT. Give its DICOM series as --scan.")
+    return None
