@@ -1,0 +1,296 @@
+"""The motions of all bones, placed one after another from joint to joint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.geometry.rotations import principal_axes
+from gpmm.registration.joints.cells import Cells, cost
+from gpmm.registration.joints.search import (
+    TIGHT,
+    Anchor,
+    find_motion,
+    is_as_good,
+    nearest_motion,
+    polished,
+    turn_angles,
+    untwisted,
+)
+
+MATCH = 0.15
+"""A cell matches if its misfit is under this."""
+MIN_CELLS = 8
+"""Fewer cells match somewhere by chance."""
+SURE_CELLS = 60
+"""So many do not, so they may have left their joint, as in a dislocation."""
+JOINT_RADIUS = 3
+"""In cells. The surfaces of a joint slide by up to this for each radian of its turn."""
+MIN_MATCHING = 0.3
+"""A bone is placed if this share of its cells match."""
+DOMINANT = 0.6
+"""The halves of a bone with this share of all cells are sought too, in place of the second largest bone."""
+FIRST_SHARE, SECOND_SHARE, TWO_BODIES_SHARE = 0.25, 0.02, 0.6
+"""Of all cells, for a skeleton to be plainly jointed: those that one motion suits, the largest part that it does not,
+and those that two motions suit. The ribs of a chest that breathes, and the bones of two people, stay far below."""
+POOR_FACTOR, POOR_FLOOR = 3.0, 0.03
+"""Cells fit their motion poorly beyond this multiple of the misfit of the best quarter of all, and beyond the floor."""
+MAX_FAILURES = 2
+"""A bone is no longer divided after so many attempts that found no further motion."""
+MAX_DIVISIONS = 24
+SEEDS, SEED_CELLS = 4, 24
+"""A further motion is also sought for so many balls of so many poor cells."""
+FAR_OFF = 0.25
+"""Cells with this misfit get a wide search."""
+MISFIT_OF_TRAVEL = (1, 2.5), (0.04, 0.25)
+"""A part that has moved by so many voxels had at least this misfit. A smooth shell gains a little by sliding anywhere."""
+MIN_GAIN, MAX_LEFT = 0.4, 0.6
+"""A further body must lower the sum of its cells' costs by this much, and to this share."""
+
+
+class Skeleton:
+    """Gives each cell the motion of a rigid body. A body is a bone, a part of a fused one, or several that move alike."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self.motions: list[np.ndarray] = []
+        self.bodies = np.full(len(cells), -1)
+        """The number of each cell's motion, or -1 while it has none."""
+        self.misfits = np.ones(len(cells))
+        """Of each cell under that motion; NaN where the moving scan has no data."""
+        self._rng = np.random.default_rng(0)
+
+    @property
+    def matching(self) -> np.ndarray:
+        return self.misfits < MATCH
+
+    def place_first(self, poses: Sequence[np.ndarray]) -> bool:
+        """Seek one of the largest bones round poses of the whole, of which the first is the most likely."""
+        bones = self._unplaced()
+        tries = [(rows, rows) for rows in bones[:2]]
+        if bones and len(bones[0]) > max(DOMINANT * len(self.cells), 4 * MIN_CELLS):
+            # It may be several bones, and then the search settles between their motions.
+            centres = self.cells.centres[bones[0]]
+            along = bones[0][np.argsort(centres @ principal_axes(centres)[1][:, 0])]
+            tries[1:] = [(bones[0], half) for half in np.array_split(along, 2)]
+        for rows, seed in tries:
+            if self._place(rows, seed, [Anchor(self.cells[seed].middle, pose, firmness=0) for pose in poses]):
+                return True
+        return False
+
+    def has_second_body(self) -> bool:
+        """Whether the first motion and one other, for the largest part that it does not suit, match most cells."""
+        self.misfits = self.cells.misfits(self.motions[0])
+        self.bodies[:] = 0
+        seen = np.isfinite(self.misfits)
+        if self.matching.sum() < FIRST_SHARE * seen.sum():
+            return False
+        limit = max(POOR_FACTOR * float(np.percentile(self.misfits[self.matching], 25)), MATCH)
+        is_poor, clusters = ~(self.misfits < limit), []
+        for rows in map(np.flatnonzero, self.cells.bones == np.unique(self.cells.bones)[:, None]):
+            if (is_poor & seen)[rows].sum() >= MIN_CELLS:
+                clusters.append(rows[_Neighbours(self.cells[rows]).largest_cluster(is_poor[rows])])
+        cluster = max(clusters, key=len, default=np.empty(0, int))
+        if len(cluster) < max(MIN_CELLS, SECOND_SHARE * len(seen)):
+            return False
+        misfits = self.cells.misfits(find_motion(self.cells[cluster], self._anchors(cluster)))
+        gained = (misfits < MATCH) & ~self.matching
+        if gained.sum() < max(MIN_CELLS, MIN_MATCHING * np.isfinite(misfits[cluster]).sum() / 2):
+            return False
+        return bool((self.matching | gained).sum() >= TWO_BODIES_SHARE * (seen | gained).sum())
+
+    def place_others(self) -> None:
+        """Place each remaining bone, those beside a placed one first, and divide any that fits no single motion."""
+        self._divide(np.flatnonzero(self.bodies >= 0))
+        waiting = self._unplaced()
+        while waiting:
+            gaps = [self._gaps(rows, self.matching).min() for rows in waiting]
+            rows = waiting.pop(int(np.argmin(np.maximum(gaps, 1.5 * self.cells.side))))
+            if self._place(rows, rows, self._anchors(rows)):
+                self._divide(rows)
+        self._merge()
+
+    def _unplaced(self) -> list[np.ndarray]:
+        """The cells of each bone without a motion, the largest first."""
+        bones = [np.flatnonzero(self.cells.bones == bone) for bone in np.unique(self.cells.bones[self.bodies < 0])]
+        return sorted((rows for rows in bones if len(rows) >= MIN_CELLS), key=len, reverse=True)
+
+    def _place(self, rows: np.ndarray, seed: np.ndarray, anchors: Sequence[Anchor]) -> bool:
+        """Give a bone the motion that is found for some of its cells, if that suits enough of all."""
+        cells = self.cells[rows]
+        motion = find_motion(self.cells[seed], anchors)
+        misfits = cells.misfits(motion)
+        if (misfits < MATCH).sum() < max(0.75 * MIN_CELLS, MIN_MATCHING / 2 * np.isfinite(misfits).sum()):
+            return False
+        motion = untwisted(cells, polished(cells, motion), anchors[0].motion)
+        misfits = cells.misfits(motion)
+        if (misfits < MATCH).sum() < MIN_MATCHING * np.isfinite(misfits).sum():
+            return False
+        if self.motions and not _holds(anchors, motion, int((misfits < MATCH).sum()), cells.side):
+            return False
+        self.motions.append(motion)
+        self.bodies[rows], self.misfits[rows] = len(self.motions) - 1, misfits
+        return True
+
+    def _anchors(self, rows: np.ndarray) -> list[Anchor]:
+        """The joints of these cells with the nearest body, and with a second one that is about as near."""
+        others = self.matching.copy()
+        others[rows] = False
+        joints = []
+        for body in np.unique(self.bodies[others]):
+            gaps = self._gaps(rows, others & (self.bodies == body))
+            touching = rows[gaps < gaps.min() + self.cells.side / 2]
+            joints.append((gaps.min(), Anchor(self.cells.centres[touching].mean(0), self.motions[body])))
+        joints.sort(key=lambda joint: joint[0])
+        return [anchor for gap, anchor in joints[:2] if gap < joints[0][0] + self.cells.side]
+
+    def _gaps(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """From each of some cells to the nearest of others, in millimetres."""
+        first, second = ((self.cells.centres[part] - self.cells.middle).astype(np.float32) for part in (rows, others))
+        squares = ((second**2).sum(1) - 2 * first @ second.T).min(1) + (first**2).sum(1)
+        return np.sqrt(np.maximum(squares, 0))
+
+    def _divide(self, rows: np.ndarray) -> None:
+        """Peel further bodies off a bone, for as long as a connected part of it fits a motion of its own better."""
+        bone, given_up, failures = _Neighbours(self.cells[rows]), np.zeros(len(rows), bool), 0
+        for _ in range(MAX_DIVISIONS):
+            limit = max(POOR_FACTOR * float(np.percentile(self.misfits[self.matching], 25)), POOR_FLOOR)
+            misfits = np.nan_to_num(self.misfits[rows])
+            cluster = rows[bone.largest_cluster((np.minimum(bone.averaged(misfits), misfits) > limit) & ~given_up)]
+            if len(cluster) < MIN_CELLS or failures == MAX_FAILURES:
+                return
+            proposals = [self._proposal(rows, bone, seed) for seed in self._seeds(cluster)]
+            gain, motion = max(proposals, key=lambda proposal: proposal[0])
+            before = cost(self.misfits[rows]).sum()
+            if gain > 0:
+                self.motions.append(motion)
+                self._share_out(rows, bone, [*np.unique(self.bodies[rows]), len(self.motions) - 1])
+            if cost(self.misfits[rows]).sum() > before - MIN_GAIN / 2:
+                given_up |= np.isin(rows, cluster)
+                failures += 1
+
+    def _seeds(self, cluster: np.ndarray) -> list[np.ndarray]:
+        """The cells of a cluster, and a few small balls of them round its worst cells."""
+        if len(cluster) <= SEED_CELLS:
+            return [cluster]
+        centres, misfits = self.cells.centres[cluster], self.misfits[cluster]
+        seeds, unused = [cluster], np.ones(len(cluster), bool)
+        is_bad = misfits >= np.median(misfits)
+        while len(seeds) <= SEEDS and (unused & is_bad).any():
+            middle = self._rng.choice(np.flatnonzero(unused & is_bad))
+            ball = np.argsort(np.linalg.norm(centres - centres[middle], axis=1))[:SEED_CELLS]
+            seeds.append(cluster[ball])
+            unused[ball] = False
+        return seeds
+
+    def _proposal(self, rows: np.ndarray, bone: _Neighbours, seed: np.ndarray) -> tuple[float, np.ndarray]:
+        """The motion of a seed, refitted to all the cells of its bone that it suits, and what those gain by it."""
+        cells, anchors, before = self.cells[seed], self._anchors(seed), cost(self.misfits[rows])
+        current = self.motions[np.bincount(self.bodies[seed]).argmax()]
+        if anchors and np.median(self.misfits[seed]) > FAR_OFF:
+            motion = find_motion(cells, anchors)
+        else:
+            motion = nearest_motion(cells, [Anchor(cells.middle, current), *anchors])[0]
+        for refit in (True, True, False):
+            after = cost(bone.cells.misfits(motion))
+            suited = bone.largest_cluster((bone.averaged(after - before) < 0) & (after < 2 * MATCH))
+            if len(suited) < MIN_CELLS or after[suited].sum() > (0.9 if refit else MAX_LEFT) * before[suited].sum():
+                return 0.0, motion
+            if refit:
+                motion = polished(bone.cells[suited].thinned(150), motion, 4)
+        gain = float((before - after)[suited].sum())
+        centres = bone.cells.centres[suited]
+        travel = np.linalg.norm(apply_pose(motion, centres) - apply_pose(current, centres), axis=1).mean()
+        was_off = before[suited].mean() > np.interp(travel / cells.scans.voxel, *MISFIT_OF_TRAVEL)
+        is_body = was_off and gain > MIN_GAIN and np.median(after[suited]) < MATCH / 1.5
+        if is_body and _holds([Anchor(cells.middle, current), *anchors], motion, len(suited), cells.side):
+            return gain, motion
+        return 0.0, motion
+
+    def _share_out(self, rows: np.ndarray, bone: _Neighbours, bodies: list[int]) -> None:
+        """Give each cell of a bone to the body that suits its neighbourhood best, and refit those; twice."""
+        for refit in (True, True, False):
+            misfits = np.array([bone.cells.misfits(self.motions[body]) for body in bodies])
+            costs = np.array([bone.averaged(row) + row for row in cost(misfits)])
+            costs[np.bincount(costs.argmin(0), minlength=len(bodies)) < MIN_CELLS] += 10
+            choices = costs.argmin(0)
+            self.bodies[rows], self.misfits[rows] = np.take(bodies, choices), misfits[choices, np.arange(len(rows))]
+            for body in np.unique(self.bodies[rows]) if refit else ():
+                self.motions[body] = polished(self.cells[self.bodies == body], self.motions[body], 3)
+
+    def _merge(self) -> None:
+        """Join bodies that one motion suits as well as their two do, and number the rest from the largest."""
+        kept: list[int] = []
+        for body in self._by_size():
+            if not any(self._joined(earlier, body) for earlier in kept):
+                kept.append(body)
+        order = self._by_size()
+        numbers = np.full(len(self.motions) + 1, -1)
+        numbers[order] = np.arange(len(order))
+        self.motions, self.bodies = [self.motions[body] for body in order], numbers[self.bodies]
+
+    def _by_size(self) -> list[int]:
+        sizes = np.bincount(self.bodies[self.bodies >= 0])
+        return [int(body) for body in np.argsort(-sizes, kind="stable") if sizes[body]]
+
+    def _joined(self, first: int, second: int) -> bool:
+        parts = [np.flatnonzero(self.bodies == body) for body in (first, second)]
+        both = np.concatenate(parts)
+        centres = self.cells.centres
+        landings = np.vstack(
+            [apply_pose(self.motions[body], centres[rows]) for body, rows in zip((first, second), parts)]
+        )
+        motion = fit_pose(centres[both], landings)
+        misses = np.linalg.norm(apply_pose(motion, centres[both]) - landings, axis=1)
+        if misses[len(parts[0]) :].mean() > self.cells.scans.voxel:
+            return False
+        cells = self.cells[both].thinned(400)
+        options = cells.refined(np.array([motion, self.motions[first], self.motions[second]]), 3, TIGHT)
+        motion = polished(self.cells[both], options[cells.costs(options).argmin()], 3)
+        misfits = [self.cells[rows].misfits(motion) for rows in parts]
+        if not all(is_as_good(cost(new).mean(), cost(self.misfits[rows]).mean()) for new, rows in zip(misfits, parts)):
+            return False
+        self.motions[first], self.bodies[both], self.misfits[both] = motion, first, np.concatenate(misfits)
+        return True
+
+
+def _holds(anchors: Sequence[Anchor], motion: np.ndarray, cell_count: int, cell_side: float) -> bool:
+    """Whether a body is believable. A small one matches in wrong places too, so it must stay at one of its joints."""
+    for anchor in anchors:
+        parting = np.linalg.norm(apply_pose(motion, anchor.joint) - apply_pose(anchor.motion, anchor.joint))
+        if parting < cell_side * (1 + JOINT_RADIUS * turn_angles(motion, anchor.motion)):
+            return True
+    return cell_count >= SURE_CELLS
+
+
+class _Neighbours:
+    """The cells of one bone, and which of them touch."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The rows of the cells round each one, (3 ** d, cells). Its own stands in for those that are absent."""
+        blocks = self.cells.blocks - self.cells.blocks.min(0) + 1
+        lattice, rows = np.full(blocks.max(0) + 2, -1), np.arange(len(blocks))
+        lattice[*blocks.T] = rows
+        table = np.array([lattice[*(blocks + offset - 1).T] for offset in np.ndindex((3,) * blocks.shape[1])])
+        return np.where(table < 0, rows, table)
+
+    def averaged(self, values: np.ndarray) -> np.ndarray:
+        """The mean over each cell and those round it."""
+        is_other = self.table != np.arange(len(values))
+        return (values + (values[self.table] * is_other).sum(0)) / (1 + is_other.sum(0))
+
+    def largest_cluster(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows of the largest connected set of chosen cells."""
+        names = np.where(chosen, np.arange(1, len(chosen) + 1), 0)
+        while not np.array_equal(spread := names[self.table].max(0) * chosen, names):
+            names = spread
+        if not chosen.any():
+            return np.empty(0, int)
+        return np.flatnonzero(names == np.bincount(names[chosen]).argmax())
