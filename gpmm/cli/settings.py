@@ -11,6 +11,7 @@ _HELP = {
     "similarity": "how intensities are compared; none matches segments alone",
     "amplitudes": "whether the pair sets the prior's standard deviations",
     "bones": "whether bone in CT keeps its shape",
+    "joints": "whether each bone gets a rigid motion of its own, as across a bent elbow",
     "lungs": "whether the lungs of a CT may slide along the ribs",
     "directions": "whether to fit from moving to fixed too, and average",
     "fixed_units": "how the fixed scan is stored, if it is a CT",

@@ -13,8 +13,9 @@ from gpmm.io import PathLike
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
 from gpmm.models.model import Model
-from gpmm.models.priors.default import PATCH, default_detail
+from gpmm.models.priors.default import PATCH, default_detail, typical_size
 from gpmm.registration.images.channels import ScanPair
+from gpmm.registration.joints.prior import with_free_bones
 
 PriorLike = Model | Kernel | PathLike
 """A model, a kernel, a preset's name, or a prior or model file."""
@@ -44,8 +45,10 @@ def is_preset(model: PriorLike | None) -> bool:
 
 def given_prior(model: PriorLike | None, scans: ScanPair, detail: float | None = None) -> Model | Kernel | None:
     """What the user gave as a model or a kernel, or None for the default. Presets follow the mask and the detail."""
-    if model is None or isinstance(model, Model | Kernel):
-        return model
+    if model is None:
+        return None
+    if isinstance(model, Model | Kernel):
+        return with_free_bones(model, typical_size(scans.box()))
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"The model must be a Model, a kernel, a preset's name or a file, not {type(model).__name__}.")
     if _preset_name(model) == "general":
@@ -55,7 +58,8 @@ def given_prior(model: PriorLike | None, scans: ScanPair, detail: float | None =
 
     box = fitted_box(None, scans)
     prior = as_prior(model, Anatomy(scans.sides[0].image, box, chosen_detail(detail, box)))
-    return build(prior.kernel, scans.box(), **prior.settings) if prior.settings else prior.kernel
+    kernel = with_free_bones(prior.kernel, typical_size(scans.box()))
+    return build(kernel, scans.box(), **prior.settings) if prior.settings else kernel
 
 
 def fitted_box(prior: Model | Kernel | None, scans: ScanPair) -> Grid:

@@ -20,6 +20,7 @@ from gpmm.registration.diagnostics import Diagnostic, warn
 from gpmm.registration.export import to_spline
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
+from gpmm.registration.joints.choice import find_bend
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
 from gpmm.registration.result import Refit, Registration
@@ -138,7 +139,10 @@ def register(
 def _registered(problem: Problem, began: float, progress: Progress) -> Registration:
     """`began` is the time from which the result's seconds count."""
     requested, (fixed, moving) = problem.settings, problem.scans.sides
-    start = problem.align()
+    start, bend, given_pairs = problem.align(), None, problem.pairs
+    if jointed := find_bend(problem, start):
+        bend, start = jointed
+        problem = bend.straightened(problem)
     problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
     settings, diagnostics, solution, transform = problem.settings, start.diagnostics, None, to_itk(start.pose)
     if not fixed.masked and not moving.masked:  # Masks at fault are named by the fit.
@@ -149,7 +153,10 @@ def _registered(problem: Problem, began: float, progress: Progress) -> Registrat
         solution = problem.deform(start, requested.bones == "auto", part(progress, 0.2, 0.95))
         diagnostics = (problem.check_overlap(solution) or diagnostics) + contradicted
         spline = to_spline(solution.model, solution.coefficients, solution.domain, problem.detail, fixed.grid)
-        transform = to_itk(start.pose, spline)
+        transform = to_itk(start.pose, spline) if bend is None else bend.transform(spline)
+        if bend is not None and given_pairs is not None and problem.pairs is not None:
+            kept = (given_pairs.fixed[:, None] == problem.pairs.fixed).all(2).any(1)
+            problem = replace(problem, pairs=given_pairs.selected(np.flatnonzero(kept)))
         diagnostics += _missed_landmarks(problem, start.pose, transform)
         lungs = "sliding" if SLIDING in solution.model.names else "attached"
         settings = replace(settings, bones="rigid" if solution.rigid_bones else "free", lungs=lungs)
@@ -160,7 +167,8 @@ def _registered(problem: Problem, began: float, progress: Progress) -> Registrat
         moving=moving,
         landmarks=problem.pairs,
         fit=solution,
-        settings=settings,
+        settings=replace(settings, joints="locked" if bend is None else "free"),
+        bend=bend,
         requested=requested,
         start=start.origin,
         seconds=time.perf_counter() - began,
@@ -196,6 +204,7 @@ def _refitted(problem: Problem, previous: Registration | TransformLike, began: f
         moving=moving,
         landmarks=problem.pairs,
         fit=None,
+        bend=previous.bend if isinstance(previous, Registration) else None,
         settings=problem.settings,
         requested=requested,
         start=start.origin,

@@ -28,6 +28,7 @@ from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.images.fitting import ImageSolution
 from gpmm.registration.images.uncertainty import Uncertainty
 from gpmm.registration.inputs import Side
+from gpmm.registration.joints.bend import Bend, BentUncertainty
 from gpmm.registration.prior import axes_of
 from gpmm.registration.problem import Problem
 from gpmm.registration.refit import Correction, whole_solution
@@ -39,6 +40,9 @@ Data = TypeVar("Data", sitk.Image, Segmentation, Surface, Landmarks, np.ndarray)
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Registration(Diagnosed):
     """The mapping `T(x) = pose(x + u(x))` from fixed to moving points, in LPS millimetres. It has no folds.
+
+    Where joints have bent it is `pose(B(x + u(x)))`, with a mapping `B` that is rigid on each bone. The `model` and its
+    `parts` describe `u`.
 
     Attributes
     ----------
@@ -60,6 +64,8 @@ class Registration(Diagnosed):
         The time of the whole registration and of finding its pose, without reading files.
     diagnostics : tuple of Diagnostic
         The findings about this result.
+    bend : Bend or None
+        `B`, if the bones were moved one by one. `summary` has their motions.
 
     Examples
     --------
@@ -84,6 +90,7 @@ class Registration(Diagnosed):
     seconds: float
     alignment_seconds: float
     diagnostics: tuple[Diagnostic, ...] = ()
+    bend: Bend | None = None
 
     def __repr__(self) -> str:
         return f"<Registration in {self.seconds:.2f} s, {self._outcome()}{self._verdict()}>"
@@ -277,7 +284,7 @@ class Registration(Diagnosed):
         detail, alternatives = solution.centres.spacing.mean(), []
         for _ in range(count):
             spline = to_spline(solution.model, self.model.draw(rng), solution.domain, detail, self.fixed.grid)
-            alternatives.append(transforms.to_itk(self.pose, spline))
+            alternatives.append(self.bend.transform(spline) if self.bend else transforms.to_itk(self.pose, spline))
         return alternatives
 
     @single_threaded_blas()
@@ -310,7 +317,9 @@ class Registration(Diagnosed):
             moving image has data; `detail_mm`, the finest scale; `converged`, whether the last step was short;
             `disagreement_mm`, the 95th percentile of the distance between the two directions before their last
             averaging; and `term_amplitudes`, the factor that the pair put on each term's standard deviation. A refit
-            has `corrections` in their place.
+            has `corrections` in their place. With free joints, `bone_motions` has for each bone its `name`, its fixed
+            `centre_mm`, the `shift_mm` of that, its `rotation_degrees` and `rotation_vector_degrees` in LPS, and
+            `bend_degrees`, its rotation against the first bone.
         """
         settings = self.settings.summary()
         del settings["detail"]
@@ -319,6 +328,7 @@ class Registration(Diagnosed):
             "landmarks": 0 if self.landmarks is None else len(self.landmarks.fixed),
             **settings,
             **self._fit_summary(),
+            **({} if self.bend is None else {"bone_motions": self.bend.summary(self.transform)}),
             "seconds": self.seconds,
             "alignment_seconds": self.alignment_seconds,
             "pose": self.pose.tolist(),
@@ -355,7 +365,7 @@ class Registration(Diagnosed):
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self._solution)
+        return Uncertainty(self._solution) if self.bend is None else BentUncertainty(self._solution, self.bend)
 
     def _resample(self, warp: Callable[..., Any], data: sitk.Image | Segmentation, inverse: bool) -> Any:
         return warp(data, self.transform, (self.moving if inverse else self.fixed).grid, inverse=inverse)
@@ -385,4 +395,7 @@ class Refit(Registration):
     def _solution(self) -> ImageSolution:
         scans = ScanPair(self.fixed, self.moving, self.settings, axes_of(self.prior, self.fixed.grid.dimension))
         problem = Problem(scans, self.prior, self.landmarks, self.settings, adapts=False)
-        return whole_solution(problem, self.pose, self.transform, self.corrections, self.earlier)
+        transform = self.transform
+        if self.bend is not None:
+            problem, transform = self.bend.straightened(problem), self.bend.without(transform)
+        return whole_solution(problem, self.pose, transform, self.corrections, self.earlier)

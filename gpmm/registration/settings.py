@@ -18,6 +18,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "similarity": ("auto", "correlation", "difference", "multimodal", "none"),
     "amplitudes": ("auto", "learned", "given"),
     "bones": ("auto", "rigid", "free"),
+    "joints": ("auto", "free", "locked"),
     "lungs": ("auto", "sliding", "attached"),
     "directions": ("auto", "both", "forward"),
     "fixed_units": ("auto", *UNITS),
@@ -59,6 +60,10 @@ class Settings:
     bones
         "rigid" keeps the shape of what is bone in CT; or "free". They are rigid for one person under the default prior
         and the presets, unless they have clearly deformed.
+    joints
+        "free" gives each bone a rigid motion of its own, of any size, before the soft tissue is fitted; "locked" leaves
+        all to the prior. They are free for a prior with bones, such as `bones-in-tissue`; and under the default prior
+        and the presets, if two CTs plainly show one skeleton whose bones have moved against each other.
     lungs
         "sliding" lets the lungs of a CT slide along the ribs, as the default prior does if it finds them; or
         "attached".
@@ -93,6 +98,7 @@ class Settings:
     moving_units: str = "auto"
     grow: int = 0
     keep_failed: bool = False
+    joints: str = "auto"
 
     def __post_init__(self) -> None:
         for name, words in CHOICES.items():
@@ -128,6 +134,7 @@ class Choices(TypedDict, total=False):
     detail: float | None
     amplitudes: str
     bones: str
+    joints: str
     lungs: str
     directions: str
     fixed_units: str

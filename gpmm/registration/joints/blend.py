@@ -17,7 +17,7 @@ from gpmm.registration.folds import unfolded
 from gpmm.registration.joints.flow import STEPS_TOGETHER, Body, Flow
 from gpmm.registration.joints.relaxation import relaxed
 from gpmm.transforms.chain import Chain, lattice
-from gpmm.transforms.matrices import determinant, lengths
+from gpmm.transforms.matrices import lengths
 from gpmm.transforms.spline import Spline
 
 WIDE_KNOTS, FINE_KNOTS = 40_000, 1_500_000

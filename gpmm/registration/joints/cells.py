@@ -28,7 +28,7 @@ DAMPING = 5e-4
 
 
 @dataclass(frozen=True, eq=False)
-class ScanPair:
+class BoneScans:
     """Both scans on one scale of intensities, with cubic voxels of one size."""
 
     fixed: Scan
@@ -50,19 +50,19 @@ class ScanPair:
         return None if self.bone_level is None else BoneDistances(self.moving, self.bone_level)
 
     @cached_property
-    def blurred(self) -> ScanPair:
+    def blurred(self) -> BoneScans:
         fixed, moving = (
             replace(scan, values=np.ascontiguousarray(smoothed(scan.values, BLUR_VOXELS, scan.grid.dimension)))
             for scan in (self.fixed, self.moving)
         )
-        return ScanPair(fixed, moving, self.bone_level)
+        return BoneScans(fixed, moving, self.bone_level)
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
     """The part of one bone and its margin that lies in one block of a lattice is a cell."""
 
-    scans: ScanPair
+    scans: BoneScans
     points: np.ndarray
     """The samples, (cells, SAMPLES, d)."""
     bones: np.ndarray
@@ -71,7 +71,7 @@ class Cells:
     """Its index on the lattice, (cells, d)."""
 
     @classmethod
-    def of(cls, scans: ScanPair, labels: np.ndarray, grid: Grid) -> Cells:
+    def of(cls, scans: BoneScans, labels: np.ndarray, grid: Grid) -> Cells:
         """The cells with contrast, of the bones that are numbered on a grid."""
         rng, d = np.random.default_rng(0), grid.dimension
         margin = max(round(scans.voxel / grid.spacing.mean()), 1)

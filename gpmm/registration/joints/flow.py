@@ -8,8 +8,7 @@ weights, so it is rigid on each body however far that goes, and a flow does not 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import permutations
+from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,28 +19,38 @@ from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import rotation_from_vector, rotation_to_vector
 from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.smoothing import smoothed
-from gpmm.kernels.regions import fade
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.chain import lattice
-from gpmm.transforms.matrices import determinant, lengths
+from gpmm.transforms.matrices import lengths
 
 STEP_DEGREES, STEPS_TOGETHER = 5.25, 4
 """The most that one step turns a body. The number of steps is a multiple of the second."""
 REACH = 2.0
 """Tissue follows a further body too, if that is less than 1 + REACH times as far away as the nearest."""
 
-class Body:
-    """Some bones with one motion, and the distance from them."""
 
-    def __init__(self, inside: np.ndarray, grid: Grid, motion: np.ndarray) -> None:
-        box, margin = bounding_box(inside), 12
-        self.motion, self.box = motion, grid.crop(*box)
-        inside, self.grid = np.pad(inside[box], margin), self.box.pad(margin)
-        voxels = np.argwhere(inside)
-        self.points = self.grid.to_world(np.random.default_rng(0).choice(voxels, 2000))
-        distances = sitk.SignedMaurerDistanceMap(self.grid.image(inside.view(np.uint8)), False, False, True)
+@dataclass(frozen=True, eq=False)
+class Body:
+    """Some bones with one motion."""
+
+    motion: np.ndarray
+    points: np.ndarray
+    """Some of their voxels, (n, d)."""
+    box: Grid
+    grid: Grid
+    """The box with a margin."""
+    distances: np.ndarray
+    """From the bones on that grid, negative within."""
+
+    @classmethod
+    def of(cls, inside: np.ndarray, grid: Grid, motion: np.ndarray) -> Body:
+        slices, margin = bounding_box(inside), 12
+        box = grid.crop(*slices)
+        inside, grid = np.pad(inside[slices], margin), box.pad(margin)
+        points = grid.to_world(np.random.default_rng(0).choice(np.argwhere(inside), 500))
+        distances = sitk.SignedMaurerDistanceMap(grid.image(inside.view(np.uint8)), False, False, True)
         # The steps of a surface of voxels would dent the tissue that slides over them.
-        self.distances = np.ascontiguousarray(smoothed(sitk.GetArrayFromImage(distances), 0.6, grid.dimension))
+        distances = smoothed(sitk.GetArrayFromImage(distances), 0.6, grid.dimension)
+        return cls(motion, points, box, grid, np.ascontiguousarray(distances))
 
     def distance(self, points: np.ndarray, place: np.ndarray) -> np.ndarray:
         """Of points (d, n) from the body when a motion has put it in this place; negative within."""

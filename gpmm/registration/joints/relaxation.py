@@ -11,7 +11,6 @@ from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import smoothed
 from gpmm.models.priors.bones import components
 from gpmm.registration.joints.flow import Flow
 from gpmm.transforms.chain import Chain, lattice
@@ -42,8 +41,8 @@ def relaxed(fine: Spline, wide: Chain, flow: Flow) -> Spline:
     coefficients = fine.coefficients.copy()
     for joint in range(1, joints.max() + 1):
         box = bounding_box(joints == joint)
-        energy = _Energy(Spline(knots.crop(*box), coefficients[:, *box]), wide, flow)
-        coefficients[:, *box] = energy.minimised()
+        strain = Strain(Spline(knots.crop(*box), coefficients[:, *box]), wide, flow)
+        coefficients[:, *box] = strain.minimised()
     return Spline(knots, coefficients)
 
 
@@ -60,7 +59,8 @@ class _Samples:
         else:
             slopes = [bspline_matrix(x, n, derivative=True) for x, n in zip(places, knots.shape)]
         self.slopes = [
-            [*self.values[:axis], slope.astype(np.float32), *self.values[axis + 1 :]] for axis, slope in enumerate(slopes)
+            [*self.values[:axis], slope.astype(np.float32), *self.values[axis + 1 :]]
+            for axis, slope in enumerate(slopes)
         ]
 
     def jacobians(self, field: np.ndarray) -> np.ndarray:
@@ -74,8 +74,8 @@ class _Samples:
         return along_axes(forces.reshape(-1, *self.grid.shape), [matrix.T for matrix in matrices])
 
 
-class _Energy:
-    """Of a change to a box of the fine spline's coefficients, in steps of its knots.
+class Strain:
+    """The energy of a change to a box of the fine spline's coefficients, in steps of its knots.
 
     The wide steps are so smooth that their own change of volume at each sample is taken to stay as it is.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import cross_matrix, principal_axes, rotation_from_vector
-from gpmm.registration.alignment.poses import distinct
+from gpmm.registration.alignment.poses import best_distinct
 from gpmm.registration.joints.cells import Cells
 from gpmm.registration.joints.rigid import BoneDistances, small_motions
 
@@ -95,10 +95,10 @@ def _laid_on_bone(cells: Cells, motions: np.ndarray, anchors: Sequence[Anchor], 
     sample, voxel = cells.thinned(64), cells.scans.voxel
     densest = sample.points[np.arange(len(sample)), sample.values.argmax(1)]
     motions, gaps = target.attracted(densest, motions)
-    order = np.argsort(gaps.mean(1) + _penalties(motions, anchors, cells.side))
-    order = order[distinct(motions[order], densest[:12], voxel, LAID)]
+    merits = -gaps.mean(1) - _penalties(motions, anchors, cells.side)
+    order = best_distinct(motions, merits, densest[:12], voxel, LAID)
     variants = []
-    for best in order[distinct(motions[order], densest[:12], cells.side, SLID)]:
+    for best in best_distinct(motions, merits, densest[:12], cells.side, SLID):
         weights = (1.001 - gaps[best]) ** 4
         middle, axis = weights @ densest / weights.sum(), principal_axes(densest, weights)[1][:, 0]
         spins = np.outer(np.radians(SPINS_DEGREES), axis) if len(axis) == 3 else np.zeros((1, 1))
@@ -112,8 +112,8 @@ def _best(cells: Cells, motions: np.ndarray, anchors: Sequence[Anchor]) -> tuple
     """Ever fewer motions are refined on ever more cells. Returns the winner and its cost."""
     for number, (cell_count, motion_count, steps) in enumerate(STAGES):
         sample = cells.thinned(cell_count) if number else cells.thinned(cell_count).blurred()
-        motions = motions[np.argsort(sample.costs(motions) + _penalties(motions, anchors, cells.side))]
-        motions = motions[distinct(motions, sample.centres[:12], cells.scans.voxel / 2, motion_count)]
+        merits = -sample.costs(motions) - _penalties(motions, anchors, cells.side)
+        motions = motions[best_distinct(motions, merits, sample.centres[:12], cells.scans.voxel / 2, motion_count)]
         motions = sample.refined(motions, steps, LOOSE)
     costs = sample.costs(motions)
     winner = np.argmin(costs + _penalties(motions, anchors, cells.side))

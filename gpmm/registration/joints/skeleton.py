@@ -46,13 +46,13 @@ SEEDS, SEED_CELLS = 4, 24
 FAR_OFF = 0.25
 """Cells with this misfit get a wide search."""
 MISFIT_OF_TRAVEL = (1, 2.5), (0.04, 0.25)
-"""A part that has moved by so many voxels had at least this misfit. A smooth shell gains a little by sliding anywhere."""
+"""A part that has moved by so many voxels had at least this misfit. A smooth shell gains a little anywhere."""
 MIN_GAIN, MAX_LEFT = 0.4, 0.6
 """A further body must lower the sum of its cells' costs by this much, and to this share."""
 
 
 class Skeleton:
-    """Gives each cell the motion of a rigid body. A body is a bone, a part of a fused one, or several that move alike."""
+    """Gives each cell the motion of a body: a bone, a part of fused ones, or several that move alike."""
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells

@@ -13,8 +13,8 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.smoothing import smoothed
 from gpmm.models.priors.bones import components, flooded
-from gpmm.registration.joints.cells import Cells, ScanPair
-from gpmm.registration.joints.skeleton import Skeleton
+from gpmm.registration.joints.cells import BoneScans, Cells
+from gpmm.registration.joints.skeleton import SURE_CELLS, Skeleton
 
 CLEARLY_BETTER = 0.4
 """A voxel is sure of its body if the residual round it is under this share of what any other body leaves."""
@@ -39,11 +39,13 @@ class PlacedBones:
     """From fixed to moving points, that of the largest body first."""
     matching: float
     """The share of all bone that they lay on the moving scan, as far as that reaches."""
+    two_bodies: float
+    """The share of it that the two largest bodies lay there."""
     missing: Sequence[str]
-    """The names of the bones that were not found there."""
+    """The names of the large bones that were not found there."""
 
 
-def plainly_jointed(scans: ScanPair, poses: Sequence[np.ndarray]) -> np.ndarray | None:
+def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray]) -> np.ndarray | None:
     """The motion of a large bone of two CTs, if it takes a second motion to match most of the rest. This is quick."""
     assert scans.bone_level is not None
     labels = components(scans.fixed.values > scans.bone_level, 50)
@@ -53,7 +55,7 @@ def plainly_jointed(scans: ScanPair, poses: Sequence[np.ndarray]) -> np.ndarray 
     return skeleton.motions[0] if skeleton.place_first(poses) and skeleton.has_second_body() else None
 
 
-def placed_bones(scans: ScanPair, bones: BoneMap, poses: Sequence[np.ndarray]) -> PlacedBones | None:
+def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) -> PlacedBones | None:
     """Find the bones in the moving scan, starting round some poses of the whole. None if no large one matches."""
     skeleton = Skeleton(Cells.of(scans, bones.labels, bones.grid))
     if not skeleton.place_first(poses):
@@ -64,7 +66,8 @@ def placed_bones(scans: ScanPair, bones: BoneMap, poses: Sequence[np.ndarray]) -
     for value, name in enumerate(bones.names, 1):
         rows = np.flatnonzero((skeleton.cells.bones == value) & (skeleton.bodies >= 0))
         if not len(rows):
-            missing.append(name)
+            if np.count_nonzero(skeleton.cells.bones == value) >= SURE_CELLS:
+                missing.append(name)
             continue
         inside = bones.labels == value
         box, candidates = bounding_box(inside), np.unique(skeleton.bodies[rows])
@@ -76,8 +79,9 @@ def placed_bones(scans: ScanPair, bones: BoneMap, poses: Sequence[np.ndarray]) -
             names.append(name if len(numbers) == 1 else f"{name}, part {count}")
             bodies.append(int(candidates[number - 1]))
             labels[box][parts == number] = len(names)
-    matching = float(skeleton.matching.sum() / np.isfinite(skeleton.misfits).sum())
-    return PlacedBones(BoneMap(labels, bones.grid, names), bodies, skeleton.motions, matching, missing)
+    shares = np.bincount(skeleton.bodies[skeleton.matching]) / np.isfinite(skeleton.misfits).sum()
+    placed = BoneMap(labels, bones.grid, names)
+    return PlacedBones(placed, bodies, skeleton.motions, float(shares.sum()), float(shares[:2].sum()), missing)
 
 
 def _parts(skeleton: Skeleton, rows: np.ndarray, inside: np.ndarray, grid: Grid) -> np.ndarray:

@@ -1,0 +1,67 @@
+"""The bones that a prior names: its terms that are a `Rigid` within a map of weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from gpmm.geometry.intensities import bounding_box
+from gpmm.kernels import Kernel, Rigid, WeightMap
+from gpmm.kernels.node import Node
+from gpmm.kernels.rules import Named, Scaled, Weighted
+from gpmm.models.build import build
+from gpmm.models.model import Model
+from gpmm.registration.joints.placing import BoneMap
+
+Prior = TypeVar("Prior", Model, Kernel)
+INSIDE = 0.999
+"""The weight of a bone's own term in that bone."""
+HELD_DEGREES, FREE_DEGREES, FREE_SHARE = 1.0, 5.0, 0.02
+"""A bone that a prior holds to under the first is given the second, and a shift of this share of the anatomy's size."""
+
+
+def bones_of(prior: Model | Kernel | None) -> BoneMap | None:
+    """The bones of a prior, or None if it has none."""
+    kernel = prior.kernel if isinstance(prior, Model) else prior
+    maps = {term: weights for term in (kernel.terms() if kernel else ()) if (weights := _bone_weights(term))}
+    if not maps:
+        return None
+    boxes = [weights.grid.crop(*bounding_box(weights.values > INSIDE)) for weights in maps.values()]
+    grid = boxes[0].holding(np.vstack([box.corners() for box in boxes])).pad(3)
+    labels = np.zeros(grid.shape, np.uint16)
+    for value, (weights, box) in enumerate(zip(maps.values(), boxes), 1):
+        index = np.rint(grid.to_index(box.corners())).astype(int)
+        part = tuple(map(slice, index.min(0), index.max(0) + 1))
+        labels[part][weights.on(grid.crop(*part)) > INSIDE] = value
+    return BoneMap(labels, grid, [term.label.removeprefix("rigid ") for term in maps])
+
+
+def with_free_bones(prior: Prior, size: float) -> Prior:
+    """The prior with bones that can follow the images, for an anatomy of `size` millimetres.
+
+    A prior may hold its bones almost still, so that they do not collide in its samples.
+    """
+
+    def freed(node: Node) -> Node:
+        if isinstance(node, Weighted) and isinstance(node.region, WeightMap) and isinstance(node.kernel, Rigid):
+            rigid = node.kernel
+            if 0 < rigid.degrees < HELD_DEGREES:
+                return replace(node, kernel=replace(rigid, sd=max(rigid.sd, FREE_SHARE * size), degrees=FREE_DEGREES))
+        return node
+
+    if isinstance(prior, Kernel):
+        return prior.rewritten(freed)
+    kernel = prior.kernel.rewritten(freed)
+    if kernel is prior.kernel:
+        return prior
+    return replace(build(kernel, prior.domain), pairs=prior.pairs, pose=prior.pose)
+
+
+def _bone_weights(term: Kernel) -> WeightMap | None:
+    while isinstance(term, Named | Scaled):
+        term = term.kernel
+    if isinstance(term, Weighted) and isinstance(term.kernel, Rigid) and isinstance(term.region, WeightMap):
+        return term.region if term.region.values.max() > INSIDE else None
+    return None
