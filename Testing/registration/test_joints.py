@@ -30,7 +30,9 @@ def flat_arm(degrees, fused=False, forearm=True, scale=1.0):
     """A CT of two knobbly bones in an arm that is bent about the origin, and their labels."""
     points = PLANE.points() / scale
     angles = np.degrees(np.arctan2(points[:, 1], points[:, 0]))
-    at_rest = np.radians(np.interp(angles, [-180, -150, degrees - 30, degrees + 30, 150, 180], [-180, -150, -30, 30, 150, 180]))
+    at_rest = np.radians(
+        np.interp(angles, [-180, -150, degrees - 30, degrees + 30, 150, 180], [-180, -150, -30, 30, 150, 180])
+    )
     x, y = np.linalg.norm(points, axis=1) * np.array([np.cos(at_rest), np.sin(at_rest)])
     skin = np.hypot(np.maximum(np.abs(x) - 85, 0), y) - 32
     values = -1000 + np.clip(0.5 - skin / 1.5, 0, 1) * (1030 + 50 * np.sin(x / 5 + 2 * np.sin(y / 6)) * np.cos(y / 4))
@@ -145,7 +147,9 @@ def test_a_prior_with_bones_moves_them_at_any_angle(form, straight, tmp_path):
     model = "bones-in-tissue"
     if form == "file":
         model = tmp_path / "arm.gpmm"
-        gpmm.io.write_model(gpmm.build(gpmm.preset("bones-in-tissue", straight[0], bones=straight[1]), straight[0]), model)
+        gpmm.io.write_model(
+            gpmm.build(gpmm.preset("bones-in-tissue", straight[0], bones=straight[1]), straight[0]), model
+        )
     result = gpmm.register(straight[0], flat_arm(-20 if form == "file" else 85)[0], model=model)
     assert bone_error(result, -20 if form == "file" else 85) < 0.3
 
@@ -182,7 +186,7 @@ def flow(straight):
 
 def test_the_flow_is_rigid_on_each_body(flow):
     for points, degrees in ((UPPER_ARM, -10), (FOREARM, 70)):
-        assert flow.moved(points.T, flow.steps).T == pytest.approx(apply_pose(turn(degrees), points), abs=1e-3)
+        assert np.allclose(flow.moved(points.T, flow.steps).T, apply_pose(turn(degrees), points), atol=1e-3)
 
 
 def test_the_gradient_of_the_strain_is_that_of_its_energy(flow):

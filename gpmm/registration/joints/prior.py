@@ -8,9 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from gpmm.geometry.intensities import bounding_box
-from gpmm.kernels import Kernel, Rigid, WeightMap
+from gpmm.kernels import Kernel, Named, Rigid, Scaled, Weighted, WeightMap
 from gpmm.kernels.node import Node
-from gpmm.kernels.rules import Named, Scaled, Weighted
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.registration.joints.placing import BoneMap
