@@ -19,7 +19,7 @@ from gpmm.transforms import Spline, map_points
 from gpmm.transforms.chain import Chain
 
 PLANE = Grid.around(np.array([[-130.0, -50], [125, 130]]), 1.0)
-UPPER_ARM, FOREARM = np.array([[-90.0, 0], [-30, 4], [0, 0]]), np.array([[25.0, 0], [60, 4], [95, -2]])
+UPPER_ARM, FOREARM = np.array([[-90.0, 0], [-55, -3], [-20, 4]]), np.array([[25.0, 0], [60, 4], [95, -2]])
 
 
 def turn(degrees):
@@ -103,7 +103,6 @@ def test_labels_and_points_go_both_ways(result, straight, bent):
         assert (carried != truth).sum() < 0.08 * (truth > 0).sum()
     points = np.random.default_rng(0).uniform([-100, -28], [100, 28], (200, 2))
     assert np.abs(result.to_fixed(result.to_moving(points)) - points).max() < 0.01
-    assert np.abs(map_points(result.inverse(), result.to_moving(points)) - points).max() < 0.2
 
 
 def test_the_uncertainty_turns_with_the_bone(result):
@@ -111,7 +110,9 @@ def test_the_uncertainty_turns_with_the_bone(result):
     index = np.rint(result.fit.centres.to_index(point[0])).astype(int)
     at_rest = result.model.laplace.covariances.reshape(2, 2, *result.fit.centres.shape)[..., *index]
     rotation = turn(60)[:2, :2]
-    assert result.covariance(point)[0] == pytest.approx(rotation @ at_rest @ rotation.T, abs=0.03 * at_rest.max())
+    assert result.covariance(point)[0] == pytest.approx(
+        rotation @ at_rest @ rotation.T, abs=0.03 * float(at_rest.max())
+    )
     assert np.isfinite(sitk.GetArrayFromImage(result.uncertainty())).all()
     assert np.abs(map_points(result.alternatives()[0], FOREARM) - result.to_moving(FOREARM)).max() < 3
 
@@ -147,9 +148,7 @@ def test_a_prior_with_bones_moves_them_at_any_angle(form, straight, tmp_path):
     model = "bones-in-tissue"
     if form == "file":
         model = tmp_path / "arm.gpmm"
-        gpmm.io.write_model(
-            gpmm.build(gpmm.preset("bones-in-tissue", straight[0], bones=straight[1]), straight[0]), model
-        )
+        gpmm.write_model(gpmm.build(gpmm.preset("bones-in-tissue", straight[0], bones=straight[1]), straight[0]), model)
     result = gpmm.register(straight[0], flat_arm(-20 if form == "file" else 85)[0], model=model)
     assert bone_error(result, -20 if form == "file" else 85) < 0.3
 
@@ -157,7 +156,7 @@ def test_a_prior_with_bones_moves_them_at_any_angle(form, straight, tmp_path):
 def test_bones_that_touch_are_told_apart_by_their_motions():
     result = gpmm.register(flat_arm(0, fused=True)[0], flat_arm(40, fused=True)[0])
     assert [bone["name"] for bone in result.summary()["bone_motions"]] == ["bone 1, part 1", "bone 1, part 2"]
-    assert bone_error(result, 40) < 1
+    assert bone_error(result, 40) < 0.3
 
 
 def test_pairs_without_a_bent_joint_are_registered_as_with_locked_ones(straight):

@@ -24,7 +24,7 @@ from gpmm.transforms.matrices import lengths
 
 STEP_DEGREES, STEPS_TOGETHER = 5.25, 4
 """The most that one step turns a body. The number of steps is a multiple of the second."""
-REACH = 2.0
+REACH = 0.7
 """Tissue follows a further body too, if that is less than 1 + REACH times as far away as the nearest."""
 
 
