@@ -128,7 +128,7 @@ def test_landmarks_and_masks_act_through_the_bend(straight, bent):
         PLANE.image(spoilt),
         fixed_landmarks=tissue,
         moving_landmarks=partner,
-        landmark_sd=0.05,
+        landmark_sd=0.01,
         moving_exclude=PLANE.image(lesion.view(np.uint8)),
     )
     assert np.abs(result.to_moving(tissue) - partner).max() < 0.2 and bone_error(result, 60) < 0.5

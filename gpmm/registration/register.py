@@ -20,6 +20,7 @@ from gpmm.registration.diagnostics import Diagnostic, warn
 from gpmm.registration.export import to_spline
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
+from gpmm.registration.joints.bend import kept_pairs
 from gpmm.registration.joints.choice import find_bend
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
@@ -153,10 +154,11 @@ def _registered(problem: Problem, began: float, progress: Progress) -> Registrat
         solution = problem.deform(start, requested.bones == "auto", part(progress, 0.2, 0.95))
         diagnostics = (problem.check_overlap(solution) or diagnostics) + contradicted
         spline = to_spline(solution.model, solution.coefficients, solution.domain, problem.detail, fixed.grid)
-        transform = to_itk(start.pose, spline) if bend is None else bend.transform(spline)
-        if bend is not None and given_pairs is not None and problem.pairs is not None:
-            kept = (given_pairs.fixed[:, None] == problem.pairs.fixed).all(2).any(1)
-            problem = replace(problem, pairs=given_pairs.selected(np.flatnonzero(kept)))
+        if bend is None:
+            transform = to_itk(start.pose, spline)
+        else:
+            bend = bend.eased(spline, fixed.grid)
+            transform, problem = bend.transform(spline), replace(problem, pairs=kept_pairs(given_pairs, problem.pairs))
         diagnostics += _missed_landmarks(problem, start.pose, transform)
         lungs = "sliding" if SLIDING in solution.model.names else "attached"
         settings = replace(settings, bones="rigid" if solution.rigid_bones else "free", lungs=lungs)

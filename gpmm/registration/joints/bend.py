@@ -11,12 +11,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.rotations import rotation_to_vector
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.images.fitting import ImageSolution
 from gpmm.registration.images.uncertainty import Uncertainty
 from gpmm.registration.inputs import Side
+from gpmm.registration.joints.relaxation import unfolded_on
 from gpmm.registration.joints.rigid import data_limits, within
 from gpmm.registration.problem import Problem
 from gpmm.registration.scan import Source
@@ -41,6 +43,13 @@ class Bend:
     def transform(self, tissue: Spline) -> sitk.Transform:
         """The whole mapping, for the displacement `u` of the soft tissue."""
         return compose([tissue, *self.splines, self.pose])
+
+    def eased(self, tissue: Spline, grid: Grid) -> Bend:
+        """This bend, such that the whole mapping shows no fold as a dense field on the fixed grid either."""
+        if not self.splines:
+            return self
+        fine, *wide = self.splines
+        return replace(self, splines=[unfolded_on(grid, tissue, fine, wide), *wide])
 
     def without(self, transform: sitk.Transform) -> sitk.Transform:
         """`pose(x + u(x))` of a whole mapping."""
@@ -113,6 +122,13 @@ class BentUncertainty(Uncertainty):
         slopes = Chain([*self.bend.splines, self.bend.pose]).linearise(places.astype(np.float32))[1]
         carried = multiply(multiply(slopes, self.model.laplace.covariances.reshape(d, d, -1)), slopes.swapaxes(0, 1))
         return np.ascontiguousarray(carried).reshape(d, d, *self.centres.shape)
+
+
+def kept_pairs(given: LandmarkPairs | None, straightened: LandmarkPairs | None) -> LandmarkPairs | None:
+    """Those of the given landmarks that a fit to the straightened scan has kept."""
+    if given is None or straightened is None:
+        return None
+    return given.selected(np.flatnonzero((given.fixed[:, None] == straightened.fixed).all(2).any(1)))
 
 
 def _unseen(source: Source, points: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ The flow crushes the tissue ahead of a bone's edge and tears it open behind, and
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpmm.geometry.bsplines import bspline_matrix
@@ -12,6 +14,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.sampling import along_axes
 from gpmm.models.priors.bones import components
+from gpmm.registration.folds import unfolded
 from gpmm.registration.joints.flow import Flow
 from gpmm.transforms.chain import Chain, lattice
 from gpmm.transforms.matrices import cofactors, determinant
@@ -26,13 +29,13 @@ PLACE, BONE_VOLUME, TISSUE_VOLUME, BENDING = 3.0, 10.0, 0.003, 0.01
 FLOOR, CRUSHING = 0.2, 500.0
 """The share of its volume below which tissue resists, and the weight of that."""
 ITERATIONS = 40
+MIN_VOLUME, BLURS = 0.02, 10
+"""What differences between voxels must show in the end, and the most attempts at that."""
 
 
 def relaxed(fine: Spline, wide: Chain, flow: Flow) -> Spline:
     """The fine spline, which the wide steps follow, changed only round the joints where it is strained."""
-    knots, d = fine.knots, fine.knots.dimension
-    steepest = np.max([np.abs(np.gradient(fine.coefficients, axis=1 + axis)).max(0) for axis in range(d)], axis=0)
-    strained = np.argwhere(steepest > STRAINED * knots.spacing[0])
+    knots, strained = fine.knots, _strained(fine)
     strained = strained[flow.distance(knots.to_world(strained).T.astype(np.float32)) < NEAR_BONE * knots.spacing[0]]
     marked = np.zeros(knots.shape, np.float32)
     marked[*strained.T] = 1
@@ -44,6 +47,42 @@ def relaxed(fine: Spline, wide: Chain, flow: Flow) -> Spline:
         strain = Strain(Spline(knots.crop(*box), coefficients[:, *box]), wide, flow)
         coefficients[:, *box] = strain.minimised()
     return Spline(knots, coefficients)
+
+
+def unfolded_on(grid: Grid, tissue: Spline, fine: Spline, wide: Sequence[Spline]) -> Spline:
+    """The fine spline, blurred wherever the whole mapping would seem to fold as a dense field on a scan's grid.
+
+    The mapping itself has no folds. But differences between voxels can take the slide in a joint for one.
+    """
+    knots, d, coefficients = fine.knots, grid.dimension, fine.coefficients
+    suspects = knots.to_world(_strained(fine))
+    if grid.spacing.max() < knots.spacing[0] / 2:
+        return fine
+    for _ in range(BLURS):
+        suspects = suspects[grid.contains(suspects)]
+        if not len(suspects):
+            break
+        index, margin = grid.to_index(suspects), 5 * knots.spacing[0] / grid.spacing
+        ends = np.maximum([index.min(0) - margin, index.max(0) + margin + 1], 0).astype(int)
+        box = grid.crop(*map(slice, *ends))
+        places = Chain([tissue, Spline(knots, coefficients), *wide]).on(box, np.float32).reshape(d, *box.shape)
+        slopes = np.stack(np.gradient(places, axis=tuple(range(1, d + 1))), axis=1)
+        suspects = box.to_world(np.argwhere(determinant(slopes) / np.linalg.det(box.steps) < MIN_VOLUME))
+        index = np.rint(knots.to_index(suspects + tissue.at(suspects))).astype(int)
+        marked = np.zeros(knots.shape, np.float32)
+        marked[*np.clip(index, 0, np.array(knots.shape) - 1).T] = 1
+        if marked.any():
+            share = np.clip(smoothed(marked, 1.0, d) * 3**d - 0.02, 0, 1)
+            coefficients = coefficients + share * (smoothed(coefficients, 0.7, d) - coefficients)
+    return fine if coefficients is fine.coefficients else unfolded(Spline(knots, coefficients))
+
+
+def _strained(fine: Spline) -> np.ndarray:
+    """The indices (n, d) of the knots at which the spline is steep."""
+    if min(fine.knots.shape) < 2:
+        return np.empty((0, fine.knots.dimension), int)
+    slopes = [np.abs(np.gradient(fine.coefficients, axis=1 + axis)).max(0) for axis in range(fine.knots.dimension)]
+    return np.argwhere(np.max(slopes, axis=0) > STRAINED * fine.knots.spacing[0])
 
 
 class _Samples:
