@@ -19,6 +19,9 @@ from gpmm.models.low_rank import growth
 
 FOLDER = Path(__file__).with_name("released")
 VALUES = json.loads((FOLDER / "values.json").read_text())
+ROUNDING = {"version_1_meshes.gpmm": 1e-3, "version_1_components.gpmm": 1e-3}
+"""A mesh's examples extend into space through ill-conditioned equations. With them, the code that wrote these files
+itself gives values that differ by up to 3e-4 between one processor's BLAS and another's."""
 
 
 def assert_values(model, name):
@@ -31,7 +34,7 @@ def assert_values(model, name):
         "mean": model.instance(model.mean_coefficients, points),
     }
     for key, values in computed.items():
-        assert np.allclose(values.ravel(), saved[key], rtol=1e-6, atol=1e-6), f"{name}: {key}"
+        assert np.allclose(values.ravel(), saved[key], rtol=1e-6, atol=ROUNDING.get(name, 1e-6)), f"{name}: {key}"
 
 
 @pytest.mark.parametrize("name", VALUES)
