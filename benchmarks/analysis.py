@@ -19,8 +19,7 @@ from gpmm import io
 from gpmm.analysis.missing import complete
 from gpmm.analysis.pca import principal_components
 from gpmm.analysis.shape_space import shape_space
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
-from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
 from gpmm.geometry.specimens import Specimens
 from gpmm.geometry.surface import Surface
 from gpmm.io.specimens import read_specimens

@@ -11,8 +11,7 @@ from gpmm.analysis.l1_procrustes import l1_procrustes
 from gpmm.analysis.pca import principal_components
 from gpmm.analysis.shape_space import shape_space
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
-from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
 from gpmm.geometry.specimens import Specimens
 from gpmm.io.specimens import read_specimens
 

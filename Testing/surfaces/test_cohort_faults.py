@@ -19,8 +19,7 @@ from phantoms import SLICE, bend, scan
 import gpmm
 from gpmm import io
 from gpmm.cli.main import main
-from gpmm.geometry.sizes import in_common_unit
-from gpmm.geometry.specimens import Specimens
+from gpmm.geometry.specimens import Specimens, in_common_unit
 from gpmm.workflows.cohort import runners, work
 from gpmm.workflows.cohort.cases import find_cases
 

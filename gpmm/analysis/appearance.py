@@ -10,8 +10,7 @@ import SimpleITK as sitk
 
 from gpmm.analysis.pca import Components, principal_components
 from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
-from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
 
 SHARE = 0.98
 """Of the variance of shape, and of texture, that a model keeps."""

@@ -6,7 +6,7 @@ from scipy.linalg import expm
 from scipy.optimize import linprog
 
 from gpmm.errors import InputError
-from gpmm.geometry.generalised_procrustes import generalised_procrustes, similarity_motions
+from gpmm.geometry.procrustes import generalised_procrustes, similarity_motions
 
 MAX_POINTS = 50_000
 

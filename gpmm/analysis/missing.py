@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.landmarks import listing
+from gpmm.geometry.procrustes import generalised_procrustes
 from gpmm.geometry.specimens import Specimens, chosen
 
 TREATMENTS = ("refuse", "drop-specimens", "drop-landmarks", "estimate")

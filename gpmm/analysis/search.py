@@ -10,8 +10,7 @@ import numpy as np
 from gpmm.analysis.appearance import SHARE, mean_frame
 from gpmm.analysis.pca import Components, principal_components
 from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
-from gpmm.geometry.generalised_procrustes import similarity_motions
-from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.geometry.procrustes import apply_pose, fit_pose, similarity_motions
 from gpmm.registration.alignment import align
 
 LEVELS, STEPS = 3, 12

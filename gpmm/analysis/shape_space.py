@@ -9,8 +9,8 @@ import numpy as np
 from gpmm.analysis.covariates import require_one_unit
 from gpmm.analysis.missing import complete
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.landmarks import listing
+from gpmm.geometry.procrustes import generalised_procrustes
 from gpmm.geometry.specimens import Specimens, chosen
 
 ALIGNMENTS = ("similarity", "rigid", "none")

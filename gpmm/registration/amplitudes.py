@@ -13,7 +13,7 @@ from functools import cache, reduce
 
 import numpy as np
 
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import smoothed
 from gpmm.kernels import Sum
 from gpmm.models.bases.base import Basis, SumBasis
 from gpmm.models.bases.modulated import ModulatedBasis

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import along_axes, smoothed
 from gpmm.models.posterior.solver import Constraints
 from gpmm.transforms import Spline
 from gpmm.transforms.matrices import cofactors, determinant

@@ -16,7 +16,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose, homogeneous
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import smoothed
 from gpmm.kernels import BSpline, WeightMap
 from gpmm.models.bases.base import Places, as_points
 from gpmm.models.build import build

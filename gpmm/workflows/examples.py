@@ -18,8 +18,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.mesh import lengths
 from gpmm.geometry.procrustes import apply_pose, fit_pose
-from gpmm.geometry.sizes import centroid_size, in_common_unit, other_unit
-from gpmm.geometry.specimens import chosen
+from gpmm.geometry.specimens import centroid_size, chosen, in_common_unit, other_unit
 from gpmm.geometry.surface import Surface
 from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, PathLike, as_image, as_transform, read_surface
 from gpmm.io.files.paths import expanded, suffix_of

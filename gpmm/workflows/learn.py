@@ -11,12 +11,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.geometry.generalised_procrustes import generalised_procrustes
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import listing
-from gpmm.geometry.procrustes import POSES, apply_pose, fit_pose
-from gpmm.geometry.sizes import centroid_size, in_common_unit
-from gpmm.geometry.specimens import chosen
+from gpmm.geometry.procrustes import POSES, apply_pose, fit_pose, generalised_procrustes
+from gpmm.geometry.specimens import centroid_size, chosen, in_common_unit
 from gpmm.geometry.surface import Surface
 from gpmm.io import SURFACE_SUFFIXES, ImageLike, PathLike, SegmentationLike, SurfaceLike, as_image, as_surface
 from gpmm.io.files.paths import suffix_of

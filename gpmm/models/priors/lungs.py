@@ -6,8 +6,7 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import LUNG_BELOW, UNITS, Window
-from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import blurs
+from gpmm.geometry.sampling import along_axes, blurs
 from gpmm.kernels import WeightMap
 
 MIN_WALL = 1.2

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import blurs, gaussian
+from gpmm.geometry.sampling import along_axes, blurs, gaussian
 from gpmm.parallel import parallel_map
 from gpmm.registration.scan import Scan
 

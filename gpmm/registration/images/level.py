@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import smoothed
 from gpmm.models.bases.base import Basis, BasisOperator, SumBasis
 from gpmm.models.model import Model
 from gpmm.models.posterior.solver import LandmarkTerm, Observations

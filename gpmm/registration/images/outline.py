@@ -9,8 +9,7 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.rotations import principal_axes
-from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import blurs
+from gpmm.geometry.sampling import along_axes, blurs
 
 VOXELS, POINTS, SEEDS, PLANES = 150_000, 2000, 120, 6
 MIN_FACE_POINTS = 20

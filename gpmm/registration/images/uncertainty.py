@@ -9,11 +9,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.geometry.grid import Grid
+from gpmm.geometry.grid import Grid, new_image
 from gpmm.geometry.intensities import BODY
-from gpmm.geometry.sampling import along_axes, interpolate, linear_weights
-from gpmm.geometry.smoothing import gaussian
-from gpmm.geometry.volumes import new_image
+from gpmm.geometry.sampling import along_axes, gaussian, interpolate, linear_weights
 from gpmm.models.bases.base import Basis, SumBasis
 from gpmm.models.posterior.laplace import FittedModel, Laplace, Sampler, with_landmarks
 from gpmm.parallel import parallel_map, single_threaded_blas

@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import interpolate, smoothed
 from gpmm.registration.joints.rigid import BoneDistances, data_limits, moved_index, rigid_slopes, small_motions, within
 from gpmm.registration.scan import Scan
 

@@ -17,8 +17,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import rotation_from_vector, rotation_to_vector
-from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import interpolate, smoothed
 from gpmm.parallel import chunks, parallel_map
 from gpmm.transforms.matrices import lengths
 

@@ -10,8 +10,7 @@ import numpy as np
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.procrustes import apply_pose
-from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import interpolate, smoothed
 from gpmm.models.priors.bones import components, flooded
 from gpmm.registration.joints.cells import BoneScans, Cells
 from gpmm.registration.joints.skeleton import SURE_CELLS, Skeleton

@@ -12,8 +12,7 @@ import numpy as np
 from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
-from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.smoothing import smoothed
+from gpmm.geometry.sampling import along_axes, smoothed
 from gpmm.models.priors.bones import components
 from gpmm.registration.folds import unfolded
 from gpmm.registration.joints.flow import Flow

@@ -11,9 +11,8 @@ import SimpleITK as sitk
 from gpmm import transforms
 from gpmm.errors import GPMMWarning
 from gpmm.evaluation.segments import Box, Regions
-from gpmm.geometry.grid import Grid
+from gpmm.geometry.grid import Grid, new_image
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.geometry.volumes import new_image
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
 from gpmm.transforms.chain import thinning

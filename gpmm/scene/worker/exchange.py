@@ -16,8 +16,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.errors import GPMMError, GPMMWarning
-from gpmm.geometry.grid import Grid
-from gpmm.geometry.volumes import new_image
+from gpmm.geometry.grid import Grid, new_image
 from gpmm.io.files.paths import cause_of
 from gpmm.parallel import parallel_map
 from gpmm.transforms.itk import compose, decompose

@@ -17,8 +17,7 @@ from gpmm.analysis.shape_space import ShapeSpace, shape_space
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.evaluation.report.plots import COLOURS, Series
 from gpmm.geometry.landmarks import Landmarks
-from gpmm.geometry.sizes import in_common_unit, other_unit
-from gpmm.geometry.specimens import Specimens, chosen
+from gpmm.geometry.specimens import Specimens, chosen, in_common_unit, other_unit
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike
 from gpmm.io.specimens import as_specimens, is_paths, of_meshes

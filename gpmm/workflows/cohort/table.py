@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.geometry.sizes import in_common_unit
+from gpmm.geometry.specimens import in_common_unit
 from gpmm.io import Outputs, write_json
 from gpmm.io.files.paths import PathLike, expanded, reading
 from gpmm.io.tables import write_table

@@ -227,7 +227,7 @@ class Breathing:
         Segmentation
             On the reference's grid: for each segment, one named "NAME envelope". No margin is added.
         """
-        from gpmm.io.dicom_rt.layers import layered
+        from gpmm.geometry.segmentation import layered
 
         segmentation, times = self._read(structures), np.sort(np.mod(self.percentages, 100))
         gaps = np.diff(times, append=times[0] + 100)

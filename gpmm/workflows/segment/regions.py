@@ -9,8 +9,7 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, UNITS, Window
-from gpmm.geometry.sampling import BandedAxes, interpolate, linear_weights
-from gpmm.geometry.smoothing import gaussian
+from gpmm.geometry.sampling import BandedAxes, gaussian, interpolate, linear_weights
 from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
 from gpmm.transforms import probe
