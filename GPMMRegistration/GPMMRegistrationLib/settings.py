@@ -13,9 +13,17 @@ from gpmm.scene.gui.section import Section
 from gpmm.scene.nodes.models import MODEL
 
 _WIDGETS = {
-    name: name for name in ("subjects", "similarity", "alignment", "bones", "lungs", "amplitudes", "directions")
+    "subjects": "subjects",
+    "similarity": "similarity",
+    "alignment": "alignment",
+    "bones": "bones",
+    "joints": "joints",
+    "lungs": "lungs",
+    "amplitudes": "amplitudes",
+    "directions": "directions",
+    "fixed_units": "fixedUnits",
+    "moving_units": "movingUnits",
 }
-_WIDGETS |= {"fixed_units": "fixedUnits", "moving_units": "movingUnits"}
 """The combo box of each field of `Settings` that is a word."""
 
 
@@ -44,6 +52,7 @@ class FitSection(Section):
                 "none": _("None (aligned already)"),
             },
             "bones": {"rigid": _("Keep their shape"), "free": _("Free to deform")},
+            "joints": {"free": _("Each bone moves by itself"), "locked": _("No separate motions")},
             "lungs": {"sliding": _("Slide along the ribs"), "attached": _("No sliding")},
             "amplitudes": {"learned": _("From the scans"), "given": _("As given")},
             "directions": {"both": _("Both directions"), "forward": _("One direction")},

@@ -18,7 +18,7 @@ from gpmm import parallel
 from gpmm.cli import warp
 from gpmm.cli.console import say, show
 from gpmm.cli.main import main
-from gpmm.scene.worker.__main__ import process
+from gpmm.scene.worker import process
 
 ROOT = Path(gpmm.__file__).parents[1]
 WORDS = ["warp", "a", "-t", "b", "-o", "c"]

@@ -18,6 +18,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "similarity": ("auto", "correlation", "difference", "multimodal", "none"),
     "amplitudes": ("auto", "learned", "given"),
     "bones": ("auto", "rigid", "free"),
+    "joints": ("auto", "free", "locked"),
     "lungs": ("auto", "sliding", "attached"),
     "directions": ("auto", "both", "forward"),
     "fixed_units": ("auto", *UNITS),
@@ -100,7 +101,7 @@ class Settings:
     joints: str = "auto"
 
     def __post_init__(self) -> None:
-        for name, words in (CHOICES | {"joints": ("auto", "free", "locked")}).items():
+        for name, words in CHOICES.items():
             word = str(getattr(self, name)).strip().lower()
             if word not in words:
                 raise InputError(f"Unknown {name} {getattr(self, name)!r}. Choose one of {', '.join(words)}.")

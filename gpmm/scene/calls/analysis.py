@@ -96,10 +96,9 @@ def analyze(
         plots = {}
         for name, figure in analysis.figures.items():
             if isinstance(figure, figures.Chart):
-                figure = Chart(
-                    [Series(s.name, s.x, s.y, s.line) for s in figure.series], figure.x_label, figure.y_label
-                )
-                plots[name] = results.put_plot(f"plot {name}", f"{prefix} {name} plot", replace(figure, title=name))
+                series = [Series(curve.name, curve.x, curve.y, curve.line) for curve in figure.series]
+                chart = Chart(series, figure.x_label, figure.y_label, name)
+                plots[name] = results.put_plot(f"plot {name}", f"{prefix} {name} plot", chart)
         shape = None
         if analysis.sliders is not None:
             mean = _in_space(analysis.sliders.at())

@@ -61,10 +61,11 @@ def refit(inputs: Mapping[str, Any], start: RefitStart, needs_posterior: bool, p
 def without_images(result: Registration) -> Registration:
     """As much of a result as a refit needs, which is small enough for the scene's process to keep."""
     placeholder = sitk.Image([1, 1, 1], sitk.sitkUInt8)
-    values = {field.name: getattr(result, field.name) for field in fields(Registration)}
-    for role in ("fixed", "moving"):
-        values[role] = Side(role, values[role].name, placeholder, None, None, None, None)
-    return Registration(**values | {"fit": None})
+    kept = {field.name: getattr(result, field.name) for field in fields(Registration)}  # A `Refit` has more.
+    fixed, moving = (
+        Side(side.role, side.name, placeholder, None, None, None, None) for side in (result.fixed, result.moving)
+    )
+    return replace(Registration(**kept), fixed=fixed, moving=moving, fit=None)
 
 
 def patch(result: Registration, shown: sitk.Transform) -> Patch:
