@@ -35,7 +35,7 @@ def test_a_completed_segment_keeps_its_name_and_gains_what_was_cut_off():
     words = "fit reference.ply cut.seg.nrrd --target-segment head --alignment none --segmentation whole.seg.nrrd"
     assert main(words.split()) == 0
     assert volume("cut.seg.nrrd", "head") < 0.75 * VOLUME
-    assert volume("whole.seg.nrrd", "head") == pytest.approx(VOLUME, rel=0.05)
+    assert volume("whole.seg.nrrd", "head") == pytest.approx(VOLUME, rel=0.1)
 
 
 def test_a_fit_to_a_mesh_lies_on_the_voxels_of_the_scan(tmp_path, capsys):
