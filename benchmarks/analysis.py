@@ -17,13 +17,13 @@ from scipy.spatial import KDTree
 import gpmm
 from gpmm import io
 from gpmm.analysis.missing import complete
-from gpmm.analysis.pca import principal_components
 from gpmm.analysis.shape_space import shape_space
 from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
 from gpmm.geometry.specimens import Specimens
 from gpmm.geometry.surface import Surface
 from gpmm.io.specimens import read_specimens
 from gpmm.io.specimens.outlines import read_outlines
+from gpmm.models.learning.pca import principal_components
 
 sys.path.append(str(Path(__file__).parents[1] / "Testing"))
 from cohorts import contrast_passage, posed

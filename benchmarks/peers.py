@@ -14,10 +14,11 @@ import SimpleITK as sitk
 from cases import Case, cropped_to_data
 from scipy import ndimage
 
-from gpmm.evaluation.elastix.parameters import Parameters, as_text, parameters
+from gpmm.evaluation.elastix.parameters import as_text, parameters
 from gpmm.evaluation.elastix.presets import REQUIRED, grid_spacing, preset
 from gpmm.evaluation.elastix.transforms import affine_parameters, read_elastix_transform
 from gpmm.geometry.grid import Grid
+from gpmm.io.transforms.elastix import Parameters
 from gpmm.transforms import to_itk
 
 RAS = np.diag([-1.0, -1, 1, 1])

@@ -8,7 +8,7 @@ from cohorts import PHASES, contrast_passage
 import gpmm
 from gpmm.analysis.appearance import AppearanceModel
 from gpmm.analysis.search import AppearanceSearch
-from gpmm.analysis.textures import Picture, TextureFrame
+from gpmm.analysis.textures import ImagePyramid, TextureFrame
 from gpmm.analysis.wavelets import Wavelets
 from gpmm.analysis.wedgelets import WedgeletTree
 from gpmm.geometry.grid import Grid
@@ -21,7 +21,7 @@ def test_a_texture_reads_the_image_at_the_warped_pixels(d):
     rng = np.random.default_rng(d)
     grid = Grid((40,) * d, np.full(d, -20.0), np.eye(d)[::-1] * np.linspace(1, 1.5, d))
     slope, shape = rng.normal(0, 50, d), rng.uniform(-9, 9, (12, d))
-    picture = Picture(grid.image((grid.points() @ slope).reshape(grid.shape)))
+    picture = ImagePyramid(grid.image((grid.points() @ slope).reshape(grid.shape)))
     frame = TextureFrame.of(shape, 1.0)
     expected = (0.8 * frame.grid.points()[frame.inside.ravel()] + 2) @ slope
     assert frame.texture(picture, 0.8 * shape + 2) == pytest.approx(expected, abs=0.01)
@@ -29,13 +29,13 @@ def test_a_texture_reads_the_image_at_the_warped_pixels(d):
 
 def test_the_model_finds_rebuilds_and_draws_new_hearts():
     specimens, images = contrast_passage(20, 1, phases=PHASES[2:3])
-    pictures, shapes = [*map(Picture, images)], specimens.points
+    pictures, shapes = [*map(ImagePyramid, images)], specimens.points
     search, model = AppearanceSearch.of(pictures[3:], shapes[3:]), AppearanceModel.of(pictures[3:], shapes[3:])
     for picture, truth in zip(pictures[:3], shapes):
         assert np.linalg.norm(search.find(picture).shape - truth, axis=1).mean() < 0.5
         assert np.less(model.errors(picture, truth), [0.3, 12]).all()
     shape, texture = model.instance([2])
-    assert np.median(np.abs(model.frame.texture(Picture(model.synthesise([2])), shape) - texture)) < 2
+    assert np.median(np.abs(model.frame.texture(ImagePyramid(model.synthesise([2])), shape) - texture)) < 2
     assert sitk.GetArrayFromImage(model.synthesise()).max() == pytest.approx(230, rel=0.1)
 
 

@@ -18,13 +18,11 @@ from gpmm.geometry.surface import Surface
 
 @pytest.mark.parametrize(("closed", "count"), [(False, 5), (True, 5), (True, 40)])
 def test_the_gradient_of_the_description_length(closed, count):
-    outlines, knots = mdl.outlines_of(bumps(count)[0], closed), np.linspace(0, 1, 5)
-    even = outlines.equally_spaced(16)
-    spread = np.maximum(1 - 4 * np.abs(even[0] - knots[:, None]), 0)
-    problem = outlines, knots, spread, mdl._unit(outlines.at(even)[0] @ [1, 1j]), outlines.curvatures(20)
+    outlines = mdl.outlines_of(bumps(count)[0], closed)
+    objective = mdl.Objective.of(outlines, outlines.equally_spaced(16), node_count=5, curvature=1, smoothing=20)
     at = np.random.default_rng(0).normal(0, 0.05, 5 * count)
-    expected = approx_fprime(at, lambda x: mdl._cost(x, *problem)[0], 1e-8)
-    assert mdl._cost(at, *problem)[1] == pytest.approx(expected, rel=1e-3, abs=0.01)
+    expected = approx_fprime(at, lambda x: objective(x)[0], 1e-8)
+    assert objective(at)[1] == pytest.approx(expected, rel=1e-3, abs=0.01)
 
 
 @pytest.mark.parametrize("closed", [False, True])

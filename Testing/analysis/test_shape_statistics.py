@@ -8,12 +8,12 @@ from scipy.linalg import subspace_angles
 import gpmm
 from gpmm.analysis.canonical import canonical_correlations
 from gpmm.analysis.l1_procrustes import l1_procrustes
-from gpmm.analysis.pca import principal_components
 from gpmm.analysis.shape_space import shape_space
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
 from gpmm.geometry.specimens import Specimens
 from gpmm.io.specimens import read_specimens
+from gpmm.models.learning.pca import principal_components
 
 
 def cohort(d, count=30, n=12, noise=0.05):

@@ -146,7 +146,7 @@ def test_inverse_consistency_is_scored_over_the_body_and_its_worst_place_is_show
     place = least_sure_places(findings)[0]
     assert np.linalg.norm(place.point - [-10, 5, 12]) < 2.5
     for view in Figures(findings).close_up(place, "Place").views:
-        assert view.grid.centre == pytest.approx(place.point)
+        assert Grid.of(view.reference).centre == pytest.approx(place.point)
 
 
 def test_lungs_belong_to_the_body_and_a_couch_does_not():

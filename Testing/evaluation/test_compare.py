@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 
 import numpy as np
@@ -91,17 +90,19 @@ def test_a_missing_elastix_is_named_before_any_work(folder, monkeypatch, capsys)
 def test_termination_leaves_no_scans_and_no_process(folder, tmp_path, number):
     temporary, record, program = tmp_path / "temporary", tmp_path / "pid", tmp_path / "elastix"
     temporary.mkdir()
-    program.write_text(f"#!/bin/sh\necho $$ > '{record}'\nexec sleep 60\n")
+    levels = " ".join(f"IterationInfo.{level}" for level in range(9))  # These make the command report its progress.
+    program.write_text(f"#!/bin/sh\necho $$ > '{record}'\ntouch {levels}\nexec sleep 60\n")
     program.chmod(0o755)
     command = [sys.executable, "-m", "gpmm", "compare", "f.nrrd", "m.nrrd", "--elastix", program, "--table", "t.csv"]
     (folder / "t.csv").write_text("old")
     before = {*folder.iterdir(), record}
     heed = partial(signal.signal, number, signal.SIG_DFL)  # A shell's background jobs ignore Ctrl-C.
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}, preexec_fn=heed) as process:
-        while process.poll() is None and not (record.exists() and record.read_text()):
-            time.sleep(0.05)
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, env=environment, preexec_fn=heed, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Elastix" in line and record.exists() for line in process.stderr)
         assert list(temporary.glob("*/*.mha"))
         process.send_signal(number)
+        process.communicate()
     assert process.returncode == 128 + number and not list(temporary.iterdir())
     assert {*folder.iterdir(), record} == before and (folder / "t.csv").read_text() == "old"
     with pytest.raises(ProcessLookupError):

@@ -12,10 +12,11 @@ from deformations import oblique_grid, pose_about, texture
 
 from gpmm import InputError
 from gpmm.evaluation.elastix import PRESETS, Elastix, ElastixError, find_elastix, presets, read_elastix_transform
-from gpmm.evaluation.elastix.parameters import as_text, parameters, read_parameters
+from gpmm.evaluation.elastix.parameters import as_text, parameters
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import pair
 from gpmm.geometry.procrustes import apply_pose
+from gpmm.io.transforms.elastix import read_parameters
 from gpmm.transforms import map_points, to_itk, warp_image
 
 needs_elastix = pytest.mark.skipif(not shutil.which("elastix"), reason="elastix is not on PATH")

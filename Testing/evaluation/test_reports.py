@@ -5,7 +5,6 @@ import json
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -15,12 +14,11 @@ from PIL import Image
 
 import gpmm
 from gpmm.cli.main import main
-from gpmm.evaluation.report import slices
 from gpmm.evaluation.report.figures import Figures
-from gpmm.evaluation.report.plots import Series, plot, ticks
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.pictures import colours
 from gpmm.transforms import map_points, to_itk, warp
 
 GRID = oblique_grid((20, 31, 24), 2, mirrored=True)
@@ -142,27 +140,18 @@ def test_pages_of_flat_images_that_do_not_overlap(shape, tmp_path):
     assert "Accuracy is unknown" in text and "Before, centred" in text and "different intensity scales" in text
 
 
-def test_planes_are_anatomical_and_true_to_scale_however_the_image_is_stored():
-    views = slices.views(GRID.corners(), GRID.centre)
-    left, posterior, superior = (GRID.image(axis.reshape(GRID.shape)) for axis in GRID.points().T)
-    expected = {"Axial": (posterior, left), "Coronal": (-superior, left), "Sagittal": (-superior, posterior)}
-    for view in views:
-        for axis, image in enumerate(expected[view.name]):
-            assert np.nanmedian(np.diff(view.of(image), axis=axis)) == pytest.approx(view.pixel)
-
-
 def test_maps_show_the_colours_of_their_scales():
     transform = sitk.Similarity3DTransform(2 ** (1 / 3), [0, 0, 1], 0, [0, 0, 0], GRID.centre.tolist())
     findings = gpmm.evaluate(texture(GRID), texture(GRID), transform)
     method = replace(findings.methods[0], uncertainty=lambda grid: grid.image(np.full(grid.shape, 2.0)))
     figures = Figures(replace(findings, methods=(method,)))
     for figure, value in ((figures.jacobian(), 2), (figures.uncertainty()[0], 2)):
-        (scale,) = figure.scales
+        (scale,) = figure.bars
         labels = np.array([float(label.split()[0]) for label in scale.labels])
         place = np.interp(value, labels, np.linspace(0, 1, len(labels)))
-        shown = figure.rows["Result"][0][figures.shared["Result"][0] & ~figures.edges[0]]
+        shown = figure.rows["Result"][0][figures.in_both["Result"][0] & ~figures.edges[0]]
         assert len(shown) > 1000
-        np.testing.assert_allclose(shown - slices.colour_map(np.array([place]), scale.colours), 0, atol=0.01)
+        np.testing.assert_allclose(shown - colours.colour_map(np.array([place]), scale.colours), 0, atol=0.01)
 
 
 def test_anatomy_that_one_scan_lacks_shows_as_no_data():
@@ -171,10 +160,10 @@ def test_anatomy_that_one_scan_lacks_shows_as_no_data():
     whole = np.where(body, 8 * sitk.GetArrayFromImage(texture(grid)) - 600, -1000).astype(np.float32)
     blanked = np.where(np.arange(60)[:, None, None] < 25, -1000, whole).astype(np.float32)
     figures = Figures(gpmm.evaluate(grid.image(whole), grid.image(blanked), shift(0)))
-    height = figures.views[1].grid.points()[:, 2].reshape(figures.views[1].shape)
+    height = figures.grids[1].points()[:, 2].reshape(figures.views[1].shape)
     for figure in (figures.difference(), figures.jacobian()):
         shown = figure.rows["Result"][1]
-        no_data = np.isclose(shown, slices.grey(np.array([np.nan]))).all(-1)
+        no_data = np.isclose(shown, colours.grey(np.array([np.nan]))).all(-1)
         inside = np.isfinite(figures.fixed[1]) & ~figures.edges[1]
         assert no_data[inside & (height < 46)].all() and not no_data[inside & (height > 60)].any()
 
@@ -186,24 +175,3 @@ def test_a_mirroring_pose_leaves_the_grid_straight():
     plain, mirrored = (Figures(gpmm.evaluate(image, image, to_itk(p))).deformed_grid() for p in (np.eye(4), pose))
     lines = [figure.rows["Result"][0] @ [1, 0, -1] > 0.3 for figure in (plain, mirrored)]
     assert lines[0].any() and np.mean(lines[0] != lines[1]) < 0.005
-
-
-def test_plots_are_valid_svg_with_points_in_place():
-    series = [Series(HOSTILE, [0, 10, np.nan], [5, 5, 1]), Series("dots", [5], [5], line=False)]
-    svg = ElementTree.fromstring(plot(series, HOSTILE, "y"))
-    line = np.array([point.split(",") for point in svg.find("{*}polyline").get("points").split()], float)
-    dot = svg.find("{*}circle")
-    assert line.mean(0).tolist() == [float(dot.get("cx")), float(dot.get("cy"))]
-    assert [text.text for text in svg.iterfind(".//{*}text")].count(HOSTILE) == 2
-    assert ElementTree.fromstring(plot([], "x\x1b", "y\0")) is not None
-    assert ticks(np.array([-0.03, 0.92])) == pytest.approx([-0.2, 0, 0.2, 0.4, 0.6, 0.8, 1])
-
-
-def test_a_band_surrounds_its_line_and_widens_the_axis():
-    svg = ElementTree.fromstring(plot([Series("dose", [0, 10], [5, 5], band=([0, 0], [10, 10]))], "x", "y"))
-    band, line = (
-        np.array([point.split(",") for point in svg.find(f"{{*}}{tag}").get("points").split()], float)
-        for tag in ("polygon", "polyline")
-    )
-    assert band[:, 0].tolist() == line[[0, 1, 1, 0], 0].tolist()
-    assert band[0, 1] - line[0, 1] == line[0, 1] - band[3, 1] > 100

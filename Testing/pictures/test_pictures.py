@@ -99,3 +99,7 @@ def test_a_summary_keeps_text_as_text_and_cuts_long_tables(points):
     html = notebook.summary(MARKUP, {MARKUP: MARKUP, "absent": None}, table, picture, None, warnings=[MARKUP])
     assert "<script" not in html and html.count("<img") == 1 and "absent" not in html and "976 more rows" in html
     assert notebook.shape_picture(notebook.Drawn(np.full((2, 3), np.nan))) is None
+
+
+def test_a_line_of_one_point_shows_as_a_dot():
+    assert "<circle" in Chart([Series("", [1], [2])], "x", "y").svg()

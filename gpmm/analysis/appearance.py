@@ -1,4 +1,4 @@
-"""Appearance models (Cootes, Edwards and Taylor): shape and intensity varying together."""
+"""Appearance models: shape and intensity varying together (Cootes, Edwards and Taylor, IEEE PAMI 23(6), 2001)."""
 
 from __future__ import annotations
 
@@ -8,61 +8,69 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.analysis.pca import Components, principal_components
-from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
+from gpmm.analysis.textures import Coder, Coding, ImagePyramid, ImagePyramids, Pixels, TextureFrame
 from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
+from gpmm.models.learning.pca import Components, principal_components
 
-SHARE = 0.98
-"""Of the variance of shape, and of texture, that a model keeps."""
+KEPT_VARIANCE = 0.98
+"""The share of the variance of shape, and of texture, that a model keeps."""
 
 
 @dataclass(frozen=True, eq=False)
 class AppearanceModel:
+    """The principal components of shape, of texture, and of both together."""
+
     frame: TextureFrame
     coding: Coding
     shape: Components
-    """Of landmarks in the frame's pose and size."""
+    """The components of the landmarks, in the frame's pose and size."""
     texture: Components
-    """Of coded intensities, in the images' own unit."""
+    """The components of the coded intensities, in the images' unit."""
     combined: Components
-    """Of both sets of scores, each scaled to a total variance of 1."""
+    """The components of both sets of scores, each scaled to a total variance of 1."""
 
     @classmethod
-    def of(cls, pictures: Pictures, shapes: np.ndarray, coder: Coder = Pixels) -> AppearanceModel:
-        frame, rows = mean_frame(pictures, shapes)
-        textures = np.array([frame.texture(*example) for example in zip(pictures, shapes)])
+    def of(cls, images: ImagePyramids, shapes: np.ndarray, coder: Coder = Pixels) -> AppearanceModel:
+        frame, shape_rows = mean_frame(images, shapes)
+        textures = frame.textures(images, shapes)
         coding = coder(frame, textures)
         codes = coding.encode(textures)
-        shape, texture = principal_components(rows, share=SHARE), principal_components(codes, share=SHARE)
-        scores = np.hstack([shape.scores(rows) / shape.total**0.5, texture.scores(codes) / texture.total**0.5])
+        shape = principal_components(shape_rows, share=KEPT_VARIANCE)
+        texture = principal_components(codes, share=KEPT_VARIANCE)
+        scores = np.hstack([shape.scores(shape_rows) / shape.total**0.5, texture.scores(codes) / texture.total**0.5])
         return cls(frame, coding, shape, texture, principal_components(scores))
 
     def instance(self, parameters: Sequence[float] | np.ndarray = ()) -> tuple[np.ndarray, np.ndarray]:
         """The landmarks and texture at these standard deviations of the first combined modes."""
-        amounts = np.pad(np.asarray(parameters, float), (0, len(self.combined.modes) - len(parameters)))
-        first, second = np.split(self.combined.rows(amounts * self.combined.variances**0.5), [len(self.shape.modes)])
-        shape = self.shape.rows(first * self.shape.total**0.5).reshape(self.frame.shape.shape)
-        return shape, self.coding.decode(self.texture.rows(second * self.texture.total**0.5)[None])[0]
+        deviations = np.pad(np.asarray(parameters, float), (0, len(self.combined.modes) - len(parameters)))
+        scores = self.combined.rows(deviations * self.combined.variances**0.5)
+        shape_scores, texture_scores = np.split(scores, [len(self.shape.modes)])
+        shape = self.shape.rows(shape_scores * self.shape.total**0.5).reshape(self.frame.shape.shape)
+        code = self.texture.rows(texture_scores * self.texture.total**0.5)
+        return shape, self.coding.decode(code[None])[0]
 
     def synthesise(self, parameters: Sequence[float] | np.ndarray = (), outside: float | None = None) -> sitk.Image:
         """That instance as an image. Beyond its frame it is `outside`, by default as dark as the darkest pixel."""
         shape, texture = self.instance(parameters)
         return self.frame.image(texture, shape, float(texture.min()) if outside is None else outside)
 
-    def errors(self, picture: Picture, shape: np.ndarray) -> tuple[float, float]:
+    def errors(self, image: ImagePyramid, shape: np.ndarray) -> tuple[float, float]:
         """How closely the model can rebuild an example: the mean landmark distance, and the RMS of intensity."""
         pose = fit_pose(self.frame.shape, shape, "similarity")
-        row = apply_pose(np.linalg.inv(pose), shape).ravel()
-        rebuilt = apply_pose(pose, self.shape.rows(self.shape.scores(row)).reshape(shape.shape))
-        texture = self.frame.texture(picture, shape)[None]
-        rest = self.coding.decode(self.texture.rows(self.texture.scores(self.coding.encode(texture)))) - texture
-        return float(np.linalg.norm(rebuilt - shape, axis=1).mean()), float(np.sqrt(np.mean(rest**2)))
+        shape_scores = self.shape.scores(apply_pose(np.linalg.inv(pose), shape).ravel())
+        rebuilt_shape = apply_pose(pose, self.shape.rows(shape_scores).reshape(shape.shape))
+        texture = self.frame.texture(image, shape)[None]
+        rebuilt_texture = self.coding.decode(self.texture.rows(self.texture.scores(self.coding.encode(texture))))
+        shape_error = np.linalg.norm(rebuilt_shape - shape, axis=1).mean()
+        texture_error = np.sqrt(np.mean((rebuilt_texture - texture) ** 2))
+        return float(shape_error), float(texture_error)
 
 
-def mean_frame(pictures: Pictures, shapes: np.ndarray) -> tuple[TextureFrame, np.ndarray]:
+def mean_frame(images: ImagePyramids, shapes: np.ndarray) -> tuple[TextureFrame, np.ndarray]:
     """The frame of the mean shape, in the first image's pose and at the mean size, and the shapes in it as rows."""
-    found = generalised_procrustes(shapes)
-    aligned = found.shapes / np.tensordot(found.shapes, found.mean)[:, None, None] * found.sizes.mean()
-    aligned += shapes[0].mean(0)
-    voxel = float(np.quantile([picture.grid.spacing.min() for picture in pictures], 0.5, method="lower"))
-    return TextureFrame.of(aligned.mean(0), voxel), aligned.reshape(len(shapes), -1)
+    procrustes = generalised_procrustes(shapes)
+    # Dividing by its cosine with the mean puts a shape into the tangent plane there.
+    cosines = np.tensordot(procrustes.shapes, procrustes.mean)
+    aligned = procrustes.shapes / cosines[:, None, None] * procrustes.sizes.mean() + shapes[0].mean(axis=0)
+    voxel = float(np.quantile([image.grid.spacing.min() for image in images], 0.5, method="lower"))
+    return TextureFrame.of(aligned.mean(axis=0), voxel), aligned.reshape(len(shapes), -1)

@@ -23,10 +23,13 @@ def canonical_correlations(shapes: np.ndarray) -> np.ndarray:
         )
     if n > MAX_LANDMARKS:
         raise InputError(f"Canonical correlation takes up to {MAX_LANDMARKS} landmarks, not {n:,}. Choose fewer.")
-    bases, spread, _ = np.linalg.svd((shapes - shapes.mean(0)).swapaxes(0, 1), full_matrices=False)
-    whitened = (bases * (spread > 1e-9 * spread.max())[:, None]).swapaxes(1, 2).reshape(n * d, count)
-    cross = (whitened @ whitened.T).reshape(n, d, n, d).swapaxes(1, 2)
-    correlations = np.minimum(np.linalg.svd(cross, compute_uv=False)[..., 0], 1)
+    # The canonical correlations are the singular values of U_i' U_j, for orthonormal bases U of each landmark's
+    # centred coordinates (Bjorck and Golub, Mathematics of Computation 27, 1973).
+    bases, extents, _ = np.linalg.svd((shapes - shapes.mean(axis=0)).swapaxes(0, 1), full_matrices=False)
+    varies = extents > 1e-9 * extents.max()
+    whitened = (bases * varies[:, None]).swapaxes(1, 2).reshape(n * d, count)
+    products = (whitened @ whitened.T).reshape(n, d, n, d).swapaxes(1, 2)
+    correlations = np.minimum(np.linalg.svd(products, compute_uv=False)[..., 0], 1)
     np.fill_diagonal(correlations, 1)
     return (correlations + correlations.T) / 2
 
@@ -38,7 +41,7 @@ def chance_level(count: int, dimension: int) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class Dendrogram:
     """Landmarks joined by single linkage."""
 
     linkage: np.ndarray
@@ -48,15 +51,19 @@ class Tree:
     """The dendrogram in one stroke: rows of a rank in `order` and a correlation."""
 
     @classmethod
-    def of(cls, correlations: np.ndarray) -> Tree:
+    def of(cls, correlations: np.ndarray) -> Dendrogram:
         joins = linkage(squareform(1 - correlations, checks=False).round(10), "single")
         order = leaves_list(joins)
         strokes = [[(float(rank), 1.0)] for rank in np.argsort(order)]
         for first, second, distance, _ in joins:
-            # A stroke starts and ends at its top.
-            left, right, height = strokes[int(first)], strokes[int(second)], 1 - distance
-            a, b, top = (left[0][0], height), (right[0][0], height), ((left[0][0] + right[0][0]) / 2, height)
-            strokes.append([top, a, *left, a, b, *right, b, top])
+            # A branch's stroke starts and ends at its top, so a join can run down and back up either side.
+            left, right = strokes[int(first)], strokes[int(second)]
+            left_rank, right_rank = left[0][0], right[0][0]
+            correlation = 1 - distance
+            left_corner = (left_rank, correlation)
+            right_corner = (right_rank, correlation)
+            top = ((left_rank + right_rank) / 2, correlation)
+            strokes.append([top, left_corner, *left, left_corner, right_corner, *right, right_corner, top])
         return cls(joins, order.tolist(), np.array(strokes[-1]))
 
     def clusters(self, count: int) -> np.ndarray:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gpmm.analysis.extras import extra
-from gpmm.analysis.pca import principal_components
 from gpmm.errors import InputError
+from gpmm.models.learning.pca import principal_components
 
-MOST, SMALLEST = 8, 3
+MAX_CLUSTERS = 8
+MIN_CLUSTER_SIZE = 3
 
 
 def texture_clusters(textures: np.ndarray, count: int | None = None) -> tuple[np.ndarray, float]:
@@ -15,16 +16,20 @@ def texture_clusters(textures: np.ndarray, count: int | None = None) -> tuple[np
     By default, the count is the one with the best silhouette among those that leave no cluster too small for a model.
     """
     scores = principal_components(textures, share=0.99).scores(textures)
-    found = []
-    for k in range(2, MOST + 1) if count is None else [count]:
-        if 2 <= k <= len(textures) // SMALLEST:
-            labels = extra("sklearn.cluster").KMeans(k, n_init=10, random_state=0).fit_predict(scores)
-            if np.bincount(labels, minlength=k).min() >= SMALLEST:
-                order = np.unique(labels, return_index=True)[1].argsort().argsort()
-                found.append((order[labels], float(extra("sklearn.metrics").silhouette_score(scores, labels))))
-    if not found:
+    clusterings = []
+    for tried in range(2, MAX_CLUSTERS + 1) if count is None else [count]:
+        if not 2 <= tried <= len(textures) // MIN_CLUSTER_SIZE:
+            continue
+        labels = extra("sklearn.cluster").KMeans(tried, n_init=10, random_state=0).fit_predict(scores)
+        if np.bincount(labels, minlength=tried).min() >= MIN_CLUSTER_SIZE:
+            silhouette = float(extra("sklearn.metrics").silhouette_score(scores, labels))
+            clusterings.append((labels, silhouette))
+    if not clusterings:
         raise InputError(
-            f"The {len(textures)} textures do not fall into {count or 'two or more'} clusters of at least {SMALLEST}. "
-            "Add images, or ask for another number from 2."
+            f"The {len(textures)} textures do not fall into {count or 'two or more'} clusters of at least "
+            f"{MIN_CLUSTER_SIZE}. Add images, or ask for another number from 2."
         )
-    return max(found, key=lambda item: item[1])
+    labels, silhouette = max(clusterings, key=lambda clustering: clustering[1])
+    _, first_members = np.unique(labels, return_index=True)
+    rank_of_label = first_members.argsort().argsort()
+    return rank_of_label[labels], silhouette

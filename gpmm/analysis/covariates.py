@@ -17,15 +17,20 @@ from gpmm.io.tables.numerals import is_number
 
 FOLDS = 10
 MAX_LEVELS = 12
-_SUBJECTS = ("subject", "patient", "individual", "animal", "specimen")
+_SUBJECT_COLUMNS = ("subject", "patient", "individual", "animal", "specimen", "id")
 
 
 def covariate(specimens: Specimens, name: str) -> np.ndarray:
-    for own, values in specimens.covariates.items():
-        if key_of(own) == key_of(name):
+    """The values of the column of this name, whatever its letter case and punctuation."""
+    for column, values in specimens.covariates.items():
+        if key_of(column) == key_of(name):
             return values
-    known = listing(list(specimens.covariates)) or "none; add a table of them with --covariates"
-    raise InputError(f"There is no covariate {name!r}. The columns are: {known}.")
+    columns = listing(list(specimens.covariates)) or "none; add a table of them with --covariates"
+    raise InputError(f"There is no covariate {name!r}. The columns are: {columns}.")
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "OUS"
 
 
 def group_names(values: np.ndarray, column: str) -> np.ndarray:
@@ -36,27 +41,30 @@ def group_names(values: np.ndarray, column: str) -> np.ndarray:
     """
     texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values.tolist()]
     keys = {text: label_key(unicodedata.normalize("NFKC", text)) for text in texts}
-    groups: dict[str, list[str]] = defaultdict(list)
+    spellings_by_key: dict[str, list[str]] = defaultdict(list)
     for text, key in keys.items():
-        groups[label_key(re.sub(r"\.(?!\d)", "", key)) or key].append(text)
+        without_stops = label_key(re.sub(r"\.(?!\d)", "", key))
+        spellings_by_key[without_stops or key].append(text)
+
     group_of: dict[str, str] = {}
     look_alikes: dict[str, list[str]] = defaultdict(list)
-    for key, spellings in groups.items():
+    for key, spellings in spellings_by_key.items():
         name = unicodedata.normalize("NFC", spellings[0]).strip().lower()
         group_of |= dict.fromkeys(spellings, name)
         look_alikes[_bare(key)].append(name)
-        if len(distinct := {keys[text]: text for text in spellings}) > 1:
-            named = " and ".join(map(repr, distinct.values()))
-            warnings.warn(f"In {column}, {named} are taken as one.", GPMMWarning, stacklevel=2)
+        differing_by_stops = {keys[text]: text for text in spellings}
+        if len(differing_by_stops) > 1:
+            listed = " and ".join(map(repr, differing_by_stops.values()))
+            warnings.warn(f"In {column}, {listed} are taken as one.", GPMMWarning, stacklevel=2)
     for names in look_alikes.values():
         if len(names) > 1:
-            named = " and ".join(map(repr, names))
-            warnings.warn(f"In {column}, {named} are kept apart. Check their spelling.", GPMMWarning, stacklevel=2)
+            listed = " and ".join(map(repr, names))
+            warnings.warn(f"In {column}, {listed} are kept apart. Check their spelling.", GPMMWarning, stacklevel=2)
     return np.array([group_of[text] for text in texts])
 
 
 def _bare(name: str) -> str:
-    """Without accents, and without what separates its words. What separates two numbers stays, and so do signs."""
+    """A name without accents or what separates its words. What separates two numbers stays, and so do signs."""
     letters = "".join(letter for letter in unicodedata.normalize("NFD", name) if not unicodedata.combining(letter))
     return re.sub(r"(?<=[^\W\d])[-_ .,']+(?=\w)|(?<=\d)[-_ .,']+(?=[^\W\d])", "", letters)
 
@@ -65,7 +73,7 @@ def is_centroid_size(specimens: Specimens, term: str) -> bool:
     return key_of(term.removeprefix("log:")) == "size" and "size" not in map(key_of, specimens.covariates)
 
 
-def design(specimens: Specimens, terms: Sequence[str], sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
+def design_matrix(specimens: Specimens, terms: Sequence[str], sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
     """Named columns (count, m), NaN where unknown, for terms such as "age", "log:age", "sex" or "size".
 
     "size" is the centroid size unless a column has that name. Text gives a 0/1 column for each value but the first.
@@ -78,16 +86,8 @@ def design(specimens: Specimens, terms: Sequence[str], sizes: np.ndarray) -> tup
             values = sizes
         else:
             values = covariate(specimens, name)
-        if values.dtype.kind in "OUS":
-            texts = group_names(values, name)
-            levels = sorted(set(texts.tolist()) - {""})
-            words = [level for level in levels if not is_number(level)]
-            if 0 < len(words) < len(levels) or len(levels) > MAX_LEVELS or name != term:
-                raise InputError(
-                    f"{name} is neither numbers nor up to {MAX_LEVELS} groups: it holds {listing(words, 3)}. "
-                    "Correct or clear those cells."
-                )
-            columns |= {f"{name}={level}": np.where(texts == "", np.nan, texts == level) for level in levels[1:]}
+        if is_text(values):
+            columns |= _indicator_columns(values, name, wants_logarithm=name != term)
         elif name == term:
             columns[term] = values.astype(float)
         elif (values <= 0).any():
@@ -99,24 +99,49 @@ def design(specimens: Specimens, terms: Sequence[str], sizes: np.ndarray) -> tup
     return list(columns), np.column_stack(list(columns.values()))
 
 
-def subjects(specimens: Specimens, name: str | None = None, used: Sequence[str] = ()) -> tuple[str | None, np.ndarray]:
-    """The column that tells who each specimen is from, if any, and a number for each subject.
+def _indicator_columns(values: np.ndarray, name: str, wants_logarithm: bool) -> dict[str, np.ndarray]:
+    """For each group but the first, 1 for its members, 0 for the rest, and NaN where the cell is empty."""
+    groups = group_names(values, name)
+    levels = sorted(set(groups.tolist()) - {""})
+    words = [level for level in levels if not is_number(level)]
+    mixes_words_and_numbers = 0 < len(words) < len(levels)
+    if mixes_words_and_numbers or len(levels) > MAX_LEVELS or wants_logarithm:
+        raise InputError(
+            f"{name} is neither numbers nor up to {MAX_LEVELS} groups: it holds {listing(words, 3)}. "
+            "Correct or clear those cells."
+        )
+    return {f"{name}={level}": np.where(groups == "", np.nan, groups == level) for level in levels[1:]}
 
-    Without a `name`, it is a column named like "subject" that repeats; or else, of those not `used`, the one of text or
-    whole numbers that sorts the specimens into most groups of repeats. A wrong guess only makes validation stricter.
+
+def subjects(specimens: Specimens, name: str | None = None, used: Sequence[str] = ()) -> tuple[str | None, np.ndarray]:
+    """The column that tells who each specimen is from, if there is one, and for each specimen its subject's number."""
+    if name is None:
+        name = _likeliest_subject_column(specimens, used)
+    if name is None:
+        keys = np.array([label_key(specimen) for specimen in specimens.names])
+    else:
+        keys = group_names(covariate(specimens, name).astype(str), name)
+    return name, np.unique(keys, return_inverse=True)[1]
+
+
+def _likeliest_subject_column(specimens: Specimens, used: Sequence[str]) -> str | None:
+    """A column named like "subject" that repeats, or else the one that sorts specimens into most groups of repeats.
+
+    The latter is of text or whole numbers, and not `used` as a covariate. A wrong guess only makes validation stricter.
     """
-    if name is None:
-        taken = {key_of(term.removeprefix("log:")) for term in used}
-        ranks = {}
-        for own, values in specimens.covariates.items():
-            count, named = len(np.unique(values)), key_of(own).removesuffix("_id") in (*_SUBJECTS, "id")
-            whole = values.dtype.kind != "f" or (values == values.round()).all()
-            if count < len(values) if named else whole and 5 <= count <= len(values) / 2 and key_of(own) not in taken:
-                ranks[own] = named, count
-        name = max(ranks, key=lambda own: ranks[own], default=None)
-    if name is None:
-        return None, np.unique([*map(label_key, specimens.names)], return_inverse=True)[1]
-    return name, np.unique(group_names(covariate(specimens, name).astype(str), name), return_inverse=True)[1]
+    used_keys = {key_of(term.removeprefix("log:")) for term in used}
+    named, unnamed = {}, {}
+    for column, values in specimens.covariates.items():
+        count = len(np.unique(values))
+        if key_of(column).removesuffix("_id") in _SUBJECT_COLUMNS:
+            if count < len(values):
+                named[column] = count
+        elif 5 <= count <= len(values) / 2 and key_of(column) not in used_keys:
+            is_discrete = values.dtype.kind != "f" or (values == values.round()).all()
+            if is_discrete:
+                unnamed[column] = count
+    counts = named or unnamed
+    return max(counts, key=lambda column: counts[column], default=None)
 
 
 def subject_note(column: str | None, subjects: np.ndarray) -> str:

@@ -1,5 +1,7 @@
 """Generalised Procrustes analysis in the L1 norm, which a few wrong landmarks do not disturb."""
 
+from math import ceil
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import expm
@@ -9,6 +11,9 @@ from gpmm.errors import InputError
 from gpmm.geometry.procrustes import generalised_procrustes, similarity_motions
 
 MAX_POINTS = 50_000
+MAX_ITERATIONS = 30
+_PROGRAM_SIZE = 4000
+"""Small problems are solved together, in linear programs of about this many variables."""
 
 
 def l1_procrustes(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -22,22 +27,32 @@ def l1_procrustes(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, n, d = start.shapes.shape
     if count * n > MAX_POINTS:
         raise InputError(f"L1 alignment takes up to {MAX_POINTS:,} points in all, not {count * n:,}. Use landmarks.")
-    axes, generators = _directions(d), similarity_motions(np.eye(d))[d:]
-    aligned, modal, previous = start.shapes, np.median(start.shapes, axis=0), np.inf
-    for _ in range(30):
+    directions = _directions(d)
+    generators = similarity_motions(np.eye(d))[d:]  # Of scaling and of the rotations
+    aligned = start.shapes
+    modal = np.median(aligned, axis=0)
+    previous_cost = np.inf
+    for _ in range(MAX_ITERATIONS):
+        # For each specimen, the small similarity of the modal shape that comes closest to it.
         motions = similarity_motions(modal)
-        design = (motions @ axes.T).reshape(len(motions), -1).T
-        for shape, step in zip(aligned, _least_absolute(design, ((aligned - modal) @ axes.T).reshape(count, -1))):
-            linear = expm(np.tensordot(step[d:], generators, 1))
-            shape[:] = (shape - step[:d]) @ np.linalg.inv(linear)
-        modal = _least_absolute(np.tile(axes, (count, 1)), (aligned @ axes.T).swapaxes(0, 1).reshape(n, -1))
-        centre = modal.mean(0)
+        design = (motions @ directions.T).reshape(len(motions), -1).T
+        differences = ((aligned - modal) @ directions.T).reshape(count, -1)
+        for shape, step in zip(aligned, _least_absolute(design, differences)):
+            shift, linear = step[:d], expm(np.tensordot(step[d:], generators, 1))
+            shape[:] = (shape - shift) @ np.linalg.inv(linear)
+
+        # For each landmark, the point that is closest to it in all specimens.
+        coordinates = (aligned @ directions.T).swapaxes(0, 1).reshape(n, -1)
+        modal = _least_absolute(np.tile(directions, (count, 1)), coordinates)
+        centre = modal.mean(axis=0)
         size = np.linalg.norm(modal - centre)
-        aligned, modal = (aligned - centre) / size, (modal - centre) / size
-        cost = np.abs((aligned - modal) @ axes.T).sum()
-        if cost >= previous * (1 - 1e-4):
+        aligned = (aligned - centre) / size
+        modal = (modal - centre) / size
+
+        cost = np.abs((aligned - modal) @ directions.T).sum()
+        if cost >= previous_cost * (1 - 1e-4):
             break
-        previous = cost
+        previous_cost = cost
     return modal, aligned
 
 
@@ -52,9 +67,12 @@ def _directions(dimension: int) -> np.ndarray:
 
 
 def _least_absolute(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """For each row y of `targets`, the x of least |A x - y|: the multipliers of max y'u with A'u = 0 and |u| <= 1."""
+    """For each row `y` of `targets`, the `x` with the least sum of `|A x - y|`.
+
+    The dual program, `max y' u` with `A' u = 0` and `|u| <= 1`, has far fewer constraints. Their multipliers are `x`.
+    """
     solutions = []
-    for batch in np.array_split(targets, min(len(targets), -(-targets.size // 4000))):
+    for batch in np.array_split(targets, min(len(targets), ceil(targets.size / _PROGRAM_SIZE))):
         rows = sparse.kron(sparse.eye(len(batch)), design.T, "csc")
         scale = np.abs(batch).mean() or 1
         program = linprog(

@@ -19,37 +19,45 @@ def complete(specimens: Specimens, missing: str = "refuse") -> Specimens:
         raise InputError(f"Unknown treatment {missing!r} of missing landmarks. Choose from {', '.join(TREATMENTS)}.")
     if np.isfinite(specimens.points.sum()):
         return specimens
-    placed = np.isfinite(specimens.points).all(2)
-    whole, everywhere = placed.all(1), placed.all(0)
-    partial = listing(chosen(specimens.names, ~whole), 5)
-    found = f"{(~placed).sum()} landmarks are missing, in {(~whole).sum()} of {len(whole)} specimens ({partial})"
+    is_placed = np.isfinite(specimens.points).all(axis=2)
+    whole_specimens = is_placed.all(axis=1)
+    whole_landmarks = is_placed.all(axis=0)
+    names = listing(chosen(specimens.names, ~whole_specimens), 5)
+    problem = (
+        f"{(~is_placed).sum()} landmarks are missing, "
+        f"in {(~whole_specimens).sum()} of {len(specimens)} specimens ({names})"
+    )
     if missing == "refuse":
         raise InputError(
-            f"{found}. Choose with --missing: drop-specimens (leaves {whole.sum()}), "
-            f"drop-landmarks (leaves {everywhere.sum()} of {len(everywhere)}) or estimate."
+            f"{problem}. Choose with --missing: drop-specimens (leaves {whole_specimens.sum()}), "
+            f"drop-landmarks (leaves {whole_landmarks.sum()} of {len(whole_landmarks)}) or estimate."
         )
     if missing == "drop-specimens":
-        result, done = specimens.take(whole), "Those specimens are left out"
+        result = specimens.take(whole_specimens)
+        treatment = "Those specimens are left out"
     elif missing == "drop-landmarks":
-        result = replace(specimens, points=specimens.points[:, everywhere], labels=chosen(specimens.labels, everywhere))
-        done = f"Landmarks {listing(chosen(specimens.labels, ~everywhere))} are left out of all"
+        labels = chosen(specimens.labels, whole_landmarks)
+        result = replace(specimens, points=specimens.points[:, whole_landmarks], labels=labels)
+        treatment = f"Landmarks {listing(chosen(specimens.labels, ~whole_landmarks))} are left out of all"
     else:
-        result, done = replace(specimens, points=_estimated(specimens, placed)), "They are estimated"
-    warnings.warn(f"{found}. {done}.", GPMMWarning, stacklevel=2)
+        result = replace(specimens, points=_estimated(specimens, is_placed))
+        treatment = "They are estimated"
+    warnings.warn(f"{problem}. {treatment}.", GPMMWarning, stacklevel=2)
     return result
 
 
-def _estimated(specimens: Specimens, placed: np.ndarray) -> np.ndarray:
-    from gpmm.analysis.thin_plate import thin_plate
+def _estimated(specimens: Specimens, is_placed: np.ndarray) -> np.ndarray:
+    from gpmm.analysis.thin_plate import thin_plate  # scipy.interpolate is slow to import.
 
-    if not placed.all(1).any():
+    is_whole = is_placed.all(axis=1)
+    if not is_whole.any():
         raise InputError("Estimating landmarks takes a specimen that has them all. Use drop-landmarks instead.")
     points = specimens.points.copy()
-    mean = generalised_procrustes(points[placed.all(1)]).mean
-    for index in np.flatnonzero(~placed.all(1)):
-        own = placed[index]
+    mean = generalised_procrustes(points[is_whole]).mean
+    for index in np.flatnonzero(~is_whole):
+        present = is_placed[index]
         try:
-            points[index, ~own] = thin_plate(mean[own], points[index, own], mean[~own])
+            points[index, ~present] = thin_plate(mean[present], points[index, present], mean[~present])
         except InputError as error:
             raise InputError(f"Specimen {specimens.names[index]}: {error}") from error
     return points

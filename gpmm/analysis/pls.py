@@ -2,19 +2,26 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpmm.analysis.covariates import folds
 from gpmm.analysis.extras import extra
-from gpmm.analysis.pca import principal_components
+from gpmm.models.learning.pca import principal_components
+
+if TYPE_CHECKING:
+    from sklearn.cross_decomposition import PLSRegression
 
 MAX_COMPONENTS = 10
+R2_TOLERANCE = 0.01
+"""By default a regression has the fewest components whose cross-validated R2 is within this of the best."""
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class ShapeRegression:
+    """The regression of m covariates on the shapes of `count` specimens."""
+
     scores: np.ndarray
     """(count, components). The first rises with the first covariate."""
     predicted: np.ndarray
@@ -27,51 +34,68 @@ class Regression:
 
 @dataclass(frozen=True, eq=False)
 class TwoBlocks:
+    """The singular value decomposition of the covariance between two blocks of variables."""
+
     singular_values: np.ndarray
     vectors: tuple[np.ndarray, np.ndarray]
     """For each block, its side of each pair as a row."""
     scores: tuple[np.ndarray, np.ndarray]
-    validated: float
+    validated_correlation: float
     """The correlation of the first pair's scores, for subjects left out when the pair was found."""
 
 
 def pls_regression(
     shapes: np.ndarray, covariates: np.ndarray, subjects: np.ndarray, components: int | None = None
-) -> Regression:
-    """Regress covariates (count, m) on shape vectors, by default with the fewest components near the best R2."""
-    space = principal_components(shapes)
-    x, y = space.scores(shapes), (covariates - covariates.mean(0)) / covariates.std(0)
-    left_out = folds(subjects)
-    most = max(1, min(components or MAX_COMPONENTS, x.shape[1], min((~out).sum() for out in left_out) - 2))
-    predicted = np.empty((most, *y.shape))
-    for out in left_out:
-        fit = _fit(x[~out], y[~out], most)
+) -> ShapeRegression:
+    """Regress covariates (count, m) on shape vectors, and cross-validate that by subject."""
+    pca = principal_components(shapes)  # Its scores hold all that the shapes do, in fewer columns.
+    x = pca.scores(shapes)
+    means, deviations = covariates.mean(axis=0), covariates.std(axis=0)
+    y = (covariates - means) / deviations
+
+    test_sets = folds(subjects)
+    smallest_training_set = min(int(np.count_nonzero(~test)) for test in test_sets)
+    tried = max(1, min(components or MAX_COMPONENTS, x.shape[1], smallest_training_set - 2))
+    predicted = np.empty((tried, *y.shape))
+    for test in test_sets:
+        fit = _fit(x[~test], y[~test], tried)
         # The components are nested, so one fit gives the prediction of each number of them.
-        parts = fit.transform(x[out]).T[:, :, None] * fit.y_loadings_.T[:, None]
-        predicted[:, out] = y[~out].mean(0) + np.cumsum(parts, axis=0)
+        by_component = fit.transform(x[test]).T[:, :, None] * fit.y_loadings_.T[:, None]
+        predicted[:, test] = y[~test].mean(axis=0) + np.cumsum(by_component, axis=0)
     r2 = 1 - np.mean((predicted - y) ** 2, axis=1)
-    count = most if components else int(np.argmax(r2.mean(1) >= r2.mean(1).max() - 0.01)) + 1
+    count = tried
+    if components is None:
+        mean_r2 = r2.mean(axis=1)
+        count = int(np.argmax(mean_r2 >= mean_r2.max() - R2_TOLERANCE)) + 1
+
     fit = _fit(x, y, count)
-    slopes = np.linalg.lstsq(y, fit.x_scores_)[0] @ fit.x_loadings_.T @ space.modes / covariates.std(0)[:, None]
+    score_slopes = np.linalg.lstsq(y, fit.x_scores_)[0]
+    slopes = score_slopes @ fit.x_loadings_.T @ pca.modes / deviations[:, None]
     scores = fit.x_scores_ * np.where(y[:, 0] @ fit.x_scores_ < 0, -1, 1)
-    return Regression(scores, predicted[count - 1] * covariates.std(0) + covariates.mean(0), r2, slopes)
+    return ShapeRegression(scores, predicted[count - 1] * deviations + means, r2, slopes)
 
 
 def two_blocks(first: np.ndarray, second: np.ndarray, subjects: np.ndarray) -> TwoBlocks:
-    """The pairs of directions, one in each block (count, variables), whose scores have the greatest covariance."""
-    spaces = principal_components(first), principal_components(second)
-    x, y = spaces[0].scores(first), spaces[1].scores(second)
-    left, values, right = np.linalg.svd(x.T @ y / (len(x) - 1), full_matrices=False)
-    unseen = np.empty((2, len(x)))
-    for out in folds(subjects):
-        a, b = x - x[~out].mean(0), y - y[~out].mean(0)
-        u, _, v = np.linalg.svd(a[~out].T @ b[~out], full_matrices=False)
-        unseen[:, out] = np.copysign(1, u[:, 0] @ left[:, 0]) * np.stack([a[out] @ u[:, 0], b[out] @ v[0]])
-    vectors = left.T @ spaces[0].modes, right @ spaces[1].modes
-    return TwoBlocks(values, vectors, (x @ left, y @ right.T), float(np.asarray(np.corrcoef(unseen))[0, 1]))
+    """The pairs of directions, one in each block (count, variables), whose scores have the greatest covariance.
+
+    See Rohlf and Corti, Systematic Biology 49(4), 2000.
+    """
+    first_pca, second_pca = principal_components(first), principal_components(second)
+    x, y = first_pca.scores(first), second_pca.scores(second)
+    left, singular_values, right = np.linalg.svd(x.T @ y / (len(x) - 1), full_matrices=False)
+    test_scores = np.empty((2, len(x)))
+    for test in folds(subjects):
+        x_centred, y_centred = x - x[~test].mean(axis=0), y - y[~test].mean(axis=0)
+        fold_left, _, fold_right = np.linalg.svd(x_centred[~test].T @ y_centred[~test], full_matrices=False)
+        sign = np.copysign(1, fold_left[:, 0] @ left[:, 0])  # A pair may come out reversed in any fold.
+        test_scores[0, test] = sign * x_centred[test] @ fold_left[:, 0]
+        test_scores[1, test] = sign * y_centred[test] @ fold_right[0]
+    vectors = left.T @ first_pca.modes, right @ second_pca.modes
+    validated_correlation = float(np.asarray(np.corrcoef(test_scores))[0, 1])
+    return TwoBlocks(singular_values, vectors, (x @ left, y @ right.T), validated_correlation)
 
 
-def _fit(x: np.ndarray, y: np.ndarray, count: int) -> Any:
+def _fit(x: np.ndarray, y: np.ndarray, count: int) -> "PLSRegression":
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "[yY] residual is constant")  # A perfect fit needs no further components.
         return extra("sklearn.cross_decomposition").PLSRegression(count, scale=False, max_iter=5000).fit(x, y)

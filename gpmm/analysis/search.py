@@ -1,4 +1,8 @@
-"""The search of an appearance model for its landmarks in a new image."""
+"""The search of an appearance model for its landmarks in a new image.
+
+It is Gauss-Newton on pose and shape, with the texture's modes projected out of the residual and of the Jacobian, which
+can then be computed once (Matthews and Baker, "Active appearance models revisited", IJCV 60(2), 2004).
+"""
 
 from __future__ import annotations
 
@@ -7,147 +11,185 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpmm.analysis.appearance import SHARE, mean_frame
-from gpmm.analysis.pca import Components, principal_components
-from gpmm.analysis.textures import Coder, Coding, Picture, Pictures, Pixels, TextureFrame
+from gpmm.analysis.appearance import KEPT_VARIANCE, mean_frame
+from gpmm.analysis.textures import Coder, Coding, ImagePyramid, ImagePyramids, Pixels, TextureFrame
 from gpmm.geometry.procrustes import apply_pose, fit_pose, similarity_motions
+from gpmm.models.learning.pca import Components, principal_components
 from gpmm.registration.alignment import align
 
-LEVELS, STEPS = 3, 12
-"""Each level has a quarter of the pixels of the next, and takes up to this many Gauss-Newton steps."""
-OBSERVATIONS = 100
-"""How many independent pixels a texture counts as, against the prior on shape."""
+LEVELS = 3
+"""Each level has a quarter of the pixels of the next."""
+MIN_LEVEL_PIXELS = 100
+MAX_STEPS = 12
+"""How many Gauss-Newton steps each level may take."""
+INDEPENDENT_PIXELS = 100
+"""How many independent observations a texture counts as, against the prior on shape."""
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class SearchResult:
+    """The landmarks at which a search began and ended, and its last cost."""
+
     start: np.ndarray
     shape: np.ndarray
     cost: float
 
 
 @dataclass(frozen=True, eq=False)
-class _Gaussian:
-    """The textures of one cluster."""
+class _TextureModel:
+    """The Gaussian of one cluster's coded textures."""
 
-    texture: Components
-    slopes: np.ndarray
-    """How the coded mean changes with each motion, less what the texture's own modes could explain."""
-    curvature: np.ndarray
+    components: Components
+    jacobian: np.ndarray
+    """(motions, codes): how the coded mean changes with each motion, less what the components could explain."""
+    hessian: np.ndarray
 
-    def rest(self, code: np.ndarray) -> np.ndarray:
-        return code - self.texture.rows(self.texture.scores(code))
+    @classmethod
+    def of(cls, frame: TextureFrame, coding: Coding, textures: np.ndarray, motions: np.ndarray) -> _TextureModel:
+        components = principal_components(coding.encode(textures), share=KEPT_VARIANCE)
+        mean = textures.mean(axis=0)
+        # The grid's axes are the world's in reverse order. At the rim, where a neighbour is absent, the gradient is 0.
+        gradient = np.array(np.gradient(frame.painted(mean, np.nan), frame.voxel))
+        gradient = np.nan_to_num(gradient[::-1, frame.inside])
+        changes = np.array([np.einsum("ip,pi->p", gradient, frame.places(motion)) for motion in motions], np.float32)
+        # Textures are standardised, so a change of brightness or of contrast does not show.
+        changes -= changes.mean(axis=1, keepdims=True) + np.outer(changes @ mean / (mean @ mean), mean)
+        jacobian = coding.encode(changes)
+        jacobian -= jacobian @ components.modes.T @ components.modes
+        return cls(components, jacobian, jacobian @ jacobian.T)
+
+    def residual(self, code: np.ndarray) -> np.ndarray:
+        """What the components cannot explain of a coded texture."""
+        return code - self.components.rows(self.components.scores(code))
 
 
 @dataclass(frozen=True, eq=False)
 class _SearchLevel:
     frame: TextureFrame
     coding: Coding
-    gaussians: list[_Gaussian]
+    models: list[_TextureModel]
+
+    def best_model(self, code: np.ndarray) -> tuple[_TextureModel, np.ndarray]:
+        """The model that leaves the least of a coded texture unexplained, and that residual."""
+        residuals = [model.residual(code) for model in self.models]
+        best = int(np.argmin([residual @ residual for residual in residuals]))
+        return self.models[best], residuals[best]
 
 
 @dataclass(frozen=True, eq=False)
 class AppearanceSearch:
+    """A model of shape, and of texture at several resolutions, which `find` fits to a new image."""
+
     shape: Components
     motions: np.ndarray
     """(parameters, n, d): those of a similarity, then the modes of shape."""
     levels: list[_SearchLevel]
-    usual: np.ndarray
+    usual_shape: np.ndarray
     """The mean shape where the landmarks lie on average."""
-    guide: tuple[Picture, np.ndarray]
-    """One example, which the automatic alignment of `gpmm.register` lays on a new image."""
+    example: tuple[ImagePyramid, np.ndarray]
+    """One image with its landmarks, which the automatic alignment of `gpmm.register` lays on a new image."""
 
     @classmethod
     def of(
-        cls, pictures: Pictures, shapes: np.ndarray, coder: Coder = Pixels, clusters: np.ndarray | None = None
+        cls, images: ImagePyramids, shapes: np.ndarray, coder: Coder = Pixels, clusters: np.ndarray | None = None
     ) -> AppearanceSearch:
-        """Learn from examples. With a cluster number for each, every cluster has a texture model of its own."""
-        finest, rows = mean_frame(pictures, shapes)
-        mean, shape = finest.shape, principal_components(rows, share=SHARE)
-        motions = np.concatenate([similarity_motions(mean - mean.mean(0)), shape.modes.reshape(-1, *mean.shape)])
-        clusters = np.zeros(len(shapes)) if clusters is None else clusters
+        """Learn from examples. With a cluster number for each, every cluster gets a separate texture model."""
+        finest, shape_rows = mean_frame(images, shapes)
+        mean = finest.shape
+        shape = principal_components(shape_rows, share=KEPT_VARIANCE)
+        motions = np.concatenate([similarity_motions(mean - mean.mean(axis=0)), shape.modes.reshape(-1, *mean.shape)])
+        if clusters is None:
+            clusters = np.zeros(len(shapes))
+        frames = [
+            TextureFrame.of(mean, finest.voxel * 4 ** (level / mean.shape[1]))
+            for level in range(LEVELS - 1, 0, -1)
+            if len(finest) >= MIN_LEVEL_PIXELS * 4**level
+        ]
         levels = []
-        for level in reversed(range(LEVELS)):
-            if level and len(finest) < 100 * 4**level:
-                continue
-            frame = TextureFrame.of(mean, finest.voxel * 4 ** (level / mean.shape[1])) if level else finest
-            textures = _standard(np.array([frame.texture(*example) for example in zip(pictures, shapes)]))
+        for frame in (*frames, finest):
+            textures = _standardised(frame.textures(images, shapes))
             coding = coder(frame, textures)
             groups = [textures[clusters == cluster] for cluster in np.unique(clusters)]
-            gaussians = [_gaussian(frame, coding, own, motions) for own in groups if len(own) > 1]
-            levels.append(_SearchLevel(frame, coding, gaussians))
-        usual = apply_pose(fit_pose(mean, shapes.mean(0)), mean)
-        return cls(shape, motions, levels, usual, (pictures[0], shapes[0]))
+            models = [_TextureModel.of(frame, coding, group, motions) for group in groups if len(group) > 1]
+            levels.append(_SearchLevel(frame, coding, models))
+        usual_shape = apply_pose(fit_pose(mean, shapes.mean(axis=0)), mean)
+        return cls(shape, motions, levels, usual_shape, (images[0], shapes[0]))
 
     @property
     def nbytes(self) -> int:
-        """The memory of the model's arrays: frames, codings, modes and slopes."""
-        return _nbytes([self.shape, self.motions, self.levels], set())
+        """The memory of the model's arrays: frames, codings, modes and Jacobians."""
+        return _array_bytes([self.shape, self.motions, self.levels], set())
 
-    def starts(self, picture: Picture) -> list[np.ndarray]:
+    def starts(self, image: ImagePyramid) -> list[np.ndarray]:
         """The mean shape where it usually lies, and in the pose of the image's anatomy."""
         mean = self.levels[0].frame.shape
-        guided = apply_pose(align(self.guide[0].scan, picture.scan).pose, self.guide[1])
-        return [self.usual, apply_pose(fit_pose(mean, guided, "similarity"), mean)]
+        example_image, example_shape = self.example
+        carried = apply_pose(align(example_image.scan, image.scan).pose, example_shape)
+        return [self.usual_shape, apply_pose(fit_pose(mean, carried, "similarity"), mean)]
 
-    def find(self, picture: Picture, starts: Sequence[np.ndarray] | None = None) -> Found:
+    def find(self, image: ImagePyramid, starts: Sequence[np.ndarray] | None = None) -> SearchResult:
         """The landmarks in a new image: the best of the fits from these starts."""
-        found = [Found(start, start, np.inf) for start in starts or self.starts(picture)]
+        fits = [SearchResult(start, start, np.inf) for start in starts or self.starts(image)]
         for level in self.levels:
-            found = [Found(own.start, *self._descend(level, picture, own.shape)) for own in found]
-            found.sort(key=lambda own: own.cost)
-            # A fit drops out when it has met the best one, or leaves far more unexplained.
-            rivals = [own for own in found[1:] if own.cost < found[0].cost + OBSERVATIONS]
-            found[1:] = [own for own in rivals if np.abs(own.shape - found[0].shape).mean() > level.frame.voxel]
-        return found[0]
+            fits = [SearchResult(fit.start, *self._descend(level, image, fit.shape)) for fit in fits]
+            best, *others = sorted(fits, key=lambda fit: fit.cost)
+            fits = [best]
+            for fit in others:
+                is_competitive = fit.cost < best.cost + INDEPENDENT_PIXELS
+                is_distinct = np.abs(fit.shape - best.shape).mean() > level.frame.voxel
+                if is_competitive and is_distinct:
+                    fits.append(fit)
+        return fits[0]
 
-    def _descend(self, level: _SearchLevel, picture: Picture, shape: np.ndarray) -> tuple[np.ndarray, float]:
-        """The shape after this level's steps, and its cost. A step that raises the cost is shortened."""
-        mean, posing = level.frame.shape, len(self.motions) - len(self.shape.modes)
-        precisions = np.append(np.zeros(posing), 1 / self.shape.variances)
-        trial, best, length = shape, np.inf, 1.0
-        for _ in range(STEPS):
-            code = level.coding.encode(_standard(level.frame.texture(picture, trial)[None]))[0]
-            rest, gaussian = min(((own.rest(code), own) for own in level.gaussians), key=lambda item: item[0] @ item[0])
+    def _descend(self, level: _SearchLevel, image: ImagePyramid, shape: np.ndarray) -> tuple[np.ndarray, float]:
+        """The shape after this level's steps, and its cost. A step that raises the cost is shortened.
+
+        The cost `N log |r|^2 + sum(b^2 / variance)`, for the residual `r` and the shape's scores `b`, is twice the
+        negative log posterior when the noise of `N` independent pixels is estimated from `r`.
+        """
+        mean = level.frame.shape
+        pose_zeros = np.zeros(len(self.motions) - len(self.shape.modes))  # The pose has no prior.
+        precisions = np.append(pose_zeros, 1 / self.shape.variances)
+        trial = shape
+        best_cost = np.inf
+        step_length = 1.0
+        for _ in range(MAX_STEPS):
+            code = level.coding.encode(_standardised(level.frame.texture(image, trial)[None]))[0]
             if not code.any():  # The shape lies on nothing.
                 break
+            model, residual = level.best_model(code)
+            squared_error = residual @ residual
             pose = fit_pose(mean, trial, "similarity")
-            scores = np.append(np.zeros(posing), self.shape.scores(apply_pose(np.linalg.inv(pose), trial).ravel()))
-            cost = OBSERVATIONS * np.log(rest @ rest + 1e-12) + precisions @ scores**2
-            if cost < best:
-                prior = precisions * (rest @ rest) / OBSERVATIONS
-                step = np.linalg.lstsq(gaussian.curvature + np.diag(prior), gaussian.slopes @ rest + prior * scores)[0]
+            scores = np.append(pose_zeros, self.shape.scores(apply_pose(np.linalg.inv(pose), trial).ravel()))
+            cost = INDEPENDENT_PIXELS * np.log(squared_error + 1e-12) + precisions @ scores**2
+            if cost < best_cost:
+                prior = precisions * squared_error / INDEPENDENT_PIXELS
+                step = np.linalg.lstsq(model.hessian + np.diag(prior), model.jacobian @ residual + prior * scores)[0]
                 move = apply_pose(pose, mean + np.tensordot(scores - step, self.motions, 1)) - trial
-                shape, best, length = trial, cost, 1.0
-            elif (length := length / 2) < 0.2:
-                break
-            trial = shape + length * move
-        return shape, best
+                shape = trial
+                best_cost = cost
+                step_length = 1.0
+            else:
+                step_length /= 2
+                if step_length < 0.2:
+                    break
+            trial = shape + step_length * move
+        return shape, best_cost
 
 
-def _nbytes(item: object, seen: set[int]) -> int:
-    if id(item) in seen:
+def _array_bytes(item: object, counted: set[int]) -> int:
+    """The memory of the arrays within lists and objects, each counted once."""
+    if id(item) in counted:
         return 0
-    seen.add(id(item))
+    counted.add(id(item))
     if isinstance(item, np.ndarray):
         return item.nbytes
-    return sum(
-        _nbytes(part, seen) for part in (item if isinstance(item, list) else getattr(item, "__dict__", {}).values())
-    )
+    parts = item if isinstance(item, list) else getattr(item, "__dict__", {}).values()
+    return sum(_array_bytes(part, counted) for part in parts)
 
 
-def _standard(textures: np.ndarray) -> np.ndarray:
-    """Without each texture's brightness and contrast."""
-    spread = textures.std(1, keepdims=True)
-    return (textures - textures.mean(1, keepdims=True)) / np.where(np.ptp(textures, 1, keepdims=True), spread, np.inf)
-
-
-def _gaussian(frame: TextureFrame, coding: Coding, textures: np.ndarray, motions: np.ndarray) -> _Gaussian:
-    texture, mean = principal_components(coding.encode(textures), share=SHARE), textures.mean(0)
-    # The grid's axes are the world's in reverse order. At the rim, where a neighbour is absent, the gradient is 0.
-    gradient = np.nan_to_num(np.array(np.gradient(frame.painted(mean, np.nan), frame.voxel))[::-1, frame.inside])
-    slopes = np.array([np.einsum("ip,pi->p", gradient, frame.places(motion)) for motion in motions], np.float32)
-    slopes -= slopes.mean(1, keepdims=True) + np.outer(slopes @ mean / (mean @ mean), mean)
-    slopes = coding.encode(slopes)
-    slopes -= slopes @ texture.modes.T @ texture.modes
-    return _Gaussian(texture, slopes, slopes @ slopes.T)
+def _standardised(textures: np.ndarray) -> np.ndarray:
+    """Textures with a mean of 0 and a standard deviation of 1. A constant one becomes 0."""
+    is_constant = np.ptp(textures, axis=1, keepdims=True) == 0
+    deviations = np.where(is_constant, np.inf, textures.std(axis=1, keepdims=True))
+    return (textures - textures.mean(axis=1, keepdims=True)) / deviations

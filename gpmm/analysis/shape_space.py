@@ -18,6 +18,8 @@ ALIGNMENTS = ("similarity", "rigid", "none")
 
 @dataclass(frozen=True, eq=False)
 class ShapeSpace:
+    """Aligned shapes and their mean. The terms are those of Dryden and Mardia, "Statistical Shape Analysis", 2016."""
+
     specimens: Specimens
     """As they were given, apart from missing landmarks and mirroring."""
     mean: np.ndarray
@@ -30,7 +32,8 @@ class ShapeSpace:
     @cached_property
     def tangent(self) -> np.ndarray:
         """(count, n d): partial tangent coordinates at the mean or, with size kept, differences from the mean."""
-        rows, pole = self.aligned.reshape(len(self.aligned), -1), self.mean.ravel()
+        rows = self.aligned.reshape(len(self.aligned), -1)
+        pole = self.mean.ravel()
         if not self.scaled:
             return rows - pole
         along = np.outer(rows @ pole, pole)
@@ -47,7 +50,7 @@ class ShapeSpace:
 
     @property
     def unit(self) -> float:
-        """What takes aligned coordinates to the specimens' unit, at their mean size."""
+        """The factor that takes aligned coordinates to the specimens' unit, at their mean size."""
         return float(self.sizes.mean()) if self.scaled else 1.0
 
     def distances(self) -> np.ndarray:
@@ -70,18 +73,22 @@ def shape_space(
     count, n, _ = specimens.points.shape
     if count < 2 or n < 3:
         raise InputError(f"Shape analysis takes at least 2 specimens of 3 points; there are {count} of {n}.")
-    found = generalised_procrustes(specimens.points, align == "similarity")
-    if (flipped := found.mirrored).any():
-        cure = "They were mirrored" if mirror else "They are left so; correct their landmarks' order, or use --mirror"
-        names = listing(chosen(specimens.names, flipped), 5)
-        warnings.warn(f"These specimens are mirror images of the rest: {names}. {cure}.", GPMMWarning, stacklevel=2)
+    scaled = align == "similarity"
+    procrustes = generalised_procrustes(specimens.points, scaled)
+    if procrustes.mirrored.any():
+        names = listing(chosen(specimens.names, procrustes.mirrored), 5)
+        hint = "They were mirrored" if mirror else "They are left so; correct their landmarks' order, or use --mirror"
+        warnings.warn(f"These specimens are mirror images of the rest: {names}. {hint}.", GPMMWarning, stacklevel=2)
         if mirror:
             specimens = replace(specimens, points=specimens.points.copy())
-            specimens.points[flipped, :, 0] *= -1
-            found = generalised_procrustes(specimens.points, align == "similarity")
-    mean, aligned = (specimens.points.mean(0), specimens.points) if align == "none" else (found.mean, found.shapes)
+            specimens.points[procrustes.mirrored, :, 0] *= -1
+            procrustes = generalised_procrustes(specimens.points, scaled)
     if l1:
-        from gpmm.analysis.l1_procrustes import l1_procrustes
+        from gpmm.analysis.l1_procrustes import l1_procrustes  # scipy.optimize is slow to import.
 
         mean, aligned = l1_procrustes(specimens.points)
-    return ShapeSpace(specimens, mean, aligned, found.sizes, align == "similarity")
+    elif align == "none":
+        mean, aligned = specimens.points.mean(axis=0), specimens.points
+    else:
+        mean, aligned = procrustes.mean, procrustes.shapes
+    return ShapeSpace(specimens, mean, aligned, procrustes.sizes, scaled)

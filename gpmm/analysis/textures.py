@@ -22,11 +22,12 @@ MARGIN = 1.15
 MAX_PIXELS = 150_000
 
 
-class Picture:
-    """An image that can be read at any points and resolution."""
+class ImagePyramid:
+    """An image that can be read at any points and resolution. Each resolution is computed once."""
 
     def __init__(self, image: sitk.Image) -> None:
-        self.image, self.grid = image, Grid.of(image)
+        self.image = image
+        self.grid = Grid.of(image)
         self._levels: dict[float, tuple[np.ndarray, Grid]] = {}
 
     @cached_property
@@ -34,17 +35,23 @@ class Picture:
         return Scan.of(self.image)
 
     def read(self, points: np.ndarray, voxel: float) -> np.ndarray:
+        """The intensities at points (n, d), smoothed as for voxels of this size."""
         if voxel not in self._levels:
-            values = sitk.GetArrayViewFromImage(self.image).astype(np.float32)
-            low, span = np.nanmin(values), np.nanmax(values) - np.nanmin(values) or 1
-            level = Scan(np.nan_to_num((values - low) / span, copy=False), self.grid, None)
-            level = level.at(voxel) if voxel > 1.01 * self.grid.spacing.min() else level
-            self._levels[voxel] = level.values * span + low, level.grid
+            self._levels[voxel] = self._level(voxel)
         values, grid = self._levels[voxel]
         return interpolate(values, grid.to_index(points).T.astype(np.float32, "C"))
 
+    def _level(self, voxel: float) -> tuple[np.ndarray, Grid]:
+        values = sitk.GetArrayViewFromImage(self.image).astype(np.float32)
+        low, high = np.nanmin(values), np.nanmax(values)
+        span = high - low if high > low else 1
+        level = Scan(np.nan_to_num((values - low) / span, copy=False), self.grid, None)  # A scan runs from 0 to 1.
+        if voxel > 1.01 * self.grid.spacing.min():
+            level = level.at(voxel)
+        return level.values * span + low, level.grid
 
-Pictures = Sequence[Picture] | np.ndarray
+
+ImagePyramids = Sequence[ImagePyramid] | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +69,7 @@ class TextureFrame:
 
     @classmethod
     def of(cls, shape: np.ndarray, voxel: float) -> TextureFrame:
-        """With pixels of this size, or larger by steps of a quarter octave if there would be too many."""
+        """The frame of a shape, with pixels of this size, or larger by quarter octaves if there would be too many."""
         n, d = shape.shape
         try:
             hull = ConvexHull(shape)
@@ -70,17 +77,24 @@ class TextureFrame:
             raise InputError("The landmarks enclose no area or volume. Place some round the anatomy.") from error
         excess = (hull.volume * MARGIN**d / MAX_PIXELS) ** (1 / d) / voxel
         voxel *= 2 ** max(np.ceil(4 * np.log2(excess)) / 4, 0)
+        # The vertices are the landmarks, and those of their hull again, moved away from the centroid.
         corners = np.vstack([np.eye(n), MARGIN * np.eye(n)[hull.vertices] + (1 - MARGIN) / n])
-        mesh, grid = Delaunay(corners @ shape), Grid.around(corners @ shape, voxel)
-        cells = mesh.find_simplex(points := grid.points())
-        inside, cells = cells >= 0, cells[cells >= 0]
+        vertices = corners @ shape
+        triangulation = Delaunay(vertices)
+        grid = Grid.around(vertices, voxel)
+        points = grid.points()
+        cells = triangulation.find_simplex(points)
+        inside = cells >= 0
+        cells = cells[inside]
         if len(cells) < 16:
             raise InputError("The landmarks span only a few pixels. Check that they are in the images' unit.")
-        affine = mesh.transform[cells]
-        shares = np.einsum("pij,pj->pi", affine[:, :d], points[inside] - affine[:, d])
-        shares = np.column_stack([shares, 1 - shares.sum(1)]).astype(np.float32)
-        starts = np.arange(len(cells) + 1, dtype=np.int32) * (d + 1)
-        weights = sparse.csr_array((shares.ravel(), mesh.simplices[cells].ravel(), starts), (len(cells), len(corners)))
+        # scipy gives each simplex the affine map to its first d barycentric coordinates.
+        affine = triangulation.transform[cells]
+        barycentric = np.einsum("pij,pj->pi", affine[:, :d], points[inside] - affine[:, d])
+        barycentric = np.column_stack([barycentric, 1 - barycentric.sum(axis=1)]).astype(np.float32)
+        row_starts = np.arange(len(cells) + 1, dtype=np.int32) * (d + 1)
+        columns = triangulation.simplices[cells].ravel()
+        weights = sparse.csr_array((barycentric.ravel(), columns, row_starts), (len(cells), len(corners)))
         return cls(shape, voxel, grid, inside.reshape(grid.shape), corners.astype(np.float32), weights)
 
     def __len__(self) -> int:
@@ -90,8 +104,12 @@ class TextureFrame:
         """Where the pixels lie when the landmarks are at `shape`."""
         return self.weights @ (self.corners @ shape.astype(np.float32))
 
-    def texture(self, picture: Picture, shape: np.ndarray) -> np.ndarray:
-        return picture.read(self.places(shape), self.voxel)
+    def texture(self, image: ImagePyramid, shape: np.ndarray) -> np.ndarray:
+        """The intensity at each pixel, of an image whose landmarks are at `shape`."""
+        return image.read(self.places(shape), self.voxel)
+
+    def textures(self, images: ImagePyramids, shapes: np.ndarray) -> np.ndarray:
+        return np.array([self.texture(image, shape) for image, shape in zip(images, shapes)])
 
     def painted(self, textures: np.ndarray, outside: float = 0) -> np.ndarray:
         """Textures (..., pixels) as arrays on the grid."""
@@ -105,7 +123,8 @@ class TextureFrame:
             return self.grid.image(self.painted(texture, outside))
         other = TextureFrame.of(shape, self.voxel)
         index = self.grid.to_index(other.places(self.shape)).T.astype(np.float32, "C")
-        values, cover = (interpolate(self.painted(own), index) for own in (texture, np.ones(len(self))))
+        values = interpolate(self.painted(texture), index)
+        cover = interpolate(self.painted(np.ones(len(self))), index)  # It undoes the fading at the frame's rim.
         return other.image(np.where(cover > 0.01, values / np.maximum(cover, 0.01), outside), None, outside)
 
 
@@ -129,4 +148,5 @@ class Pixels:
     def encode(self, textures: np.ndarray) -> np.ndarray:
         return textures
 
-    decode = encode
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return codes

@@ -1,4 +1,4 @@
-"""Analyse a cohort's shape and appearance. See docs/analysis.md, and gpmm analyze METHOD --help.
+"""Analyse a cohort's shape and appearance. See gpmm analyze METHOD --help.
 
 gpmm analyze pca landmarks.csv --report R.json
 gpmm analyze pls rats.csv --on log:age_days --subject rat --output growth
@@ -13,6 +13,7 @@ from typing import Any
 from gpmm.cli.console import show, show_progress
 from gpmm.errors import InputError
 from gpmm.io import Outputs
+from gpmm.io.files.results import check_replaceable, new_folder
 from gpmm.workflows.analyze import METHODS, TAKES, analyze
 
 _FLAG: dict[str, Any] = {"action": "store_true"}
@@ -34,12 +35,18 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "landmarks": ("landmark files named like the surfaces (default: beside them)", {"metavar": "FOLDER"}),
     "marks": ("points on each outline (default 64)", {"type": int, "metavar": "N"}),
     "mirror": ("turn over the specimens that are mirror images of the rest", _FLAG),
-    "missing": ("what to do about missing landmarks", {"choices": ("drop-specimens", "drop-landmarks", "estimate")}),
+    "missing": (
+        "what to do about missing landmarks (default: refuse)",
+        {"choices": ("drop-specimens", "drop-landmarks", "estimate")},
+    ),
     "modes": ("how many modes get scores (default 50)", {"type": int, "metavar": "N"}),
-    "on": ("covariates: size, columns, log:COLUMN, or all", {"nargs": "+", "metavar": "COLUMN"}),
+    "on": ("covariates: size (the default of pls), columns, log:COLUMN, or all", {"nargs": "+", "metavar": "COLUMN"}),
     "open": ("leave each outline's ends apart", {"action": "store_false", "dest": "closed"}),
     "ratio": ("keep one wavelet coefficient for every R pixels", {"type": float, "metavar": "R"}),
-    "ratios": ("the compressions to try, in pixels for each number", {"type": float, "nargs": "+", "metavar": "R"}),
+    "ratios": (
+        "pixels for each stored number (default: wavelet 1 5 10 20 40, wedgelet 10 20 40 80)",
+        {"type": float, "nargs": "+", "metavar": "R"},
+    ),
     "search": ("new images, whose landmarks are written to --output", {"nargs": "+", "metavar": "IMAGE"}),
     "space": ("for files that do not say (default LPS)", {"type": str.upper, "choices": ("LPS", "RAS")}),
     "subject": ("the covariate that tells whose repeated scans stay together", {"metavar": "COLUMN"}),
@@ -55,25 +62,34 @@ def add_arguments(parser: ArgumentParser) -> None:
         add("input", nargs="+", metavar="INPUT", help="a table, a TPS file, a folder, or one file for each specimen")
         add("--report", metavar="R.html", help="a page with plots and tables or, as .json, every number")
         add("--output", "-o", metavar="FOLDER", help="for both reports, the tables, plots, shapes and images")
-        for option in [*TAKES[name], *["open"] * ("closed" in TAKES[name])]:
-            add(f"--{option.replace('_', '-')}", help=_OPTIONS[option][0], default=SUPPRESS, **_OPTIONS[option][1])
+        options = list(TAKES[name])
+        if "closed" in options:
+            options.append("open")
+        for option in options:
+            purpose, keywords = _OPTIONS[option]
+            add(f"--{option.replace('_', '-')}", help=purpose, default=SUPPRESS, **keywords)
 
 
 def run(arguments: Namespace) -> None:
-    from gpmm.analysis.result import REPORT_SUFFIXES, made_folder
+    from gpmm.analysis.result import REPORT_SUFFIXES
 
     options = dict(vars(arguments))
-    given = [options[name] for name in _PATHS if name in options]
-    paths = [Path(path).expanduser() for own in given for path in (own if isinstance(own, list) else [own])]
+    paths = []
+    for name in _PATHS:
+        given = options.get(name, [])
+        paths += [Path(path).expanduser() for path in (given if isinstance(given, list) else [given])]
     method, source, report, folder = map(options.pop, ("method", "input", "report", "output"))
     if "search" in options and not folder:
         raise InputError("--search writes the landmarks that it finds. Name a folder for them with --output.")
     if folder and Path(folder).expanduser().resolve() in [path.resolve() for path in paths]:
         raise InputError(f"{folder} is an input, where results would be taken for specimens. Choose another folder.")
-    with made_folder(folder) if folder else nullcontext():
+    with new_folder(folder) if folder else nullcontext():
         inputs = [file for path in paths for file in (path.glob("*") if path.is_dir() else [path])]
+        # Outputs that cannot be written are refused before the work.
         Outputs((report, REPORT_SUFFIXES), inputs=inputs)
-        Outputs((folder and Path(folder, "report.html"), ()))
+        if folder:
+            Outputs((Path(folder, "report.html"), ()))
+            check_replaceable(Path(folder).expanduser())
         with show_progress() as progress:
             result = analyze(method, source, progress=progress, **options)
         result.save(report, folder, inputs)

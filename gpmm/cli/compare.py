@@ -24,9 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--elastix-settings",
         action="append",
         metavar="SETTINGS",
-        help=f"a preset ({', '.join(PRESETS)}) or a parameter file; repeat it for several files",
+        help=f"a preset ({', '.join(PRESETS)}) or a parameter file; repeat it for several files (default: default)",
     )
-    add("--elastix-start", type=str.lower, choices=STARTS, default="own", help="whose alignment it starts from")
+    add(
+        "--elastix-start",
+        type=str.lower,
+        choices=STARTS,
+        default="own",
+        help="whose alignment it starts from (default own)",
+    )
     add_fit_arguments(parser)
 
 

@@ -12,7 +12,7 @@ from typing import TextIO
 
 from gpmm.progress import Progress, silent
 
-_BAR = 24
+_BAR_WIDTH = 24
 
 quiet = ContextVar("quiet", default=False)
 """Whether progress is left out."""
@@ -47,14 +47,19 @@ def discard(stream: TextIO) -> None:
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     """A progress callback: a bar on a terminal; in a log, a line at each fifth of the work, or new stage after 5 s."""
-    shown, shown_stage, shown_at = -1.0, "", time.monotonic()
+    logged_fraction = -1.0
+    logged_stage = ""
+    logged_at = time.monotonic()
 
     def progress(fraction: float, stage: str) -> None:
-        nonlocal shown, shown_stage, shown_at
+        nonlocal logged_fraction, logged_stage, logged_at
         if sys.stderr.isatty():
-            _draw(f"[{'#' * round(_BAR * fraction):<{_BAR}}] {fraction:4.0%} {stage}")
-        elif fraction >= shown + 0.2 or (stage != shown_stage and time.monotonic() > shown_at + 5):
-            shown, shown_stage, shown_at = fraction, stage, time.monotonic()
+            bar = "#" * round(_BAR_WIDTH * fraction)
+            _draw(f"[{bar:<{_BAR_WIDTH}}] {fraction:4.0%} {stage}")
+        elif fraction >= logged_fraction + 0.2 or (stage != logged_stage and time.monotonic() > logged_at + 5):
+            logged_fraction = fraction
+            logged_stage = stage
+            logged_at = time.monotonic()
             say(f"{fraction:4.0%} {stage}")
 
     try:
@@ -64,7 +69,7 @@ def show_progress() -> Iterator[Progress]:
 
 
 def _printable(text: str) -> str:
-    """Control characters from files would steer the terminal."""
+    """The text without control characters, with which a file could steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 

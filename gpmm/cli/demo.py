@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from gpmm.cli.console import show_progress
+from gpmm.pictures.tables import TextTable
 from gpmm.workflows.demo import PICTURE, run_demo
 
 
@@ -16,8 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with show_progress() as progress:
         report = run_demo(arguments.output, progress=progress)
-    print(f"Registered two forearms in {report['seconds']:.1f} s.\n\n{'':<20}{'before':>8}{'after':>8}")
-    print(f"{'Landmark error (mm)':<20}{report['landmark_error_before']:8.2f}{report['landmark_error_after']:8.2f}")
+    rows = [["Landmark error (mm)", f"{report['landmark_error_before']:.2f}", f"{report['landmark_error_after']:.2f}"]]
     for name, before in report["dice_before"].items():
-        print(f"{f'Dice, {name}':<20}{before:8.2f}{report['dice_after'][name]:8.2f}")
+        rows.append([f"Dice, {name}", f"{before:.2f}", f"{report['dice_after'][name]:.2f}"])
+    print(f"Registered two forearms in {report['seconds']:.1f} s.\n")
+    print(TextTable(["", "before", "after"], rows))
     print(f"\nOpen {Path(arguments.output, PICTURE)}. The scans, the transform and report.json are beside it.")

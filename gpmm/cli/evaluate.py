@@ -6,6 +6,7 @@ gpmm evaluate fixed.nrrd moving.nrrd --transform T.h5 --check-landmarks F.mrk.js
 from argparse import ArgumentParser, Namespace
 
 from gpmm.cli import scoring
+from gpmm.evaluation.report.saving import Report
 from gpmm.io import read_image
 from gpmm.workflows.evaluate import evaluate
 
@@ -21,14 +22,23 @@ def add_arguments(parser: ArgumentParser) -> None:
         add(f"--{side}-series", metavar="N", help="the series to read, if the DICOM folder holds several")
     scoring.add_check_arguments(parser)
     add = parser.add_argument_group("data that the fit saw, whose scores are labelled").add_argument
-    add("--fit-landmarks", nargs=2, metavar=scoring.PAIR)
-    add("--fit-segments", nargs=2, metavar=scoring.PAIR)
+    add("--fit-landmarks", nargs=2, metavar=scoring.PAIR, help="the points that guided it")
+    add("--fit-segments", nargs=2, metavar=scoring.PAIR, help="the segmentations that guided it")
     add("--fixed-mask", metavar="FILE", help="similarity is measured inside it")
     scoring.add_output_arguments(parser)
 
 
 def run(arguments: Namespace) -> None:
-    passed = ("transform", "inverse", "fit_landmarks", "fit_segments", "fixed_mask")
-    options = {name: getattr(arguments, name) for name in passed} | scoring.check_options(arguments)
-    sources = [(arguments.fixed, arguments.fixed_series), (arguments.moving, arguments.moving_series)]
-    scoring.report(arguments, lambda: evaluate(*(read_image(*source) for source in sources), **options))
+    def work() -> Report:
+        return evaluate(
+            read_image(arguments.fixed, arguments.fixed_series),
+            read_image(arguments.moving, arguments.moving_series),
+            arguments.transform,
+            inverse=arguments.inverse,
+            fit_landmarks=arguments.fit_landmarks,
+            fit_segments=arguments.fit_segments,
+            fixed_mask=arguments.fixed_mask,
+            **scoring.check_options(arguments),
+        )
+
+    scoring.report(arguments, work)

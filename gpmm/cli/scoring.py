@@ -21,9 +21,8 @@ def add_check_arguments(parser: ArgumentParser) -> None:
     add("--check-landmarks", nargs=2, metavar=PAIR, help="points, paired by label or by order")
     add("--check-segments", nargs=2, metavar=PAIR, help="segmentations or label maps, paired by name or value")
     for side in ("fixed", "moving"):
-        add(
-            f"--{side}-structures", metavar="FILE", help=f"lesions or organs of the {side} scan, to follow to the other"
-        )
+        purpose = f"lesions or organs of the {side} scan, to follow to the other"
+        add(f"--{side}-structures", metavar="FILE", help=purpose)
     add("--tolerance", type=float, metavar="MM", help="what distances are held to (default: the largest voxel side)")
 
 
@@ -56,8 +55,10 @@ def add_output_arguments(parser: ArgumentParser) -> None:
 def report(arguments: Namespace, work: Callable[[], Report]) -> None:
     """Check the outputs, do the work, write them and print the findings."""
     suffixes = {"report": REPORT_SUFFIXES, "table": (".csv",), "difference": VOLUME_SUFFIXES}
-    given = [value for name, value in vars(arguments).items() if name not in suffixes]
-    inputs = [item for value in given for item in (value if isinstance(value, list) else [value])]
+    inputs = []
+    for name, value in vars(arguments).items():
+        if name not in suffixes:
+            inputs += value if isinstance(value, list) else [value]
     # Working inside the block lets a termination signal clean up, too.
     with Outputs(*((getattr(arguments, name), suffixes[name]) for name in suffixes), inputs=inputs) as outputs:
         findings = work()

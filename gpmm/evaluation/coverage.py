@@ -16,8 +16,11 @@ from gpmm.registration.scan import Source
 from gpmm.transforms import warp_labels
 from gpmm.transforms.chain import thinning
 
+Cuts = Sequence[Cut | Cylinder]
+"""The boundaries beyond which a scan was blanked, such as the edge of a cone beam's field of view."""
+
 _BODY_LATTICE_POINTS = 100_000
-_SMALLEST_PART = 0.03
+_MIN_PART_SHARE = 0.03
 """A separate part of the body, such as an arm, has at least this share of the largest part's volume."""
 
 
@@ -26,7 +29,7 @@ class Coverage:
     """A scan's grid, less the parts that were blanked."""
 
     grid: Grid
-    cuts: Sequence[Cut | Cylinder] = ()
+    cuts: Cuts = ()
     window: Window | None = None
     """None for an image that shows nothing, which can still serve as a grid."""
 
@@ -52,19 +55,19 @@ class Body:
 
     @classmethod
     def of(cls, image: sitk.Image, coverage: Coverage, mask: sitk.Image | None) -> "Body":
-        """Within the `mask`, if there is one. A step that would leave nothing is left out."""
+        """The anatomy within the scan's coverage and the `mask`. A restriction that would leave nothing is skipped."""
         box = thinning(coverage.grid, _BODY_LATTICE_POINTS)
         grid = coverage.grid.crop(*box)
-        regions = [coverage.contains(grid.points()).reshape(grid.shape)]
+        restrictions = [coverage.contains(grid.points()).reshape(grid.shape)]
         if mask is not None:
-            identity = sitk.Transform(grid.dimension, sitk.sitkIdentity)
-            regions.append(sitk.GetArrayFromImage(warp_labels(mask, identity, grid)) != 0)
+            restrictions.append(mask_on(mask, grid))
         if coverage.window is not None:
-            regions.append(_solid(coverage.window.apply(sitk.GetArrayViewFromImage(image)[box]) > BODY))
+            tissue = coverage.window.apply(sitk.GetArrayViewFromImage(image)[box]) > BODY
+            restrictions.append(_filled_body(tissue))
         inside = np.ones(grid.shape, bool)
-        for region in regions:
-            if (inside & region).any():
-                inside &= region
+        for restriction in restrictions:
+            if (inside & restriction).any():
+                inside &= restriction
         return cls(grid, inside)
 
     @cached_property
@@ -75,21 +78,31 @@ class Body:
     def interior(self) -> np.ndarray:
         """Which of the points lie clear of the skin and of the scan's ends; all, if the body is too thin for that."""
         interior = ndimage.binary_erosion(self.inside, iterations=2)[self.inside]
-        return interior if interior.any() else ~interior
+        return interior if interior.any() else np.ones_like(interior)
 
 
-def within_cuts(points: np.ndarray, cuts: Sequence[Cut | Cylinder]) -> np.ndarray:
+def identity(dimension: int) -> sitk.Transform:
+    return sitk.Transform(dimension, sitk.sitkIdentity)
+
+
+def mask_on(mask: sitk.Image, grid: Grid) -> np.ndarray:
+    """Which points of a grid lie in a mask."""
+    return sitk.GetArrayFromImage(warp_labels(mask, identity(grid.dimension), grid)) != 0
+
+
+def within_cuts(points: np.ndarray, cuts: Cuts) -> np.ndarray:
     """Which points (n, d) lie where a scan was not blanked."""
     return np.all([cut.contains(points) for cut in cuts], axis=0)
 
 
-def _solid(tissue: np.ndarray) -> np.ndarray:
+def _filled_body(tissue: np.ndarray) -> np.ndarray:
     """The tissue with what it encloses in any slice, and without thin shells and small parts, such as a couch."""
     cores, _ = ndimage.label(ndimage.binary_erosion(tissue))
-    sizes = np.bincount(cores[cores > 0], minlength=1)
-    thick = ndimage.binary_dilation((sizes > _SMALLEST_PART * sizes.max())[cores], iterations=2) & tissue
-    if 2 * np.count_nonzero(thick) > np.count_nonzero(tissue):
-        tissue = thick
+    core_sizes = np.bincount(cores[cores > 0], minlength=1)
+    is_large = core_sizes > _MIN_PART_SHARE * core_sizes.max()
+    thick_parts = ndimage.binary_dilation(is_large[cores], iterations=2) & tissue
+    if 2 * np.count_nonzero(thick_parts) > np.count_nonzero(tissue):
+        tissue = thick_parts
     if tissue.ndim == 2:
         return ndimage.binary_fill_holes(tissue)
     in_plane = ndimage.generate_binary_structure(2, 1)

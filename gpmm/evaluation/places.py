@@ -6,24 +6,24 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.evaluation.coverage import Body
+from gpmm.evaluation.findings import Findings, Method
 from gpmm.evaluation.quality import EvaluationCase
-from gpmm.evaluation.report.findings import Findings, Method
 from gpmm.evaluation.structures import jacobian_at
 from gpmm.transforms import map_points
 
-PLACES = 3
-_SEPARATION = 0.25
+MAX_PLACES = 3
+_MIN_SEPARATION = 0.25
 """The least distance between two places, as a share of the body's length."""
-_EVEN_JACOBIAN = 0.01
+_MIN_LOG_JACOBIAN = 0.01
 """A smaller departure from the body's median marks no place."""
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
+    """A point of the fixed image that deserves a close look, and a sentence on why."""
+
     point: np.ndarray
-    """In the fixed image."""
     evidence: str
-    """A sentence on why it is shown."""
 
 
 def least_sure_places(findings: Findings) -> list[Place]:
@@ -31,25 +31,28 @@ def least_sure_places(findings: Findings) -> list[Place]:
 
     If no method has either, they are where the Jacobian departs most from its median.
     """
-    case, points = findings.case, findings.case.body.points
+    case, body = findings.case, findings.case.body
     errors: dict[str, np.ndarray] = {}
     for method in findings.methods:
         errors |= _expected_errors(case, method)
     if errors:
-        doubt = np.nan_to_num(list(errors.values())).max(0)
-        return [Place(points[peak], _evidence(errors, peak, "{:.2f} mm")) for peak in _peaks(doubt, case.body)]
-    jacobians, doubt = {}, np.zeros(len(points))
+        largest_error = np.nan_to_num(list(errors.values())).max(axis=0)
+        return [Place(body.points[peak], _evidence(errors, peak, " mm")) for peak in _peaks(largest_error, body)]
+
+    jacobians = {}
+    largest_departure = np.zeros(len(body.points))
     for method in findings.methods:
-        values = jacobian_at(method.transform, points, case.body.grid.spacing.min())
-        jacobians[f"{method.name}'s Jacobian"] = values
-        logs = np.log(np.maximum(values, 1e-3))
+        determinants = jacobian_at(method.transform, body.points, body.grid.spacing.min())
+        jacobians[f"{method.name}'s Jacobian"] = determinants
+        logs = np.log(np.maximum(determinants, 1e-3))
         departures = np.abs(logs - np.median(logs))
-        doubt = np.maximum(doubt, departures * (departures > _EVEN_JACOBIAN) * _in_both_scans(case, method))
-    return [Place(points[peak], _evidence(jacobians, peak, "{:.2f}")) for peak in _peaks(doubt, case.body)]
+        counts = (departures > _MIN_LOG_JACOBIAN) & _in_both_scans(case, method)
+        largest_departure = np.maximum(largest_departure, np.where(counts, departures, 0))
+    return [Place(body.points[peak], _evidence(jacobians, peak)) for peak in _peaks(largest_departure, body)]
 
 
 def _expected_errors(case: EvaluationCase, method: Method) -> dict[str, np.ndarray]:
-    """In millimetres at the body's points; NaN at those that the moving scan lacks."""
+    """A method's estimates of its error at the body's points, in millimetres; NaN where the moving scan lacks one."""
     errors = {}
     if method.uncertainty:
         uncertainty = sitk.GetArrayFromImage(method.uncertainty(case.body.grid))[case.body.inside]
@@ -61,19 +64,21 @@ def _expected_errors(case: EvaluationCase, method: Method) -> dict[str, np.ndarr
 
 
 def _in_both_scans(case: EvaluationCase, method: Method) -> np.ndarray:
-    return case.coverages[1].contains(map_points(method.transform, case.body.points))
+    return case.moving_coverage.contains(map_points(method.transform, case.body.points))
 
 
 def _peaks(values: np.ndarray, body: Body) -> list[int]:
     """The body's inner points with the highest positive values, apart from each other."""
-    points, values = body.points, values * body.interior
-    separation, peaks = _SEPARATION * np.ptp(points, axis=0).max(), list[int]()
-    while len(peaks) < PLACES and values.max() > 0:
-        peaks.append(int(values.argmax()))
-        values = np.where(np.linalg.norm(points - points[peaks[-1]], axis=1) > separation, values, 0)
+    separation = _MIN_SEPARATION * np.ptp(body.points, axis=0).max()
+    remaining = np.where(body.interior, values, 0)
+    peaks: list[int] = []
+    while len(peaks) < MAX_PLACES and remaining.max() > 0:
+        peak = int(remaining.argmax())
+        peaks.append(peak)
+        remaining[np.linalg.norm(body.points - body.points[peak], axis=1) <= separation] = 0
     return peaks
 
 
-def _evidence(measures: dict[str, np.ndarray], index: int, form: str) -> str:
-    known = {name: values[index] for name, values in measures.items() if np.isfinite(values[index])}
-    return f"Here {'; '.join(f'{name} is {form.format(value)}' for name, value in known.items())}."
+def _evidence(measures: dict[str, np.ndarray], index: int, unit: str = "") -> str:
+    clauses = [f"{name} is {row[index]:.2f}{unit}" for name, row in measures.items() if np.isfinite(row[index])]
+    return f"Here {'; '.join(clauses)}."

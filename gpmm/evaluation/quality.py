@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm.evaluation.coverage import Body, Coverage
+from gpmm.evaluation.coverage import Body, Coverage, identity
 from gpmm.evaluation.measures import IntensityScore, LandmarkScore, landmark_scores, similarity
 from gpmm.evaluation.motion import InverseConsistency, RigidPart, closest_rigid_pose
 from gpmm.evaluation.segments import SegmentPairs, SegmentScore
@@ -22,6 +22,33 @@ _MIN_POSE_POINTS = 100
 
 @dataclass(frozen=True)
 class Quality:
+    """Every measure of one transform.
+
+    Attributes
+    ----------
+    landmarks
+        For each pair: its `label`, its `error_mm`, and whether it was `used_in_fit`.
+    segments
+        For each pair: its `name`, `used_in_fit`, `dice`, `surface_mean_mm`, `surface_rms_mm`, `surface_95_mm`,
+        `fixed_volume`, `moving_volume` and `warped_volume` in cubic millimetres, and `volume_change_percent`.
+    jacobian
+        The `minimum` and `maximum` of the determinant over the fixed voxels, and the number of `folds`.
+    similarity
+        The `overlap`, `correlation`, `rms_difference` and `mutual_information` of the intensities.
+    rigid_part
+        The `shift_mm` and `rotation_degrees` about `centre_mm` that come closest to the transform, in LPS.
+    structures
+        A `StructureChange` for each structure that is drawn on one scan, and then for each pair of segments.
+    inverse_consistency
+        The `mean_mm`, `percentile_95_mm` and `maximum_mm` over the body, or None without a second registration.
+
+    Examples
+    --------
+    >>> report = gpmm.evaluate("fixed.nrrd", "moving.nrrd", "T.h5")
+    >>> np.round(report.after.rigid_part.shift_mm[0]).item(), report.after.jacobian.folds
+    (2.0, 0)
+    """
+
     landmarks: list[LandmarkScore]
     segments: list[SegmentScore]
     jacobian: JacobianRange
@@ -31,8 +58,24 @@ class Quality:
     inverse_consistency: InverseConsistency | None
 
     def errors(self, used_in_fit: bool = False) -> np.ndarray:
-        """The errors of the landmarks that the fit did not see, or of those that it did."""
+        """The errors at the landmarks.
+
+        Parameters
+        ----------
+        used_in_fit
+            Whether to take the landmarks that the fit saw, in place of those that it did not.
+
+        Returns
+        -------
+        numpy.ndarray
+            One distance for each pair, in millimetres.
+        """
         return np.array([score.error_mm for score in self.landmarks if score.used_in_fit == used_in_fit])
+
+    @property
+    def check_segments(self) -> list[SegmentScore]:
+        """The scores of the segments that the fit did not see."""
+        return [score for score in self.segments if not score.used_in_fit]
 
     @property
     def landmark_error(self) -> float | None:
@@ -42,19 +85,26 @@ class Quality:
     @property
     def dice(self) -> float | None:
         """The mean Dice of the segments that the fit did not see."""
-        return _mean([score.dice for score in self.segments if not score.used_in_fit])
+        return _mean([score.dice for score in self.check_segments])
 
     def figures(self) -> dict[str, float | None]:
-        """The headline numbers. Only those whose name starts with `fitted` rest on data that the fit saw."""
-        errors, unseen = self.errors(), [score for score in self.segments if not score.used_in_fit]
-        distances = ("surface_mean_mm", "surface_rms_mm", "surface_95_mm")
-        consistency = self.inverse_consistency
+        """The headline numbers.
+
+        Returns
+        -------
+        dict
+            By the names of the table's columns, with None for what was not measured. Only those whose name starts
+            with `fitted` rest on data that the fit saw.
+        """
+        errors, consistency = self.errors(), self.inverse_consistency
         return {
             "landmark_error_mm": self.landmark_error,
             "landmark_error_95_mm": float(np.percentile(errors, 95)) if len(errors) else None,
             "landmark_error_max_mm": float(errors.max()) if len(errors) else None,
             "dice": self.dice,
-            **{name: _mean([getattr(score, name) for score in unseen]) for name in distances},
+            "surface_mean_mm": _mean([score.surface_mean_mm for score in self.check_segments]),
+            "surface_rms_mm": _mean([score.surface_rms_mm for score in self.check_segments]),
+            "surface_95_mm": _mean([score.surface_95_mm for score in self.check_segments]),
             "fitted_landmark_error_mm": _mean(self.errors(used_in_fit=True).tolist()),
             "fitted_dice": _mean([score.dice for score in self.segments if score.used_in_fit]),
             "jacobian_min": self.jacobian.minimum,
@@ -67,7 +117,13 @@ class Quality:
         }
 
     def summary(self) -> dict[str, Any]:
-        """The headline numbers and all details, ready for JSON."""
+        """The headline numbers and all details.
+
+        Returns
+        -------
+        dict
+            Plain values, ready for JSON.
+        """
         return self.figures() | asdict(self)
 
 
@@ -82,39 +138,46 @@ class EvaluationCase:
     segments: SegmentPairs | None = None
     fixed_mask: sitk.Image | None = None
     structures: Sequence[Structure] = ()
-    """Those that are drawn on one scan only."""
+    """The structures that are drawn on one scan only."""
     tolerance: float | None = None
-    """The user's own, in millimetres."""
+    """The tolerance that the user gave, in millimetres."""
 
     @property
     def identity(self) -> sitk.Transform:
-        return sitk.Transform(self.fixed.GetDimension(), sitk.sitkIdentity)
+        return identity(self.fixed.GetDimension())
 
     @property
     def tolerance_mm(self) -> float:
         """What distances are held to: by default, the largest voxel dimension of either image."""
-        return self.tolerance or max(*self.fixed.GetSpacing(), *self.moving.GetSpacing())
+        if self.tolerance is not None:
+            return self.tolerance
+        return max(*self.fixed.GetSpacing(), *self.moving.GetSpacing())
 
     @cached_property
-    def coverages(self) -> tuple[Coverage, Coverage]:
-        return Coverage.of(self.fixed), Coverage.of(self.moving)
+    def fixed_coverage(self) -> Coverage:
+        return Coverage.of(self.fixed)
+
+    @cached_property
+    def moving_coverage(self) -> Coverage:
+        return Coverage.of(self.moving)
 
     @cached_property
     def body(self) -> Body:
-        return Body.of(self.fixed, self.coverages[0], self.fixed_mask)
+        return Body.of(self.fixed, self.fixed_coverage, self.fixed_mask)
 
     def score(self, transform: sitk.Transform, inverse: sitk.Transform | None = None) -> Quality:
-        """`inverse` comes from a second registration, with the scans exchanged."""
-        pose, consistency = self.rigid_pose(transform), None
+        """Every measure of a transform. `inverse` comes from a second registration, with the scans exchanged."""
+        pose = self.rigid_pose(transform)
+        consistency = None
         if inverse is not None:
             consistency = InverseConsistency.of(self.consistency_errors(transform, inverse, self.body.points))
-        cuts = [coverage.cuts for coverage in self.coverages]
+        cuts = self.fixed_coverage.cuts, self.moving_coverage.cuts
         return Quality(
             landmark_scores(transform, self.check_landmarks, self.fit_landmarks),
             self.segments.score(transform) if self.segments else [],
             jacobian_range(transform, Grid.of(self.fixed)),
-            similarity(self.fixed, self.moving, transform, self.fixed_mask, cuts),
-            RigidPart.of(pose, self.body.points.mean(0)),
+            similarity(self.fixed, self.moving, transform, self.fixed_mask, *cuts),
+            RigidPart.of(pose, self.body.points.mean(axis=0)),
             self.structure_changes(transform, pose),
             consistency,
         )
@@ -122,12 +185,14 @@ class EvaluationCase:
     def rigid_pose(self, transform: sitk.Transform) -> np.ndarray:
         """The rigid pose that is closest to a transform, over the part of the body that both scans show."""
         points = self.body.points
-        shared = self.coverages[1].contains(map_points(transform, points))
-        return closest_rigid_pose(transform, points[shared] if shared.sum() >= _MIN_POSE_POINTS else points)
+        in_both = self.moving_coverage.contains(map_points(transform, points))
+        if in_both.sum() >= _MIN_POSE_POINTS:
+            points = points[in_both]
+        return closest_rigid_pose(transform, points)
 
     def structure_changes(self, transform: sitk.Transform, rigid_pose: np.ndarray) -> list[StructureChange]:
-        """Of the structures that one scan has, and then of the fixed segments that have a partner."""
-        other_scan = {"fixed": self.coverages[1], "moving": self.coverages[0]}
+        """The changes of the structures that one scan has, and then of the fixed segments that have a partner."""
+        other_scan = {"fixed": self.moving_coverage, "moving": self.fixed_coverage}
         return [
             structure_change(structure, transform, rigid_pose, other_scan[structure.drawn_on])
             for structure in (*self.structures, *self._paired_structures)
@@ -136,7 +201,7 @@ class EvaluationCase:
     def consistency_errors(self, transform: sitk.Transform, inverse: sitk.Transform, points: np.ndarray) -> np.ndarray:
         """How far from fixed points (n, d) the way there and back ends; NaN for those that the moving scan lacks."""
         mapped = map_points(transform, points)
-        mapped[~self.coverages[1].contains(mapped)] = np.nan
+        mapped[~self.moving_coverage.contains(mapped)] = np.nan
         return np.linalg.norm(map_points(inverse, mapped) - points, axis=1)
 
     @cached_property
@@ -147,6 +212,7 @@ class EvaluationCase:
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
-    """None if there are no values or one is missing, since leaving out the worst would flatter the mean."""
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known and len(known) == len(values) else None
+    """The mean, or None if there are no values or one is missing, since leaving out the worst would flatter it."""
+    if not values or None in values:
+        return None
+    return float(np.array(values, float).mean())

@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.evaluation.coverage import Coverage
-from gpmm.evaluation.segments import Regions
+from gpmm.evaluation.segments import Regions, even_sample
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
@@ -19,7 +19,7 @@ Role = Literal["fixed", "moving"]
 
 _SAMPLED_VOXELS = 10_000
 _JACOBIAN_POINTS = 50_000
-_SMALLEST_JACOBIAN = 0.01
+_MIN_JACOBIAN = 0.01
 """Dividing by a smaller one, as at a fold, would let one voxel decide a volume."""
 
 
@@ -37,35 +37,64 @@ class Structure:
 
 @dataclass(frozen=True)
 class StructureChange:
-    """From the fixed to the moving scan, on whichever the structure was drawn. Volumes are in mm^3 (mm^2 in 2D)."""
+    """What a transform does to one lesion or organ, from the fixed scan to the moving one, wherever it was drawn.
+
+    The figures rest on up to 10,000 of its voxels.
+
+    Attributes
+    ----------
+    name
+        That of its segment.
+    drawn_on
+        "fixed" or "moving".
+    centre_mm
+        Its centre in the fixed scan, in LPS.
+    shift_mm
+        Its mean displacement, in LPS.
+    displacement_mm
+        The length of that shift.
+    displacement_max_mm
+        The displacement of the voxel that moves most.
+    displacement_in_body_mm
+        The length of the shift without the transform's rigid part, which only says how the patient lay.
+    jacobian_min, jacobian_max
+        The extremes of the Jacobian determinant within it.
+    fixed_volume, moving_volume
+        In cubic millimetres or, in 2D, square ones. One is as drawn, and the other follows from the Jacobian.
+    volume_change_percent
+        The change that the transform follows, which can be less than a small or faint lesion's true growth.
+    share_in_both_scans
+        How much of it the other scan shows, from 0 to 1. For the rest, the transform is a guess.
+
+    Examples
+    --------
+    >>> (ulna,) = gpmm.structure_changes("fixed.nrrd", "moving.nrrd", "T.h5", fixed_structures="F.seg.nrrd")
+    >>> ulna.name, round(ulna.displacement_mm), round(ulna.displacement_in_body_mm)
+    ('ulna', 2, 0)
+    """
 
     name: str
     drawn_on: Role
     centre_mm: list[float]
-    """In the fixed scan, in LPS."""
     shift_mm: list[float]
-    """The mean displacement, in LPS."""
     displacement_mm: float
-    """The length of that shift."""
     displacement_max_mm: float
     displacement_in_body_mm: float
-    """The length of the shift without the transform's rigid part, which only says how the patient lay."""
     jacobian_min: float
     jacobian_max: float
     fixed_volume: float
     moving_volume: float
-    """One volume is as drawn, and the other follows from the Jacobian."""
     volume_change_percent: float
     share_in_both_scans: float
-    """For the rest of the structure, the transform is a guess."""
 
 
 def sample_structures(regions: Regions, segments: Iterable[Segment], drawn_on: Role) -> list[Structure]:
     structures = []
     for segment in segments:
-        mask, box = regions.mask(segment), regions.grid.crop(*regions.box(segment))
+        mask = regions.mask(segment)
+        box = regions.grid.crop(*regions.box(segment))
         voxels = np.flatnonzero(mask)
-        sample = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _SAMPLED_VOXELS)).round().astype(int)]
+        sample = voxels[even_sample(len(voxels), _SAMPLED_VOXELS)]
         points = box.to_world(np.column_stack(np.unravel_index(sample, mask.shape)))
         structures.append(Structure(segment.name, drawn_on, points, regions.volume(segment), box.spacing.min()))
     return structures
@@ -74,25 +103,26 @@ def sample_structures(regions: Regions, segments: Iterable[Segment], drawn_on: R
 def structure_change(
     structure: Structure, transform: sitk.Transform, rigid_pose: np.ndarray, other_scan: Coverage
 ) -> StructureChange:
-    """`rigid_pose` is the transform's rigid part, and `other_scan` the one to which the structure is carried."""
+    """Carry a structure to the `other_scan`, and measure it. `rigid_pose` is the transform's rigid part."""
     on_fixed = structure.drawn_on == "fixed"
     carried = map_points(transform, structure.points, inverse=not on_fixed)
     fixed, moving = (structure.points, carried) if on_fixed else (carried, structure.points)
     jacobians = jacobian_at(transform, fixed, structure.spacing)
     if on_fixed:
-        fixed_volume, moving_volume = structure.volume, structure.volume * float(jacobians.mean())
-    else:
-        fixed_volume = structure.volume * float(np.mean(1 / np.maximum(jacobians, _SMALLEST_JACOBIAN)))
+        fixed_volume = structure.volume
+        moving_volume = structure.volume * float(jacobians.mean())
+    else:  # The points are spread evenly through the moving volume, each unit of which was 1 / Jacobian.
+        fixed_volume = structure.volume * float(np.mean(1 / np.maximum(jacobians, _MIN_JACOBIAN)))
         moving_volume = structure.volume
-    shift = (moving - fixed).mean(0)
+    shift = (moving - fixed).mean(axis=0)
     return StructureChange(
         structure.name,
         structure.drawn_on,
-        centre_mm=fixed.mean(0).tolist(),
+        centre_mm=fixed.mean(axis=0).tolist(),
         shift_mm=shift.tolist(),
         displacement_mm=float(np.linalg.norm(shift)),
         displacement_max_mm=float(np.linalg.norm(moving - fixed, axis=1).max()),
-        displacement_in_body_mm=float(np.linalg.norm((moving - apply_pose(rigid_pose, fixed)).mean(0))),
+        displacement_in_body_mm=float(np.linalg.norm((moving - apply_pose(rigid_pose, fixed)).mean(axis=0))),
         jacobian_min=float(jacobians.min()),
         jacobian_max=float(jacobians.max()),
         fixed_volume=fixed_volume,
@@ -106,5 +136,6 @@ def jacobian_at(transform: sitk.Transform, points: np.ndarray, spacing: float) -
     """The Jacobian determinant at fixed points (n, d), from a lattice round them that is no finer than `spacing`."""
     box_volume = np.prod(np.ptp(points, axis=0) + spacing)
     lattice = Grid.around(points, max(spacing, (box_volume / _JACOBIAN_POINTS) ** (1 / points.shape[1])))
-    lattice = lattice.pad(1) if min(lattice.shape) < 3 else lattice
+    if min(lattice.shape) < 3:
+        lattice = lattice.pad(1)
     return interpolate(sitk.GetArrayFromImage(jacobian(transform, lattice)), lattice.to_index(points).T)

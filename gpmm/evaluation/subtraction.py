@@ -12,7 +12,7 @@ from gpmm.geometry.metadata import set_value_kind
 from gpmm.registration.scan import Source
 from gpmm.transforms import warp_image
 
-_MAX_UNKNOWN_WEIGHT = 1e-3
+_MAX_INVALID_WEIGHT = 1e-3
 """An interpolated value counts as data if voxels without data have less weight in it than this."""
 
 
@@ -31,13 +31,13 @@ def subtraction_image(fixed: sitk.Image, moving: sitk.Image, transform: sitk.Tra
         image = Grid.of(moving).image(values.astype(np.float32, copy=False))
         return sitk.GetArrayFromImage(warp_image(image, transform, grid, outside=np.nan))
 
-    moving_known = _holds_data(moving_source)
-    difference = warped(np.where(moving_known, sitk.GetArrayViewFromImage(moving), 0))
-    known = _holds_data(fixed_source) & np.isfinite(difference)
-    if not moving_known.all():
-        known &= warped(~moving_known) < _MAX_UNKNOWN_WEIGHT
-    np.subtract(difference, sitk.GetArrayViewFromImage(fixed), out=difference, where=known)
-    difference[~known] = 0
+    moving_valid = _holds_data(moving_source)
+    difference = warped(np.where(moving_valid, sitk.GetArrayViewFromImage(moving), 0))
+    valid = _holds_data(fixed_source) & np.isfinite(difference)
+    if not moving_valid.all():
+        valid &= warped(~moving_valid) < _MAX_INVALID_WEIGHT
+    np.subtract(difference, sitk.GetArrayViewFromImage(fixed), out=difference, where=valid)
+    difference[~valid] = 0
     return set_value_kind(grid.image(difference), "quantity")
 
 
@@ -50,7 +50,7 @@ def on_one_scale(fixed: Window, moving: Window) -> bool:
 def _holds_data(source: Source) -> np.ndarray:
     """Which voxels are numbers, and neither padding nor blanked."""
     values = sitk.GetArrayViewFromImage(source.image)
-    known = (values >= np.float32(source.window.floor)) & np.isfinite(values)
+    valid = (values >= np.float32(source.window.floor)) & np.isfinite(values)
     for cut in source.cuts:
-        known &= cut.keeps(Grid.of(source.image))
-    return known
+        valid &= cut.keeps(Grid.of(source.image))
+    return valid

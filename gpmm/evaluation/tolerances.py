@@ -26,21 +26,30 @@ class Criterion:
 def criteria(quality: Quality, tolerance_mm: float, exchanged_failed: bool = False) -> list[Criterion]:
     """The report's five measures. Data that the fit saw meet no tolerance."""
     rows = [_at_most("Target registration error, mean (mm)", quality.landmark_error, tolerance_mm)]
-    segments = [score for score in quality.segments if not score.used_in_fit]
-    for score in segments:
+    for score in quality.check_segments:
         measure = f"Mean distance to agreement, {score.name} (mm)"
-        rows.append(_at_most(measure, score.surface_mean_mm, tolerance_mm, failed=not score.warped_volume))
-        rows.append(Criterion(f"Dice, {score.name}", score.dice, MIN_DICE, True, score.dice >= MIN_DICE))
-    if not segments:
+        rows.append(_at_most(measure, score.surface_mean_mm, tolerance_mm, failed=score.warped_volume == 0))
+        rows.append(_dice(f"Dice, {score.name}", score.dice))
+    if not quality.check_segments:
         rows.append(_at_most("Mean distance to agreement (mm)", None, tolerance_mm))
-        rows.append(Criterion("Dice", None, MIN_DICE, True, None))
-    rows.append(Criterion("Jacobian, smallest", quality.jacobian.minimum, 0, True, not quality.jacobian.folds))
+        rows.append(_dice("Dice", None))
+    jacobian = quality.jacobian
+    rows.append(Criterion("Jacobian, smallest", jacobian.minimum, 0, limit_is_minimum=True, within=not jacobian.folds))
     consistency = quality.inverse_consistency.percentile_95_mm if quality.inverse_consistency else None
-    return [*rows, _at_most("Inverse consistency, 95th percentile (mm)", consistency, tolerance_mm, exchanged_failed)]
+    rows.append(_at_most("Inverse consistency, 95th percentile (mm)", consistency, tolerance_mm, exchanged_failed))
+    return rows
+
+
+def _dice(measure: str, value: float | None) -> Criterion:
+    within = None if value is None else value >= MIN_DICE
+    return Criterion(measure, value, MIN_DICE, limit_is_minimum=True, within=within)
 
 
 def _at_most(measure: str, value: float | None, limit: float, failed: bool = False) -> Criterion:
-    """`failed` says that a value is missing because the registration went wrong."""
-    if value is None:
-        return Criterion(measure, None, limit, False, False if failed else None)
-    return Criterion(measure, value, limit, False, value <= limit)
+    """A distance against its limit. `failed` says that the value is missing because the registration went wrong."""
+    within: bool | None = None
+    if value is not None:
+        within = value <= limit
+    elif failed:
+        within = False
+    return Criterion(measure, value, limit, limit_is_minimum=False, within=within)

@@ -104,7 +104,7 @@ class Chart:
             right = left + width
             bars = [np.array([(x + left, 0), (x + left, y), (x + right, y), (x + right, 0)]) for x, y in points]
             return [f'<polygon points="{_path(bar, x_axis, y_axis)}" fill="{colour}"/>' for bar in bars]
-        if self.series[index].line:
+        if self.series[index].line and len(points) > 1:
             path = _path(points, x_axis, y_axis)
             return [f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>']
         centres = zip(x_axis.to_pixels(points[:, 0]), y_axis.to_pixels(points[:, 1]))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-Colour = str | Sequence[float]
+Colour = str | Sequence[float] | np.ndarray
 """A CSS colour, or red, green and blue from 0 to 1."""
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

@@ -8,18 +8,19 @@ import numpy as np
 import SimpleITK as sitk
 from PIL import Image, ImageDraw, ImageFont
 
-import gpmm
 from gpmm import io
 from gpmm.errors import InputError
-from gpmm.evaluation.report import slices
 from gpmm.geometry.grid import Grid
 from gpmm.io.files.paths import PathLike, cause_of
+from gpmm.pictures import slices
+from gpmm.pictures.colours import NO_DATA, grey, paint
 from gpmm.progress import Progress, part, silent
+from gpmm.registration.register import register
 from gpmm.transforms import map_points, warp_image, warp_labels
 from gpmm.workflows.forearms import Forearm, forearms
 
 PICTURE = "before_after.png"
-_WINDOW = (-500, 1100)
+_WINDOW_HU = (-500, 1100)
 _GAP = 28
 
 
@@ -36,7 +37,7 @@ def run_demo(folder: PathLike, progress: Progress = silent) -> dict[str, Any]:
     progress(0, "Generating two forearms")
     fixed, moving = forearms()
     start = time.perf_counter()
-    result = gpmm.register(fixed.image, moving.image, progress=part(progress, 0.2, 0.85))
+    result = register(fixed.image, moving.image, progress=part(progress, 0.2, 0.85))
     seconds = time.perf_counter() - start
     progress(0.85, "Scoring and writing")
     stages = {"before": sitk.Transform(3, sitk.sitkIdentity), "after": result.transform}
@@ -47,7 +48,8 @@ def run_demo(folder: PathLike, progress: Progress = silent) -> dict[str, Any]:
         "seconds": seconds,
         "registration": result.summary(),
     }
-    picture = _picture(fixed, moving, {f"{s.title()}: {errors[s]:.1f} mm landmark error": stages[s] for s in stages})
+    captioned = {f"{stage.title()}: {errors[stage]:.1f} mm landmark error": stages[stage] for stage in stages}
+    picture = _picture(fixed, moving, captioned)
     with outputs:
         for side, arm in (("fixed", fixed), ("moving", moving)):
             io.write_image(arm.image, outputs[folder / f"forearm_{side}.nrrd"])
@@ -77,16 +79,19 @@ def _picture(fixed: Forearm, moving: Forearm, stages: dict[str, sitk.Transform])
     coronal, sagittal = _views(fixed)
     groups = {}
     for title, arm, view in (("Fixed", fixed, coronal), ("Moving", moving, _views(moving)[0])):
-        groups[title] = [view.finish(slices.grey(_cut(view, arm)))]
+        groups[title] = [view.framed(grey(_windowed_slice(view, arm)))]
     for title, transform in stages.items():
         groups[title] = []
         for view in (coronal, sagittal):
-            warped = _cut(view, moving, transform)
-            overlay = slices.paint(slices.overlay(_cut(view, fixed), warped), np.isnan(warped), slices.NO_DATA)
-            groups[title].append(view.finish(overlay))
+            warped = _windowed_slice(view, moving, transform)
+            overlay = paint(slices.overlay(_windowed_slice(view, fixed), warped), np.isnan(warped), NO_DATA)
+            groups[title].append(view.framed(overlay))
     panels = [panel for group in groups.values() for panel in group]
-    sheet = Image.new("RGB", (sum(p.width for p in panels) + _GAP * (len(groups) + 1), panels[0].height + 4 * _GAP))
-    draw, font, left = ImageDraw.Draw(sheet), ImageFont.load_default(20), _GAP
+    width = sum(panel.width for panel in panels) + _GAP * (len(groups) + 1)
+    sheet = Image.new("RGB", (width, panels[0].height + 4 * _GAP))
+    draw = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(20)
+    left = _GAP
     for title, group in groups.items():
         draw.text((left + sum(panel.width for panel in group) / 2, _GAP), title, "white", font, anchor="mm")
         for panel in group:
@@ -100,10 +105,11 @@ def _picture(fixed: Forearm, moving: Forearm, stages: dict[str, sitk.Transform])
 
 def _views(arm: Forearm) -> list[slices.SliceView]:
     """A coronal plane through the middle of both bones, and a sagittal one through the ulna."""
-    grid, labels = arm.segmentation.grid, sitk.GetArrayViewFromImage(arm.segmentation.labels())
+    grid = arm.segmentation.grid
+    labels = sitk.GetArrayViewFromImage(arm.segmentation.labels())
     ulna, radius = (grid.to_world(np.argwhere(labels == bone.value).mean(0)) for bone in arm.segmentation.segments)
     return slices.views(grid.corners(), np.array([ulna[0], (ulna[1] + radius[1]) / 2, ulna[2]]))[1:]
 
 
-def _cut(view: slices.SliceView, arm: Forearm, transform: sitk.Transform | None = None) -> np.ndarray:
-    return np.interp(view.of(arm.image, transform), _WINDOW, (0, 1))
+def _windowed_slice(view: slices.SliceView, arm: Forearm, transform: sitk.Transform | None = None) -> np.ndarray:
+    return np.interp(view.intensities(arm.image, transform), _WINDOW_HU, (0, 1))

@@ -3,15 +3,16 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TypeVar
 
 import SimpleITK as sitk
 
 from gpmm import io
 from gpmm.errors import GPMMError, InputError
+from gpmm.evaluation.findings import Method
 from gpmm.evaluation.quality import EvaluationCase
-from gpmm.evaluation.report.findings import Method
 from gpmm.evaluation.report.saving import Report
 from gpmm.evaluation.segments import Regions, SegmentPairs
 from gpmm.evaluation.structures import Role, Structure, StructureChange, sample_structures
@@ -19,14 +20,13 @@ from gpmm.evaluation.subtraction import subtraction_image
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, check_space, pair
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.files.paths import PathLike
+from gpmm.io import ImageLike, LandmarksLike, SegmentationLike, TransformLike
 from gpmm.progress import Progress, silent
 from gpmm.registration.result import Registration
 from gpmm.workflows.exchange import register_exchanged
 
-Pair = Sequence[Any]
-"""Something for the fixed image and its like for the moving one, each an object or a path."""
-Segments: TypeAlias = Segmentation | sitk.Image | PathLike
+_Source = TypeVar("_Source")
+_Images = tuple[sitk.Image, sitk.Image]
 
 _GIVEN_INVERSE = (
     "Inverse consistency is measured against the transform that was given. It shows something only if that comes from "
@@ -35,33 +35,41 @@ _GIVEN_INVERSE = (
 
 
 def evaluate(
-    fixed: sitk.Image | PathLike,
-    moving: sitk.Image | PathLike,
-    transform: sitk.Transform | PathLike,
+    fixed: ImageLike,
+    moving: ImageLike,
+    transform: TransformLike,
     *,
-    check_landmarks: Pair | None = None,
-    check_segments: Pair | None = None,
-    fixed_structures: Segments | None = None,
-    moving_structures: Segments | None = None,
-    fit_landmarks: Pair | None = None,
-    fit_segments: Pair | None = None,
-    fixed_mask: Segments | None = None,
-    inverse: sitk.Transform | PathLike | None = None,
+    check_landmarks: Sequence[LandmarksLike] | None = None,
+    check_segments: Sequence[SegmentationLike] | None = None,
+    fixed_structures: SegmentationLike | None = None,
+    moving_structures: SegmentationLike | None = None,
+    fit_landmarks: Sequence[LandmarksLike] | None = None,
+    fit_segments: Sequence[SegmentationLike] | None = None,
+    fixed_mask: SegmentationLike | None = None,
+    inverse: TransformLike | None = None,
     tolerance: float | None = None,
     landmark_space: str | None = None,
 ) -> Report:
-    """Score a transform, beside the images as they are stored.
+    """Score any transform, beside the scans as they are stored.
+
+    Accuracy comes only from landmarks and segments that the fit did not see. Without any, it is reported as unknown.
 
     Parameters
     ----------
-    fixed, moving, transform
-        The scans, and the mapping from fixed to moving points. These and all other inputs are objects or paths.
-    check_landmarks, check_segments
-        Pairs, the fixed scan's first, from which the accuracy comes.
+    fixed, moving
+        The scans. These and all other inputs are objects or paths.
+    transform
+        From fixed to moving points: an ITK transform, a displacement field, Elastix's result or a DICOM registration.
+    check_landmarks
+        The fixed scan's points and the moving scan's, which pair by label or by order.
+    check_segments
+        The fixed scan's segmentation and the moving scan's. Segments pair by name, or by value in a label map.
     fixed_structures, moving_structures
-        Lesions or organs that are drawn on one scan only. Each gets its displacement and change of volume.
-    fit_landmarks, fit_segments, fixed_mask
-        What the fit saw. It is scored apart, and so is anything to check that repeats it.
+        Lesions or organs that are drawn on that scan only. Each gets its displacement and change of volume.
+    fit_landmarks, fit_segments
+        The pairs that the fit saw. They are scored apart, and so is anything to check that repeats them.
+    fixed_mask
+        The mask that the fit saw. Similarity and the body lie within it.
     inverse
         The transform of a second registration with the scans exchanged, for the inverse consistency.
     tolerance
@@ -76,51 +84,50 @@ def evaluate(
 
     Examples
     --------
-    >>> scan = sitk.GaussianSource(sitk.sitkFloat32, [32, 32], [6, 6], [16, 16], 100)
-    >>> findings = evaluate(scan, scan, sitk.TranslationTransform(2, [3, 4]), fixed_structures=scan > 50)
-    >>> round(findings.after.structures[0].displacement_mm)
-    5
+    >>> points = np.array([[0, 0, 0], [10, 5, 0], [0, 10, 10]])
+    >>> report = gpmm.evaluate("fixed.nrrd", "moving.nrrd", "T.h5", check_landmarks=(points, points + [2, 0, 0]))
+    >>> report.conclusions()
+    ['Mean error on 3 landmarks not used in the fit: 2.00 mm before, 0.00 mm after.']
     """
     images = _images(fixed, moving)
     forward = io.as_transform(transform, *images)
-    back = None if inverse is None else io.as_transform(inverse, *images[::-1])
     masks = [] if fixed_mask is None else [io.as_segmentation(fixed_mask, images[0])]
     case = EvaluationCase(
         *images,
-        _pairs(check_landmarks, images, landmark_space),
-        _pairs(fit_landmarks, images, landmark_space),
-        _segment_pairs(check_segments, images, _segmentations(fit_segments, images), masks),
-        masks[0].mask() if masks else None,
-        _structures(fixed_structures, moving_structures, images),
-        checked_tolerance(tolerance),
+        check_landmarks=_landmark_pairs(check_landmarks, images, landmark_space),
+        fit_landmarks=_landmark_pairs(fit_landmarks, images, landmark_space),
+        segments=_segment_pairs(check_segments, images, _segmentations(fit_segments, images), masks),
+        fixed_mask=masks[0].mask() if masks else None,
+        structures=_structures(fixed_structures, moving_structures, images),
+        tolerance=checked_tolerance(tolerance),
     )
-    method = Method("Result", forward, case.score(forward, back), inverse=back)
-    return Report(case, case.score(case.identity), (method,), [] if back is None else [_GIVEN_INVERSE])
+    return _report(case, "Result", forward, inverse)
 
 
 def assess(
     result: Registration,
     *,
-    check_landmarks: Pair | None = None,
-    check_segments: Pair | None = None,
-    fixed_structures: Segments | None = None,
-    moving_structures: Segments | None = None,
-    inverse: bool | sitk.Transform | PathLike = True,
+    check_landmarks: Sequence[LandmarksLike] | None = None,
+    check_segments: Sequence[SegmentationLike] | None = None,
+    fixed_structures: SegmentationLike | None = None,
+    moving_structures: SegmentationLike | None = None,
+    inverse: bool | TransformLike = True,
     tolerance: float | None = None,
     landmark_space: str | None = None,
     progress: Progress = silent,
 ) -> Report:
-    """Score a result of `register`, which knows its images, its settings and what its fit saw.
+    """Score a result of `register`, which knows its scans, its settings, its uncertainty and what its fit saw.
 
     Parameters
     ----------
     result
-        The registration. If it failed, the findings say so first.
-    inverse
-        True registers the scans once more, exchanged, for the inverse consistency, and False leaves that out.
-        It may also be the transform of such a registration.
+        The registration. If it failed, the report says so first.
     check_landmarks, check_segments, fixed_structures, moving_structures, tolerance, landmark_space
         As for `evaluate`.
+    inverse
+        True registers the scans once more, exchanged, for the inverse consistency, and False leaves that out. That
+        registration gets the first one's masks, landmarks, segments and settings, but the default prior. To choose
+        otherwise, run it yourself and pass its transform here.
     progress
         Called with the share that is done and the name of the stage.
 
@@ -131,56 +138,43 @@ def assess(
 
     Examples
     --------
-    >>> assess(gpmm.register("fixed.nrrd", "moving.nrrd")).save("report.html")  # doctest: +SKIP
+    >>> result = gpmm.register("fixed.nrrd", "moving.nrrd")
+    >>> report = gpmm.assess(result, check_landmarks=("F.mrk.json", "M.mrk.json"), inverse=False)
+    >>> report.after.landmark_error < report.before.landmark_error / 2
+    True
     """
     sides = result.fixed, result.moving
     images = result.fixed.image, result.moving.image
     masks = [Segmentation.of(mask) for side in sides for mask in (side.mask, side.exclude) if mask is not None]
     case = EvaluationCase(
         *images,
-        _pairs(check_landmarks, images, landmark_space),
-        result.landmarks,
-        _segment_pairs(check_segments, images, [side.segments for side in sides if side.segments], masks),
-        result.fixed.matched,
-        _structures(fixed_structures, moving_structures, images),
-        checked_tolerance(tolerance),
+        check_landmarks=_landmark_pairs(check_landmarks, images, landmark_space),
+        fit_landmarks=result.landmarks,
+        segments=_segment_pairs(check_segments, images, [side.segments for side in sides if side.segments], masks),
+        fixed_mask=result.fixed.matched,
+        structures=_structures(fixed_structures, moving_structures, images),
+        tolerance=checked_tolerance(tolerance),
     )
-    settings = result.summary()
-    seconds, parameters = settings.pop("seconds"), settings.pop("parameters", None)
-    del settings["doubts"], settings["failed"], settings["keep_failed"]
-    settings["masks"] = " and ".join(side.role for side in sides if side.matched is not None) or None
-    failed, back, failure, conditions = result.failed, None, "", []
+    backward, backward_failure = None, ""
     if not isinstance(inverse, bool):
-        back, conditions = io.as_transform(inverse, *images[::-1]), [_GIVEN_INVERSE]
-    elif inverse and not failed:
+        backward = inverse
+    elif inverse and not result.failed:
         try:
-            back = register_exchanged(result, lambda done, _: progress(0.8 * done, "Registering back")).transform
+            backward = register_exchanged(result, lambda done, _: progress(0.8 * done, "Registering back")).transform
         except GPMMError as error:
-            failure = str(error)
+            backward_failure = str(error)
     progress(0.8, "Scoring")
-    method = Method(
-        "GPMM",
-        result.transform,
-        case.score(result.transform, back),
-        seconds,
-        parameters,
-        settings,
-        uncertainty=None if parameters is None else result.uncertainty,
-        doubts=result.doubts,
-        failed=failed,
-        inverse=back,
-        inverse_failure=failure,
-    )
-    return Report(case, case.score(case.identity), (method,), conditions)
+    report = _report(case, "GPMM", result.transform, backward, inverse_is_given=not isinstance(inverse, bool))
+    return replace(report, methods=(_with_record(report.methods[0], result, backward_failure),))
 
 
 def structure_changes(
-    fixed: sitk.Image | PathLike,
-    moving: sitk.Image | PathLike,
-    transform: sitk.Transform | PathLike,
+    fixed: ImageLike,
+    moving: ImageLike,
+    transform: TransformLike,
     *,
-    fixed_structures: Segments | None = None,
-    moving_structures: Segments | None = None,
+    fixed_structures: SegmentationLike | None = None,
+    moving_structures: SegmentationLike | None = None,
 ) -> list[StructureChange]:
     """The displacement and change of volume of each lesion or organ, from the fixed scan to the moving one.
 
@@ -198,10 +192,10 @@ def structure_changes(
 
     Examples
     --------
-    >>> scan = sitk.GaussianSource(sitk.sitkFloat32, [32, 32], [6, 6], [16, 16], 100)
-    >>> growth = sitk.Similarity2DTransform(1.1, 0, [0, 0], [16, 16])
-    >>> round(structure_changes(scan, scan, growth, fixed_structures=scan > 50)[0].volume_change_percent)
-    21
+    >>> growth = sitk.ScaleTransform(3, [1.1, 1.1, 1.1])
+    >>> (ulna,) = gpmm.structure_changes("fixed.nrrd", "moving.nrrd", growth, fixed_structures="F.seg.nrrd")
+    >>> round(ulna.volume_change_percent)
+    33
     """
     images = _images(fixed, moving)
     forward = io.as_transform(transform, *images)
@@ -209,10 +203,8 @@ def structure_changes(
     return case.structure_changes(forward, case.rigid_pose(forward))
 
 
-def subtract(
-    fixed: sitk.Image | PathLike, moving: sitk.Image | PathLike, transform: sitk.Transform | PathLike
-) -> sitk.Image:
-    """The subtraction image: the warped moving scan minus the fixed one.
+def subtract(fixed: ImageLike, moving: ImageLike, transform: TransformLike) -> sitk.Image:
+    """The subtraction image: the warped moving scan minus the fixed one. With the plain scan fixed, uptake is positive.
 
     Parameters
     ----------
@@ -229,8 +221,9 @@ def subtract(
 
     Examples
     --------
-    >>> plain = sitk.GaussianSource(sitk.sitkFloat32, [32, 32], [6, 6], [16, 16], 100)
-    >>> round(subtract(plain, plain + 10, sitk.TranslationTransform(2))[16, 16])
+    >>> plain = gpmm.io.read_image("fixed.nrrd")
+    >>> uptake = gpmm.subtract(plain, plain + 10, sitk.TranslationTransform(3))
+    >>> round(uptake[13, 13, 13])
     10
     """
     images = _images(fixed, moving)
@@ -243,64 +236,115 @@ def checked_tolerance(tolerance: float | None) -> float | None:
     return tolerance
 
 
-def _images(fixed: sitk.Image | PathLike, moving: sitk.Image | PathLike) -> tuple[sitk.Image, sitk.Image]:
+def _report(
+    case: EvaluationCase,
+    name: str,
+    transform: sitk.Transform,
+    inverse: TransformLike | None,
+    inverse_is_given: bool = True,
+) -> Report:
+    """The scores of one method, and those of the scans as they are stored."""
+    backward = None if inverse is None else io.as_transform(inverse, case.moving, case.fixed)
+    conditions = [_GIVEN_INVERSE] if backward is not None and inverse_is_given else []
+    method = Method(name, transform, case.score(transform, backward), inverse=backward)
+    return Report(case, case.score(case.identity), (method,), conditions)
+
+
+def _with_record(method: Method, result: Registration, inverse_failure: str) -> Method:
+    """The method with what its registration recorded of itself."""
+    settings = result.summary()
+    seconds = settings.pop("seconds")
+    parameters = settings.pop("parameters", None)
+    del settings["doubts"], settings["failed"], settings["keep_failed"]
+    has_posterior = parameters is not None or result.start == "previous"
+    masked = [side.role for side in (result.fixed, result.moving) if side.matched is not None]
+    settings["masks"] = " and ".join(masked) if masked else None
+    return replace(
+        method,
+        seconds=seconds,
+        parameters=parameters,
+        settings=settings,
+        uncertainty=result.uncertainty if has_posterior else None,
+        doubts=result.doubts,
+        failed=result.failed,
+        inverse_failure=inverse_failure,
+    )
+
+
+def _images(fixed: ImageLike, moving: ImageLike) -> _Images:
     fixed_image, moving_image = io.as_images(fixed, moving)
     if fixed_image.GetDimension() != moving_image.GetDimension():
         raise InputError("One image is 2D and the other 3D. Give two volumes or two slices.")
     return fixed_image, moving_image
 
 
-def _segment_pairs(
-    sources: Pair | None, images: Sequence[sitk.Image], fitted: list[Segmentation], masks: list[Segmentation]
-) -> SegmentPairs | None:
-    """The segments to check or, without any, those that drove the fit."""
-    scored = _segmentations(sources, images) or fitted
-    return SegmentPairs(scored[0], scored[1], Grid.of(images[0]), fitted + masks) if scored else None
-
-
-def _pairs(sources: Pair | None, images: Sequence[sitk.Image], space: str | None) -> LandmarkPairs | None:
+def _landmark_pairs(
+    sources: Sequence[LandmarksLike] | None, images: _Images, space: str | None
+) -> LandmarkPairs | None:
     if sources is None:
         return None
-    lists = []
-    for source, image, name in zip(sources, images, _names(sources, "landmarks")):
-        lists.append(io.as_landmarks(source, space, image))
-        check_space(lists[-1].points, Grid.of(image), name)
-    return pair(*lists)
+    both = []
+    for source, image, name in _sides(sources, images, "landmarks"):
+        landmarks = io.as_landmarks(source, space, image)
+        check_space(landmarks.points, Grid.of(image), name)
+        both.append(landmarks)
+    return pair(*both)
 
 
-def _segmentations(sources: Pair | None, images: Sequence[sitk.Image]) -> list[Segmentation]:
+def _segment_pairs(
+    sources: Sequence[SegmentationLike] | None, images: _Images, fitted: list[Segmentation], masks: list[Segmentation]
+) -> SegmentPairs | None:
+    """The segments to check or, without any, those that drove the fit."""
+    scored = fitted if sources is None else _segmentations(sources, images)
+    if not scored:
+        return None
+    return SegmentPairs(scored[0], scored[1], Grid.of(images[0]), fitted + masks)
+
+
+def _segmentations(sources: Sequence[SegmentationLike] | None, images: _Images) -> list[Segmentation]:
     if sources is None:
         return []
-    names, hint = _names(sources, "segmentation"), "Give the fixed image's first, then the moving one's."
-    return [_segmentation(source, image, name, hint) for source, image, name in zip(sources, images, names)]
+    hint = "Give the fixed image's first, then the moving one's."
+    return [_segmentation(source, image, name, hint) for source, image, name in _sides(sources, images, "segmentation")]
 
 
-def _structures(fixed: Segments | None, moving: Segments | None, images: Sequence[sitk.Image]) -> list[Structure]:
-    sources: dict[Role, Segments | None] = {"fixed": fixed, "moving": moving}
+def _structures(fixed: SegmentationLike | None, moving: SegmentationLike | None, images: _Images) -> list[Structure]:
+    sources: dict[Role, SegmentationLike | None] = {"fixed": fixed, "moving": moving}
     structures: list[Structure] = []
     for (role, source), image in zip(sources.items(), images):
         if source is None:
             continue
         name = _name(source, f"The segmentation of {role} structures")
         regions = Regions(_segmentation(source, image, name, f"Check that it was drawn on the {role} scan.", fine=True))
-        if not (segments := regions.present()):
+        segments = regions.present()
+        if not segments:
             raise InputError(f"{name} is empty. Mark each structure with a value other than 0.")
         structures += sample_structures(regions, segments, role)
     return structures
 
 
-def _segmentation(source: Segments, image: sitk.Image, name: str, hint: str, fine: bool = False) -> Segmentation:
-    segmentation, grid = io.as_segmentation(source, image, fine=fine), Grid.of(image)
-    index = grid.to_index(segmentation.grid.corners()) if segmentation.grid.dimension == grid.dimension else None
-    if index is None or (index.max(0) < -0.5).any() or (index.min(0) + 0.5 > grid.shape).any():
+def _segmentation(
+    source: SegmentationLike, image: sitk.Image, name: str, hint: str, fine: bool = False
+) -> Segmentation:
+    segmentation = io.as_segmentation(source, image, fine=fine)
+    if not _boxes_meet(segmentation.grid, Grid.of(image)):
         raise InputError(f"{name} does not lie on its image. {hint}")
     return segmentation
 
 
-def _names(sources: Pair, kind: str) -> list[str]:
+def _boxes_meet(grid: Grid, other: Grid) -> bool:
+    if grid.dimension != other.dimension:
+        return False
+    corners = other.to_index(grid.corners())
+    return bool((corners.max(axis=0) >= -0.5).all() and (corners.min(axis=0) + 0.5 <= other.shape).all())
+
+
+def _sides(sources: Sequence[_Source], images: _Images, kind: str) -> list[tuple[_Source, sitk.Image, str]]:
+    """The fixed and the moving one of a pair of inputs, each with its image and with its name for messages."""
     if isinstance(sources, str | os.PathLike) or not hasattr(sources, "__len__") or len(sources) != 2:
         raise InputError(f"Give the {kind} for scoring as a pair: (fixed, moving).")
-    return [_name(source, f"The {side} {kind}") for source, side in zip(sources, ("fixed", "moving"))]
+    names = [_name(source, f"The {role} {kind}") for source, role in zip(sources, ("fixed", "moving"))]
+    return list(zip(sources, images, names))
 
 
 def _name(source: object, otherwise: str) -> str:

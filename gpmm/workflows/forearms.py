@@ -13,7 +13,15 @@ from gpmm.parallel import chunks, parallel_map
 
 SEGMENTS = (Segment("ulna", 1, (0.95, 0.84, 0.57)), Segment("radius", 2, (0.44, 0.72, 0.82)))
 
-_AIR, _FAT, _MUSCLE, _MARROW, _SPONGY, _CORTEX, _NOISE = -1000, -95, 55, -40, 260, 1500, 14
+# In Hounsfield units.
+_AIR = -1000
+_FAT = -95
+_MUSCLE = 55
+_MARROW = -40
+_SPONGY = 260
+_CORTEX = 1500
+_NOISE = 14
+
 _BOX = np.array([116.0, 116.0, 310.0])
 _PLACE = np.array([140.0, -210.0, -620.0])
 """Where the arm lies in the scanner. As in real scans, no plane through the origin meets it."""
@@ -52,6 +60,8 @@ _NEIGHBOURS = (
 
 @dataclass(frozen=True, eq=False)
 class Forearm:
+    """A generated scan, with its ulna and radius and the tips of ten of their processes."""
+
     image: sitk.Image
     """In Hounsfield units."""
     segmentation: Segmentation
@@ -72,11 +82,10 @@ def forearm(voxel: float = 1.0, seed: int = 0) -> Forearm:
     values, labels = np.empty(grid.shape, np.int16), np.empty(grid.shape, np.uint8)
 
     def draw(slab: slice) -> None:
-        z, y, x = (
-            (start + voxel * index - middle).astype(np.float32)
-            for start, middle, index in zip(
-                grid.origin[::-1], person.centre[::-1], np.ogrid[slab, *map(slice, grid.shape[1:])]
-            )
+        layers, rows, columns = np.ogrid[slab, : grid.shape[1], : grid.shape[2]]
+        x, y, z = (
+            (grid.origin[axis] + voxel * index - person.centre[axis]).astype(np.float32)
+            for axis, index in enumerate((columns, rows, layers))
         )
         clean, labels[slab] = person.tissues(*person.to_anatomy(x, y, z), voxel)
         noise = np.random.default_rng([seed, slab.start]).standard_normal(clean.shape, np.float32)
@@ -101,15 +110,10 @@ class _Person:
         self.skin = _SKIN + random.uniform(-2, 2, np.shape(_SKIN)) * [0, 1, 1, 1]
         self.bows = random.uniform(-4, 4, (2, 2))
         self.shafts = [np.multiply(shaft, [1, 1, 1, random.uniform(0.92, 1.08)]) for shaft in (_ULNA, _RADIUS)]
-        self.processes = [
-            (
-                bone,
-                np.array([*(centre[:2] + self._bow(bone, centre[2])), centre[2]]),
-                axes * random.uniform(0.95, 1.15, 3),
-                tip,
-            )
-            for bone, centre, axes, tip in _PROCESSES.values()
-        ]
+        self.processes = []
+        for bone, centre, axes, tip in _PROCESSES.values():
+            bowed_centre = centre + np.append(self._bow(bone, centre[2]), 0)
+            self.processes.append((bone, bowed_centre, axes * random.uniform(0.95, 1.15, 3), tip))
 
     def to_anatomy(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Offsets from the middle of the scan as (u, v, w). The hand points to the feet."""
@@ -120,7 +124,8 @@ class _Person:
 
     def to_scanner(self, u: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The inverse of `to_anatomy`, as (n, 3)."""
-        z, angle = -np.interp(w, _LEVELS, self.depths), self.turn + self.pronation * w / _LENGTH
+        z = -np.interp(w, _LEVELS, self.depths)
+        angle = self.turn + self.pronation * w / _LENGTH
         across = np.column_stack([np.cos(angle) * u - np.sin(angle) * v, -np.sin(angle) * u - np.cos(angle) * v])
         return np.column_stack([across * self.girth + np.outer(z, self.lean), z])
 
@@ -128,15 +133,16 @@ class _Person:
         """Hounsfield units, with edges as wide as a scanner's, and labels."""
         values = np.full(u.shape, _AIR, np.float32)
 
-        def lay(distance: np.ndarray, value: np.ndarray | float) -> None:
+        def paint(distance: np.ndarray, value: np.ndarray | float) -> None:
+            """Paint a tissue wherever the signed distance to its surface is negative."""
             values[...] += np.clip(0.5 - distance / max(1.3 * voxel, 0.8), 0, 1) * (value - values)
 
         skin = _tube(u, 1.1 * v, w, self.skin)
-        lay(skin, _MUSCLE)
-        lay(skin + 1.2, _FAT)
-        lay(skin + self.fat, _MUSCLE)
+        paint(skin, _MUSCLE)
+        paint(skin + 1.2, _FAT)
+        paint(skin + self.fat, _MUSCLE)
         for cos, sin, offset in ((0.8, 0.6, 9), (-0.6, 0.8, 12), (0.3, -0.95, 14)):  # Fat between the muscles
-            lay(np.maximum(np.abs(cos * u + sin * v - offset - 3 * np.sin(w / 40)) - 0.4, skin + 2), _FAT / 2)
+            paint(np.maximum(np.abs(cos * u + sin * v - offset - 3 * np.sin(w / 40)) - 0.4, skin + 2), _FAT / 2)
         bones = [_tube(u, v, w, shaft, self._bow(bone, w)) for bone, shaft in enumerate(self.shafts)]
         for bone, centre, axes, _ in self.processes:
             bones[bone] = np.minimum(bones[bone], _ellipsoid(u, v, w, centre, axes))
@@ -148,8 +154,8 @@ class _Person:
         ulna = np.maximum(ulna, 1.5 - np.minimum(radius, others))  # Joint spaces
         shaft = np.sin(np.pi * np.clip((w - 25) / (_LENGTH - 35), 0, 1)) ** 2
         distance = np.minimum(np.minimum(ulna, radius), others)
-        lay(distance, _CORTEX * (0.7 + 0.3 * shaft))
-        lay(distance + 1.2 + 1.8 * shaft, _SPONGY + (_MARROW - _SPONGY) * np.minimum(2 * shaft, 1))
+        paint(distance, _CORTEX * (0.7 + 0.3 * shaft))
+        paint(distance + 1.2 + 1.8 * shaft, _SPONGY + (_MARROW - _SPONGY) * np.minimum(2 * shaft, 1))
         return values, np.where(radius < 0, np.uint8(2), ulna < 0)
 
     def _bow(self, bone: int, w: np.ndarray | float) -> np.ndarray:

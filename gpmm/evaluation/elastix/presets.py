@@ -1,7 +1,8 @@
 """Settings for Elastix, and what is changed in any settings to make a comparison fair."""
 
-from gpmm.evaluation.elastix.parameters import Parameters, parameters
+from gpmm.evaluation.elastix.parameters import parameters
 from gpmm.geometry.grid import Grid
+from gpmm.io.transforms.elastix import Parameters
 
 PRESETS = {
     "default": "SlicerElastix's default",
@@ -46,12 +47,15 @@ REQUIRED = parameters(
 
 def grid_spacing(anatomy: Grid) -> float:
     """SlicerElastix's 16 mm, or a sixteenth of a smaller object's length; at least two voxels."""
-    return float(f"{max(min(16, anatomy.extent.max() / 16), 2 * anatomy.spacing.min()):.2g}")
+    spacing = max(min(16, anatomy.extent.max() / 16), 2 * anatomy.spacing.min())
+    return float(f"{spacing:.2g}")
 
 
 def preset(name: str, spacing: float, aligned: bool, sparse_mask: bool) -> list[Parameters]:
     """A rigid stage, unless the images are aligned already, and a B-spline stage."""
-    common = _COMMON | parameters(ImageSampler="RandomSparseMask") if sparse_mask else _COMMON
+    common = dict(_COMMON)
+    if sparse_mask:
+        common |= parameters(ImageSampler="RandomSparseMask")
     rigid = common | parameters(
         Transform="EulerTransform",
         AutomaticScalesEstimation=True,
@@ -85,5 +89,5 @@ def with_landmarks(stage: Parameters, spacing: float) -> Parameters:
         return stage
     weights = {f"Metric{k}Weight": stage.get(f"Metric{k}Weight", ["1"]) for k in range(len(metrics))}
     weights[f"Metric{len(metrics)}Weight"] = [f"{_LANDMARK_WEIGHT / spacing:.3g}"]
-    multiple = parameters(Registration="MultiMetricMultiResolutionRegistration", Metric=[*metrics, _POINTS_METRIC])
-    return stage | multiple | weights
+    multi_metric = parameters(Registration="MultiMetricMultiResolutionRegistration", Metric=[*metrics, _POINTS_METRIC])
+    return stage | multi_metric | weights

@@ -15,7 +15,7 @@ _INSTALL = (
     "Install the SlicerElastix extension in Slicer, run `sudo apt install elastix` on Debian or Ubuntu, or download it "
     "from https://elastix.dev. Then put it on PATH, or name it with --elastix."
 )
-_KNOWN_FAILURES = {
+_CAUSES = {
     "too many samples map outside": "the scans overlap too little. Start it from GPMM's alignment, or add landmarks",
     "could not find enough image samples": "the mask is too small for its sampler. Use RandomSparseMask",
     "less than 4": "the scans are too thin for its image pyramid. Give a parameter file with fewer resolutions",
@@ -29,14 +29,18 @@ class ElastixError(RegistrationError):
 
 def find_elastix(given: PathLike | None = None) -> Path:
     """The executable: the given one (or the one in a given folder), else SlicerElastix's, else the one on PATH."""
-    if given is not None:
-        place = Path(given).expanduser()
-        program = _within([place, place / "bin"]) if place.is_dir() else shutil.which(place)
-        program = program or shutil.which(place.absolute())
+    if given is None:
+        program = _program_in(_extension_folders()) or shutil.which("elastix")
+        if not program:
+            raise InputError(f"Elastix was not found. {_INSTALL}")
+    else:
+        path = Path(given).expanduser()
+        if path.is_dir():
+            program = _program_in([path, path / "bin"])
+        else:
+            program = shutil.which(path) or shutil.which(path.absolute())
         if not program:
             raise InputError(f"{given} is not the elastix program, nor its folder. {_INSTALL}")
-    elif not (program := _within(_extension_folders()) or shutil.which("elastix")):
-        raise InputError(f"Elastix was not found. {_INSTALL}")
     return Path(program).absolute()
 
 
@@ -70,8 +74,12 @@ def run(program: Path, arguments: Sequence[str], folder: Path, poll: Callable[[]
     return output
 
 
-def _within(folders: Sequence[Path]) -> str | None:
-    return next(filter(None, (shutil.which("elastix", path=folder) for folder in folders)), None)
+def _program_in(folders: Sequence[Path]) -> str | None:
+    """The executable in the first of these folders that has one."""
+    for folder in folders:
+        if program := shutil.which("elastix", path=folder):
+            return program
+    return None
 
 
 def _extension_folders() -> list[Path]:
@@ -84,7 +92,7 @@ def _extension_folders() -> list[Path]:
 
 
 def _environment(program: Path) -> dict[str, str]:
-    """Downloaded builds keep their libraries beside the program or in ../lib, and Slicer's ITK plug-ins break them."""
+    """Our environment, with the libraries of a downloaded build, and without Slicer's ITK plug-ins, which break it."""
     environment = {name: value for name, value in os.environ.items() if name != "ITK_AUTOLOAD_PATH"}
     folders = [folder for folder in (program.parent, program.parent.parent / "lib") if any(folder.glob("libANNlib*"))]
     if folders:
@@ -94,7 +102,8 @@ def _environment(program: Path) -> dict[str, str]:
 
 
 def _cause(output: str, status: int) -> str:
-    for symptom, cause in _KNOWN_FAILURES.items():
+    """Why a run failed, and what to do: by a symptom that we recognise, or else in Elastix's first error."""
+    for symptom, cause in _CAUSES.items():
         if symptom in output.lower():
             return cause
     errors = re.findall(r"^Description:(.+)", output, re.MULTILINE) or re.findall(r"(?im)^.*error.*$", output)

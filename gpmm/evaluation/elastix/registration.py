@@ -10,14 +10,16 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+import gpmm.evaluation.elastix.presets as presets
 from gpmm.errors import InputError
-from gpmm.evaluation.elastix import presets
-from gpmm.evaluation.elastix.parameters import Parameters, as_text, parameters, read_parameters
+from gpmm.evaluation.elastix.parameters import as_text, parameters
 from gpmm.evaluation.elastix.program import ElastixError, find_elastix, run
-from gpmm.evaluation.elastix.transforms import UnsupportedTransform, affine_parameters, read_elastix_transform
+from gpmm.evaluation.elastix.transforms import affine_parameters
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.io.files.paths import PathLike, cause_of
+from gpmm.io.transforms.elastix import Parameters, read_elastix_transform, read_parameters
+from gpmm.io.transforms.itk import UnsupportedTransform
 from gpmm.progress import Progress, silent
 from gpmm.registration.scan import Scan
 from gpmm.transforms import background
@@ -26,6 +28,8 @@ from gpmm.transforms.warping import finite
 
 @dataclass(frozen=True, eq=False)
 class ElastixResult:
+    """What one run of Elastix gave."""
+
     transform: sitk.Transform
     """From fixed to moving points."""
     seconds: float
@@ -44,12 +48,16 @@ class Elastix:
 
     def __init__(self, settings: PathLike | Sequence[PathLike] = "default", program: PathLike | None = None) -> None:
         self.program = find_elastix(program)
+        self.preset: str | None = None
+        self._stages: list[Parameters] = []
         items = list(settings) if isinstance(settings, Sequence) and not isinstance(settings, str) else [settings]
-        self.preset = str(items[0]) if len(items) == 1 and items[0] in presets.PRESETS else None
-        if not items or (not self.preset and len(items) == 1 and not Path(items[0]).expanduser().exists()):
+        if len(items) == 1 and items[0] in presets.PRESETS:
+            self.preset = str(items[0])
+        elif len(items) > 1 or (items and Path(items[0]).expanduser().exists()):
+            self._stages = [read_parameters(item) for item in items]
+        else:
             name = items[0] if items else "Nothing"
             raise InputError(f"{name} is neither a parameter file nor a preset ({', '.join(presets.PRESETS)}).")
-        self._stages = [] if self.preset else [read_parameters(item) for item in items]
 
     @property
     def description(self) -> str:
@@ -68,46 +76,55 @@ class Elastix:
     ) -> ElastixResult:
         """Register two scalar images, from Elastix's own alignment or from a (d + 1, d + 1) `pose`."""
         stages = self._stages_for(fixed, fixed_mask, landmarks is not None, pose is not None)
-        files = [("-p", f"stage{k}.txt", as_text(stage)) for k, stage in enumerate(stages)]
+        texts = [("-p", f"stage{k}.txt", as_text(stage)) for k, stage in enumerate(stages)]
         if pose is not None:
-            files.append(("-t0", "start.txt", as_text(affine_parameters(pose, Grid.of(fixed)))))
+            texts.append(("-t0", "start.txt", as_text(affine_parameters(pose, Grid.of(fixed)))))
         if landmarks is not None:
-            files += [("-fp", "fixed.txt", _points(landmarks.fixed)), ("-mp", "moving.txt", _points(landmarks.moving))]
-        images = {"-f": fixed, "-m": moving, "-fMask": fixed_mask, "-mMask": moving_mask}
+            texts.append(("-fp", "fixed.txt", _points_text(landmarks.fixed)))
+            texts.append(("-mp", "moving.txt", _points_text(landmarks.moving)))
+        images = [("-f", "f.mha", fixed), ("-m", "m.mha", moving)]
+        if fixed_mask is not None:
+            images.append(("-fMask", "fMask.mha", fixed_mask != 0))
+        if moving_mask is not None:
+            images.append(("-mMask", "mMask.mha", moving_mask != 0))
+
         # Elastix sees only these names, relative to its folder, so nothing that a user typed reaches it.
-        with tempfile.TemporaryDirectory(prefix="gpmm-elastix-") as name:
-            folder, arguments = Path(name), ["-out", "."]
+        arguments = ["-out", "."]
+        for option, name, _ in (*texts, *images):
+            arguments += [option, name]
+        with tempfile.TemporaryDirectory(prefix="gpmm-elastix-") as temporary:
+            folder = Path(temporary)
             try:
-                for option, file, text in files:
-                    (folder / file).write_text(text, "utf-8")
-                    arguments += [option, file]
-                for option, image in images.items():
-                    if image is not None:
-                        sitk.WriteImage(_bare(image != 0 if "Mask" in option else image), folder / f"{option[1:]}.mha")
-                        arguments += [option, f"{option[1:]}.mha"]
+                for _, name, text in texts:
+                    (folder / name).write_text(text, "utf-8")
+                for _, name, image in images:
+                    sitk.WriteImage(_without_tags(image), folder / name)
             except (OSError, RuntimeError) as error:
                 raise InputError(
                     f"The scans could not be copied for Elastix ({cause_of(error)}). Free space in {folder.parent}."
                 ) from error
             return self._run(arguments, folder, stages, progress)
 
-    def _stages_for(self, fixed: sitk.Image, mask: sitk.Image | None, points: bool, aligned: bool) -> list[Parameters]:
-        spacing, stages = presets.grid_spacing(Scan.of(fixed).grid), self._stages
+    def _stages_for(
+        self, fixed: sitk.Image, mask: sitk.Image | None, has_landmarks: bool, aligned: bool
+    ) -> list[Parameters]:
+        spacing = presets.grid_spacing(Scan.of(fixed).grid)
+        stages = self._stages
         if self.preset:
             # The plain random sampler gives up on masks that fill less than about a tenth of their box.
-            sparse = mask is not None and _filled(mask) < 0.25
+            sparse = mask is not None and _filled_share(mask) < 0.25
             stages = presets.preset(self.preset, spacing, aligned, sparse)
-        if points:
+        if has_landmarks:
             stages = [presets.with_landmarks(stage, spacing) for stage in stages]
         start = parameters(AutomaticTransformInitialization=False) if aligned else {}
         return [stage | start | presets.REQUIRED for stage in stages]
 
     def _run(self, arguments: list[str], folder: Path, stages: list[Parameters], progress: Progress) -> ElastixResult:
-        levels = sum(int(n) if n.isdecimal() else 3 for s in stages for n in s.get("NumberOfResolutions", ["3"])[:1])
+        levels = sum(map(_level_count, stages))
 
         def poll() -> None:
-            begun = len(list(folder.glob("IterationInfo.*")))
-            progress(min(max(begun - 1, 0) / max(levels, 1), 1), "Elastix")
+            finished = max(len(list(folder.glob("IterationInfo.*"))) - 1, 0)  # Each level starts such a file.
+            progress(min(finished / max(levels, 1), 1), "Elastix")
 
         start = time.perf_counter()
         run(self.program, arguments, folder, poll)
@@ -123,25 +140,30 @@ class Elastix:
             field = min(path for path in folder.glob("deformationField.*") if "raw" not in path.suffix)
             transform = sitk.DisplacementFieldTransform(sitk.ReadImage(field, sitk.sitkVectorFloat64))
         count = sum(int(read_parameters(result)["NumberOfParameters"][0]) for result in results)
-        version = re.search(r"\d+(\.\d+)+", run(self.program, ["--version"], folder, poll))
-        return ElastixResult(
-            transform, seconds, count, version[0] if version else "unknown", tuple(map(_shown, stages))
-        )
+        match = re.search(r"\d+(\.\d+)+", run(self.program, ["--version"], folder, poll))
+        version = match[0] if match else "unknown"
+        return ElastixResult(transform, seconds, count, version, tuple(map(_without_paths, stages)))
 
 
-def _shown(stage: Parameters) -> str:
+def _level_count(stage: Parameters) -> int:
+    """How many resolutions a stage has. Elastix's default is 3."""
+    stated = "".join(stage.get("NumberOfResolutions", [])[:1])
+    return int(stated) if stated.isdecimal() else 3
+
+
+def _without_paths(stage: Parameters) -> str:
     return as_text({name: values for name, values in stage.items() if not re.search(r"[/\\]", "".join(values))})
 
 
-def _bare(image: sitk.Image) -> sitk.Image:
+def _without_tags(image: sitk.Image) -> sitk.Image:
     """A copy without tags, in which the background stands in for voxels that are not numbers."""
     array = sitk.GetArrayViewFromImage(image)
     return Grid.of(image).image(finite(array, background(array)))
 
 
-def _filled(mask: sitk.Image) -> float:
+def _filled_share(mask: sitk.Image) -> float:
     return np.count_nonzero(sitk.GetArrayViewFromImage(mask)) / mask.GetNumberOfPixels()
 
 
-def _points(points: np.ndarray) -> str:
+def _points_text(points: np.ndarray) -> str:
     return f"point\n{len(points)}\n" + "".join(" ".join(map(repr, point)) + "\n" for point in points.tolist())

@@ -1,13 +1,13 @@
 """Findings as tables of text, which the page and the terminal both show."""
 
-from gpmm.evaluation.report.findings import Findings
+from gpmm.evaluation.findings import Findings, volume_text
 from gpmm.pictures.tables import TextTable
 
-USED = "used in the fit"
+_USED = "used in the fit"
 _AXES = ("left", "posterior", "superior")
 _OUTCOMES = {True: "within", False: "OUTSIDE", None: "not measured"}
 
-_GROUPS = {
+_OVERVIEW = {
     "Accuracy, on data not used in the fit": {
         "landmark_error_mm": ("Landmark error, mean (mm)", ".2f"),
         "landmark_error_95_mm": ("Landmark error, 95th percentile (mm)", ".2f"),
@@ -17,7 +17,7 @@ _GROUPS = {
         "surface_rms_mm": ("Surface distance, RMS (mm)", ".2f"),
         "surface_95_mm": ("Surface distance, 95th percentile (mm)", ".2f"),
     },
-    f"On data {USED}, which does not show accuracy": {
+    f"On data {_USED}, which does not show accuracy": {
         "fitted_landmark_error_mm": ("Landmark error, mean (mm)", ".2f"),
         "fitted_dice": ("Dice, mean over segments", ".3f"),
     },
@@ -37,45 +37,48 @@ _GROUPS = {
     },
     "Cost": {"parameters": ("Parameters", ","), "seconds": ("Time, with alignment (s)", ".2f")},
 }
+"""Under each heading, the key, label and number format of each measure."""
 
 
 def overview(findings: Findings) -> TextTable:
     """The headline numbers, one column for each method. Measures that no method has are left out."""
-    methods, rows = findings.rows(), []
-    for title, measures in _GROUPS.items():
-        before = {} if title == "Plausibility" else findings.before.figures()
-        group = [
-            [label, _number(before[key], form) if key in before else "", *(_number(row[key], form) for row in methods)]
-            for key, (label, form) in measures.items()
-            if any(row[key] is not None for row in methods)
-        ]
-        rows += [[title], *group] if group else []
-    return TextTable(["", "Before", *(method.name for method in findings.methods)], rows)
+    methods = findings.rows()
+    rows = []
+    for heading, measures in _OVERVIEW.items():
+        before = {} if heading == "Plausibility" else findings.before.figures()
+        group = []
+        for key, (label, form) in measures.items():
+            values = [method[key] for method in methods]
+            if any(value is not None for value in values):
+                before_cell = _number(before[key], form) if key in before else ""
+                group.append([label, before_cell, *(_number(value, form) for value in values)])
+        if group:
+            rows += [[heading], *group]
+    return TextTable(["", *(name for name, _ in findings.stages)], rows)
 
 
 def landmarks(findings: Findings) -> TextTable:
-    qualities = [findings.before, *(method.quality for method in findings.methods)]
-    rows = [
-        [_label(scores[0].label, scores[0].used_in_fit), *(f"{score.error_mm:.2f}" for score in scores)]
-        for scores in zip(*(quality.landmarks for quality in qualities))
-    ]
-    return TextTable(["Landmark", "Before (mm)", *(f"{method.name} (mm)" for method in findings.methods)], rows)
+    """The error at each landmark, before and by each method."""
+    rows = []
+    for scores in zip(*(quality.landmarks for _, quality in findings.stages)):
+        rows.append([_label(scores[0].label, scores[0].used_in_fit), *(f"{score.error_mm:.2f}" for score in scores)])
+    return TextTable(["Landmark", *(f"{name} (mm)" for name, _ in findings.stages)], rows)
 
 
 def segments(findings: Findings) -> TextTable:
-    qualities = {"Before": findings.before} | {method.name: method.quality for method in findings.methods}
+    """Under a heading for each segment, its scores before and by each method."""
+    dimension = findings.case.fixed.GetDimension()
     rows = []
-    for k, before in enumerate(findings.before.segments):
-        volumes = f"fixed {findings.volume(before.fixed_volume)}, moving {findings.volume(before.moving_volume)}"
-        drawn = f"{before.moving_volume / before.fixed_volume - 1:+.1%} as drawn"
-        rows.append([f"{_label('Segment ' + before.name, before.used_in_fit)}: {volumes} ({drawn})"])
-        for name, quality in qualities.items():
-            score = quality.segments[k]
-            distances = [
-                _number(mm, ".2f") for mm in (score.surface_mean_mm, score.surface_rms_mm, score.surface_95_mm)
-            ]
+    for index, before in enumerate(findings.before.segments):
+        label = _label(f"Segment {before.name}", before.used_in_fit)
+        fixed, moving = volume_text(before.fixed_volume, dimension), volume_text(before.moving_volume, dimension)
+        drawn_change = before.moving_volume / before.fixed_volume - 1
+        rows.append([f"{label}: fixed {fixed}, moving {moving} ({drawn_change:+.1%} as drawn)"])
+        for name, quality in findings.stages:
+            score = quality.segments[index]
+            distances = (score.surface_mean_mm, score.surface_rms_mm, score.surface_95_mm)
             change = "" if score is before else f"{score.volume_change_percent:+.1f}%"
-            rows.append([name, f"{score.dice:.3f}", *distances, change])
+            rows.append([name, f"{score.dice:.3f}", *(_number(distance, ".2f") for distance in distances), change])
     return TextTable(["", "Dice", "Surface mean (mm)", "RMS (mm)", "95% (mm)", "Volume change"], rows)
 
 
@@ -93,12 +96,14 @@ def tolerances(findings: Findings) -> TextTable:
 
 
 def rigid_part(findings: Findings) -> TextTable:
+    """The shifts and rotations, in one column for each method."""
     parts = [method.quality.rigid_part for method in findings.methods]
     if len(parts[0].shift_mm) == 3:
         shifts = [f"Shift, {axis} (mm)" for axis in _AXES]
         angles = [f"{name}, about the {axis} axis (degrees)" for name, axis in zip(("Pitch", "Yaw", "Roll"), _AXES)]
     else:
-        shifts, angles = ["Shift along x (mm)", "Shift along y (mm)"], ["Rotation from x to y (degrees)"]
+        shifts = ["Shift along x (mm)", "Shift along y (mm)"]
+        angles = ["Rotation from x to y (degrees)"]
     columns = [[_signed(value, 2) for value in (*part.shift_mm, *part.rotation_degrees)] for part in parts]
     rows = [list(row) for row in zip([*shifts, *angles], *columns)]
     if any(part.mirrored for part in parts):
@@ -108,6 +113,7 @@ def rigid_part(findings: Findings) -> TextTable:
 
 def structures(findings: Findings) -> TextTable:
     """The displacement, Jacobian and volume of each structure, in one row for each method."""
+    dimension = findings.case.fixed.GetDimension()
     rows = []
     for changes in zip(*(method.quality.structures for method in findings.methods)):
         for method, change in zip(findings.methods, changes):
@@ -119,13 +125,13 @@ def structures(findings: Findings) -> TextTable:
                     " ".join(_signed(value, 1) for value in change.shift_mm),
                     *(f"{distance:.1f}" for distance in distances),
                     f"{change.jacobian_min:.2f} to {change.jacobian_max:.2f}",
-                    findings.volume(change.fixed_volume),
-                    findings.volume(change.moving_volume),
+                    volume_text(change.fixed_volume, dimension),
+                    volume_text(change.moving_volume, dimension),
                     f"{_signed(change.volume_change_percent, 1)}%",
                     f"{change.share_in_both_scans:.0%}",
                 ]
             )
-    shift = "Shift L P S (mm)" if findings.case.fixed.GetDimension() == 3 else "Shift x y (mm)"
+    shift = "Shift L P S (mm)" if dimension == 3 else "Shift x y (mm)"
     motion = [shift, "Length", "In body", "Largest", "Jacobian"]
     return TextTable(["Structure", "Drawn on", *motion, "Fixed", "Moving", "Change", "In both scans"], rows, labels=2)
 
@@ -135,7 +141,7 @@ def _signed(value: float, decimals: int) -> str:
 
 
 def _label(name: str, used: bool) -> str:
-    return f"{name} ({USED})" if used else name
+    return f"{name} ({_USED})" if used else name
 
 
 def _number(value: float | None, form: str) -> str:

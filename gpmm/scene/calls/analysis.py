@@ -11,14 +11,13 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 
-from gpmm.analysis import figures
 from gpmm.analysis.result import Analysis
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike
 from gpmm.io.specimens import of_landmarks, of_meshes
-from gpmm.pictures.charts import Chart, Series
+from gpmm.pictures.charts import Chart
 from gpmm.pictures.tables import TextTable
 from gpmm.scene.calls.base import SceneCall, SceneTask
 from gpmm.scene.nodes.changes import stamp
@@ -95,10 +94,8 @@ def analyze(
         }
         plots = {}
         for name, figure in analysis.figures.items():
-            if isinstance(figure, figures.Chart):
-                series = [Series(curve.name, curve.x, curve.y, curve.line) for curve in figure.series]
-                chart = Chart(series, figure.x_label, figure.y_label, name)
-                plots[name] = results.put_plot(f"plot {name}", f"{prefix} {name} plot", chart)
+            if isinstance(figure, Chart):
+                plots[name] = results.put_plot(f"plot {name}", f"{prefix} {name} plot", replace(figure, title=name))
         shape = None
         if analysis.sliders is not None:
             mean = _in_space(analysis.sliders.at())

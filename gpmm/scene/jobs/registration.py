@@ -9,8 +9,8 @@ import numpy as np
 
 from gpmm import transforms
 from gpmm.errors import GPMMWarning
+from gpmm.evaluation.findings import Findings
 from gpmm.evaluation.report import tables
-from gpmm.evaluation.report.findings import Findings
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress, part
 from gpmm.registration.register import register

@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
-import SimpleITK as sitk
 
 from gpmm.errors import InputError
-from gpmm.io.files.paths import PathLike
+from gpmm.io import ImageLike, PathLike, TransformLike
 from gpmm.io.tables import read_table
 
 MAX_FRACTIONS = 1000
-_SCANS, _DOSES = ("scan", "image", "ct", "cbct"), ("dose", "rtdose")
+_SCAN_COLUMNS = ("scan", "image", "ct", "cbct")
+_DOSE_COLUMNS = ("dose", "rtdose")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,24 +35,27 @@ class Fraction:
 
     Examples
     --------
-    >>> Fraction("cbct_1", "dose_1.dcm", weight=1 / 25).weight
-    0.04
+    >>> monday = gpmm.Fraction("cbct_1", "dose_1.dcm", weight=1 / 25, transform="T.h5", name="Monday")
+    >>> gpmm.accumulate("planning_ct", "RS.dcm", [monday]).fractions[0].name
+    'Monday'
     """
 
-    scan: sitk.Image | PathLike
-    dose: sitk.Image | PathLike
+    scan: ImageLike
+    dose: ImageLike
     weight: float = 1.0
-    transform: sitk.Transform | PathLike | None = None
+    transform: TransformLike | None = None
     name: str = ""
 
 
-Fractions = Iterable[Fraction | Sequence[sitk.Image | PathLike]] | PathLike
+FractionsLike: TypeAlias = Iterable[Fraction | Sequence[ImageLike]] | PathLike
 
 
-def as_fractions(source: Fractions, weight: float = 1.0) -> list[Fraction]:
+def as_fractions(source: FractionsLike, weight: float = 1.0) -> list[Fraction]:
     """Named fractions of a table, or of fractions and (scan, dose) pairs, with their weights times `weight`."""
+    if isinstance(source, str | os.PathLike):
+        source = _read_fractions(source)
     fractions = []
-    for number, given in enumerate(_listed(source) if isinstance(source, str | os.PathLike) else source, 1):
+    for number, given in enumerate(source, 1):
         if isinstance(given, Fraction):
             fraction = given
         elif isinstance(given, tuple | list) and len(given) == 2:
@@ -67,23 +71,27 @@ def as_fractions(source: Fractions, weight: float = 1.0) -> list[Fraction]:
     return fractions
 
 
-def _listed(path: PathLike) -> list[Fraction]:
-    table = read_table(path, lambda keys: any(key in _DOSES for key in keys), most=MAX_FRACTIONS)
-    scans, doses, transforms = table.column(*_SCANS), table.column(*_DOSES), table.column("transform", "registration")
-    weights, names = table.column("weight"), table.column("name", "fraction")
-    if scans is None or doses is None:
+def _read_fractions(path: PathLike) -> list[Fraction]:
+    table = read_table(path, lambda keys: any(key in _DOSE_COLUMNS for key in keys), most=MAX_FRACTIONS)
+    scan_column = table.column(*_SCAN_COLUMNS)
+    dose_column = table.column(*_DOSE_COLUMNS)
+    transform_column = table.column("transform", "registration")
+    weight_column = table.column("weight")
+    name_column = table.column("name", "fraction")
+    if scan_column is None or dose_column is None:
         raise InputError(f"{path} needs the columns scan and dose. It may also have weight, transform and name.")
 
     def file(cell: str) -> Path:
         return table.path.parent / Path(cell.replace("\\", "/")).expanduser()
 
-    factors = np.ones(len(table.rows)) if weights is None else table.numbers([weights])[:, 0]
+    weights = np.ones(len(table.rows)) if weight_column is None else table.numbers([weight_column])[:, 0]
     fractions = []
-    for line, row, weight in zip(table.lines, table.rows, factors.tolist()):
-        if not (row[scans] and row[doses]) or np.isnan(weight):
+    for line, row, weight in zip(table.lines, table.rows, weights.tolist()):
+        if not row[scan_column] or not row[dose_column] or np.isnan(weight):
             raise InputError(f"{path}, line {line}: a fraction needs a scan, a dose and, in that column, a weight.")
-        transform = file(row[transforms]) if transforms is not None and row[transforms] else None
-        fractions.append(
-            Fraction(file(row[scans]), file(row[doses]), weight, transform, "" if names is None else row[names])
-        )
+        transform = None
+        if transform_column is not None and row[transform_column]:
+            transform = file(row[transform_column])
+        name = "" if name_column is None else row[name_column]
+        fractions.append(Fraction(file(row[scan_column]), file(row[dose_column]), weight, transform, name))
     return fractions

@@ -1,12 +1,8 @@
 """An accumulation from start to finish."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,38 +11,43 @@ from pydicom.dataset import Dataset
 
 from gpmm import io
 from gpmm.errors import GPMMError, GPMMWarning, InputError, RegistrationError
-from gpmm.evaluation.report.plots import round_up
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_of_reference, modality, set_modality, set_value_kind
-from gpmm.geometry.segmentation import Segmentation
-from gpmm.io import dicom_rt
+from gpmm.io import ImageLike, SegmentationLike, dicom_rt
 from gpmm.io.dicom_rt.datasets import item
-from gpmm.io.files.atomic import writing
 from gpmm.io.files.paths import PathLike, expanded
+from gpmm.io.files.results import check_replaceable
 from gpmm.io.frames_of_reference import check_frame
+from gpmm.pictures.charts import round_up
 from gpmm.progress import Progress, part, silent
-from gpmm.registration.register import register
-from gpmm.registration.settings import Settings
 from gpmm.transforms import map_points, warp
-from gpmm.workflows.accumulate.fractions import Fraction, Fractions, as_fractions
-from gpmm.workflows.accumulate.histograms import BAND_STRIDE, Histogram, dose_at, histogram, sample_structures
-from gpmm.workflows.accumulate.result import FILES, Accumulation, Registered, save
-from gpmm.workflows.cohort.folder import Folder, digest
+from gpmm.workflows.accumulate.fractions import Fraction, FractionsLike, as_fractions
+from gpmm.workflows.accumulate.histograms import (
+    BAND_STRIDE,
+    DRAWS,
+    Histogram,
+    StructureSamples,
+    dose_at,
+    histogram,
+    sample_structures,
+)
+from gpmm.workflows.accumulate.registering import FractionFit, fingerprint
+from gpmm.workflows.accumulate.result import FILES, Accumulation, RegisteredFraction, save
+from gpmm.workflows.cohort.folder import Folder
 
-DRAWS = 39
-"""Of each fraction's posterior. The 90% band then runs from the second smallest to the second largest."""
+_MAX_CURVE_STEPS = 400
 
 
 def accumulate(
-    planning: sitk.Image | PathLike,
-    structures: Segmentation | sitk.Image | PathLike,
-    fractions: Fractions,
+    planning: ImageLike,
+    structures: SegmentationLike,
+    fractions: FractionsLike,
     output: PathLike | None = None,
     *,
     weight: float = 1.0,
     planning_series: str | int | None = None,
     progress: Progress = silent,
-    **options: Any,
+    **options: object,
 ) -> Accumulation:
     """Register each fraction's scan to the planning scan, and sum the doses there.
 
@@ -59,7 +60,8 @@ def accumulate(
     fractions
         Pairs of a scan and its dose in Gy, `gpmm.Fraction` objects, or a CSV table with the columns scan and dose.
     output
-        A folder for the results. Call again with the same one to resume, or after adding fractions.
+        A folder for the results. Call again with the same one to resume, or after adding fractions. Results
+        that you have edited there are never replaced.
     weight
         What every dose is multiplied by, beside its fraction's own weight: 1/25, if each is that of all 25 fractions.
     planning_series
@@ -81,13 +83,16 @@ def accumulate(
 
     Examples
     --------
-    >>> result = accumulate("planning_ct", "RS.dcm", [("cbct_1", "dose_1.dcm")])  # doctest: +SKIP
-    >>> result.histograms[0].d98.low  # doctest: +SKIP
+    >>> result = gpmm.accumulate("planning_ct", "RS.dcm", [("cbct_1", "dose_1.dcm")], detail=16)
+    >>> target = result.histograms[0]
+    >>> target.name, target.mean.low < target.mean.value < target.mean.high
+    ('PTV', True)
     """
     progress(0, "Reading")
     if options.get("settings") is None:
         options.setdefault("subjects", "same")
-    listed, scan = as_fractions(fractions, weight), io.as_image(planning, planning_series)
+    listed = as_fractions(fractions, weight)
+    scan = io.as_image(planning, planning_series)
     dose_kind = _common_dose_kind(listed)
     segmentation = io.as_segmentation(structures, scan, fine=True)
     if scan.GetDimension() != 3 or segmentation.grid.dimension != 3:
@@ -98,47 +103,46 @@ def accumulate(
     points = np.stack([structure.points for structure in sampled])
     if not Grid.of(scan).contains(points).any():
         raise InputError("The structures lie outside the planning scan. Check that the two belong together.")
+
     folder = reference = None
     if output is not None:
         if frame_of_reference(scan) and isinstance(planning, str | os.PathLike):
             reference = dicom_rt.read_reference_series(planning, planning_series)
         settings = {"planning_scan": scan, "structures": points, "options": options}
-        folder = _claimed(output, settings, inputs=[fractions, *(fraction.dose for fraction in listed)])
-    total = _Sum(scan, points, options, folder)
+        folder = _claim(output, settings, inputs=[fractions, *(fraction.dose for fraction in listed)])
+
+    total = _DoseSum(scan, points, options, folder)
     total.add_all(listed, part(progress, 0.05, 0.95))
-    step = round_up(max(float(total.at_points.max()), 1e-3) / 400)
-    levels = step * np.arange(int(1.05 * total.at_points.max() / step) + 2)
-    histograms = tuple(
-        histogram(
-            structure, total.at_points[k], total.draws[:, k] if total.has_posterior else None, levels, total.covered[k]
-        )
-        for k, structure in enumerate(sampled)
-    )
+    histograms = total.histograms(sampled)
     _warn_of_missing_dose(histograms)
     dose = set_value_kind(Grid.of(scan).image(total.on_grid), "quantity")
     set_modality(dose, "RTDOSE")
-    result = Accumulation(dose, histograms, tuple(total.fractions))
+    result = Accumulation(dose, histograms, tuple(total.fractions), scan, segmentation)
     if folder is not None:
         progress(0.95, "Writing")
         save(result, folder.path, reference, dose_kind)
     return result
 
 
-class _Sum:
+class _DoseSum:
     """The running sum of the fractions: on the planning grid, at the structures' points, and in each draw."""
 
     def __init__(self, planning: sitk.Image, points: np.ndarray, options: Mapping[str, Any], folder: Folder | None):
-        self.planning, self.points, self.options, self.folder = planning, points, options, folder
+        self.planning = planning
+        self.points = points
+        self.options = options
+        self.folder = folder
         self.on_grid = np.zeros(Grid.of(planning).shape, np.float32)
         self.at_points = np.zeros(points.shape[:2])
-        self.draws = np.zeros((DRAWS, *self.at_points[:, ::BAND_STRIDE].shape))
+        self.in_draws = np.zeros((DRAWS, *self.at_points[:, ::BAND_STRIDE].shape))
         self.has_posterior = False
+        # For each structure, the least share so far that lay in a dose's grid, and in both scans.
         self.covered = np.ones((len(points), 2))
-        self.fractions: list[Registered] = []
+        self.fractions: list[RegisteredFraction] = []
 
     def add_all(self, fractions: Sequence[Fraction], progress: Progress) -> None:
-        """A fraction that fails does not stop the others, so that running again has only that one to do."""
-        failures: list[tuple[str, GPMMError]] = []
+        """Add every fraction. With a folder, a failure does not stop the others, so that a rerun has less to do."""
+        messages, errors = [], []
         for index, fraction in enumerate(fractions):
 
             def report(done: float, stage: str, index: int = index) -> None:
@@ -148,95 +152,78 @@ class _Sum:
             try:
                 self.add(fraction, report)
             except GPMMError as error:
-                failures.append((f"Fraction {fraction.name}: {error}", error))
+                messages.append(f"Fraction {fraction.name}: {error}")
+                errors.append(error)
                 if self.folder is None:
                     break
-        if failures:
-            kind = RegistrationError if isinstance(failures[0][1], RegistrationError) else InputError
-            raise kind("\n".join(["No dose was summed, since that needs every fraction.", *(m for m, _ in failures)]))
+        if errors:
+            kind = RegistrationError if isinstance(errors[0], RegistrationError) else InputError
+            raise kind("\n".join(["No dose was summed, since that needs every fraction.", *messages]))
 
     def add(self, fraction: Fraction, progress: Progress) -> None:
         scan, dose = _read(fraction)
         if fraction.transform is None:
-            registered, draws = self.registered(fraction, scan, dose, progress)
+            fit, file, resumed = self._register(scan, dose, progress)
         else:
-            transform = io.as_transform(fraction.transform, self.planning, scan)
-            registered, draws = Registered(fraction.name, fraction.weight, transform, ()), None
-        for doubt in registered.doubts:
+            fit = FractionFit(io.as_transform(fraction.transform, self.planning, scan))
+            file, resumed = "", False
+        for doubt in fit.doubts:
             warnings.warn(f"Fraction {fraction.name}: {doubt}", GPMMWarning, stacklevel=4)
-        warped = warp(dose, registered.transform, self.planning, values="quantity")
-        landed = map_points(registered.transform, self.points)
-        at_points = dose_at(dose, landed)
+
+        warped = warp(dose, fit.transform, self.planning, values="quantity")
         self.on_grid += np.float32(fraction.weight) * sitk.GetArrayViewFromImage(warped)
+        mapped = map_points(fit.transform, self.points)
+        at_points = dose_at(dose, mapped)
         self.at_points += fraction.weight * at_points
-        self.draws += fraction.weight * (at_points[:, ::BAND_STRIDE] if draws is None else draws)
-        self.has_posterior |= draws is not None
-        in_scans = Grid.of(self.planning).contains(self.points) & Grid.of(scan).contains(landed)
-        shares = np.column_stack([Grid.of(dose).contains(landed).mean(1), in_scans.mean(1)])
-        self.covered = np.minimum(self.covered, shares)
-        self.fractions.append(registered)
+        if fit.drawn_doses is None:
+            self.in_draws += fraction.weight * at_points[:, ::BAND_STRIDE]
+        else:
+            self.in_draws += fraction.weight * fit.drawn_doses
+            self.has_posterior = True
 
-    def registered(
-        self, fraction: Fraction, scan: sitk.Image, dose: sitk.Image, progress: Progress
-    ) -> tuple[Registered, np.ndarray | None]:
-        """A fraction's registration, and its dose in each draw: from an earlier run, if that had these very images."""
-        scan_digest = _fingerprint(scan)
-        case = _fingerprint([scan_digest, dose])[:16]
-        fit = None if self.folder is None else _Fit.read(self.folder, case)
-        resumed = fit is not None
-        if fit is None:
+        in_dose = Grid.of(dose).contains(mapped)
+        in_scans = Grid.of(self.planning).contains(self.points) & Grid.of(scan).contains(mapped)
+        self.covered = np.minimum(self.covered, np.column_stack([in_dose.mean(axis=1), in_scans.mean(axis=1)]))
+        self.fractions.append(
+            RegisteredFraction(fraction.name, fraction.weight, fit.transform, fit.doubts, file, resumed)
+        )
+
+    def histograms(self, structures: Sequence[StructureSamples]) -> tuple[Histogram, ...]:
+        """The histogram of each structure, all at the same round doses."""
+        highest = float(self.at_points.max())
+        step = round_up(max(highest, 1e-3) / _MAX_CURVE_STEPS)
+        levels = step * np.arange(int(1.05 * highest / step) + 2)
+        curves = []
+        for index, structure in enumerate(structures):
+            draws = self.in_draws[:, index] if self.has_posterior else None
+            curves.append(histogram(structure, self.at_points[index], draws, levels, self.covered[index]))
+        return tuple(curves)
+
+    def _register(self, scan: sitk.Image, dose: sitk.Image, progress: Progress) -> tuple[FractionFit, str, bool]:
+        """A fraction's fit, its file within the folder, and whether an earlier run on these very images made it."""
+        scan_digest = fingerprint(scan)
+
+        def compute() -> FractionFit:
             # One scan that stands for several fractions errs alike in each, so the scan decides the draws.
-            fit = self.fit(scan, dose, int(scan_digest[:8], 16), progress)
-        if self.folder is not None and not resumed:
-            fit.write(self.folder, case)
-        file = "" if self.folder is None else self.folder.result(case).relative_to(self.folder.path).as_posix()
-        return Registered(fraction.name, fraction.weight, fit.transform, fit.doubts, file, resumed), fit.draws
+            seed = int(scan_digest[:8], 16)
+            return FractionFit.of(
+                self.planning, scan, dose, self.points[:, ::BAND_STRIDE], self.options, seed, progress
+            )
 
-    def fit(self, scan: sitk.Image, dose: sitk.Image, seed: int, progress: Progress) -> "_Fit":
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", GPMMWarning)
-            result = register(self.planning, scan, progress=part(progress, 0, 0.4), **self.options)
-        for warning in caught:
-            if str(warning.message) not in result.doubts:  # Those are given with the fraction's name.
-                warnings.warn(warning.message, stacklevel=2)
-        if not result.settings.deformable:
-            return _Fit(result.transform, result.doubts, None)
-        draws = []
-        for number in range(DRAWS):
-            progress(0.4 + 0.6 * number / DRAWS, "Drawing")
-            (alternative,) = result.alternatives(1, seed + number)
-            draws.append(dose_at(dose, map_points(alternative, self.points[:, ::BAND_STRIDE])))
-        return _Fit(result.transform, result.doubts, np.array(draws))
-
-
-@dataclass(frozen=True, eq=False)
-class _Fit:
-    """What is slow to compute for a fraction, and is kept as a cohort's case."""
-
-    transform: sitk.Transform
-    doubts: tuple[str, ...]
-    draws: np.ndarray | None
-    """The dose (draws, structures, points) under each draw from the posterior."""
-
-    @classmethod
-    def read(cls, folder: Folder, case: str) -> "_Fit | None":
-        """None unless it was finished, and its files are whole."""
-        record, file = folder.record(case), folder.result(case)
-        with suppress(KeyError, OSError, ValueError, EOFError):
-            draws = np.load(file.with_suffix(".npy")) if record["draws"] == DRAWS else None
-            return cls(io.read_transform(file), tuple(record["notes"]), draws)
-        return None
-
-    def write(self, folder: Folder, case: str) -> None:
-        io.write_transform(self.transform, folder.result(case))
-        if self.draws is not None:
-            with writing(folder.result(case).with_suffix(".npy")) as file:
-                np.save(file, self.draws)
-        status, draws = "doubtful" if self.doubts else "ok", 0 if self.draws is None else len(self.draws)
-        folder.finish(case, {"status": status, "notes": self.doubts, "draws": draws})
+        if self.folder is None:
+            return compute(), "", False
+        case = fingerprint([scan_digest, dose])[:16]
+        file = self.folder.result(case).relative_to(self.folder.path).as_posix()
+        earlier = FractionFit.read(self.folder, case)
+        if earlier is not None:
+            return earlier, file, True
+        fit = compute()
+        fit.write(self.folder, case)
+        return fit, file, False
 
 
 def _read(fraction: Fraction) -> tuple[sitk.Image, sitk.Image]:
+    """A fraction's scan, and its dose in floats of 0 or more."""
     scan, dose = io.as_images(fraction.scan, fraction.dose)
     name = fraction.dose if isinstance(fraction.dose, str | os.PathLike) else "Its dose"
     check_frame(name, frame_of_reference(dose), frame_of_reference(scan))
@@ -250,7 +237,8 @@ def _read(fraction: Fraction) -> tuple[sitk.Image, sitk.Image]:
 
 def _common_dose_kind(fractions: Sequence[Fraction]) -> Dataset:
     """The units and the type of dose, which those fractions that state them must share."""
-    headers = [dicom_rt.image_header(f.dose) for f in fractions if isinstance(f.dose, str | os.PathLike)]
+    files = [fraction.dose for fraction in fractions if isinstance(fraction.dose, str | os.PathLike)]
+    headers = [dicom_rt.image_header(file) for file in files]
     kinds = {(header.DoseUnits, header.get("DoseType")) for header in headers if header.get("DoseUnits")}
     units, dose_type = next(iter(kinds), ("GY", "PHYSICAL"))
     if len(kinds) > 1 or units != "GY":
@@ -259,14 +247,15 @@ def _common_dose_kind(fractions: Sequence[Fraction]) -> Dataset:
     return item(DoseUnits=units, DoseType=dose_type)
 
 
-def _claimed(output: PathLike, settings: Mapping[str, object], inputs: Sequence[object]) -> Folder:
+def _claim(output: PathLike, settings: Mapping[str, object], inputs: Sequence[object]) -> Folder:
     """The folder for these settings, without the sums of an earlier run, which may have had other fractions."""
     folder = Folder(expanded(output))
     results = {(folder.path / name).resolve() for name in FILES}
     for path in inputs:
         if isinstance(path, str | os.PathLike) and expanded(path).resolve() in results:
             raise InputError(f"The results would overwrite the input {path}. Choose another folder.")
-    folder.claim({"kind": "fractions"} | {key: _fingerprint(value) for key, value in settings.items()})
+    folder.claim({"kind": "fractions"} | {key: fingerprint(value) for key, value in settings.items()})
+    check_replaceable(folder.path, FILES)
     try:
         (folder.path / "cases").mkdir(exist_ok=True)
         for name in FILES:
@@ -274,26 +263,6 @@ def _claimed(output: PathLike, settings: Mapping[str, object], inputs: Sequence[
     except OSError as error:
         raise InputError(f"{error.filename} cannot be replaced: {error.strerror}. Close it, and run again.") from error
     return folder
-
-
-def _fingerprint(value: object) -> str:
-    """A digest of what an input holds, which does not depend on where it is stored."""
-    if isinstance(value, np.ndarray):
-        return hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
-    if isinstance(value, str | os.PathLike) and Path(value).is_file():
-        return digest(Path(value))
-    if isinstance(value, sitk.Image):
-        value = [sitk.GetArrayViewFromImage(value), Grid.of(value).corners().round(4)]
-    elif isinstance(value, sitk.Transform):
-        value = [value.GetParameters(), value.GetFixedParameters()]
-    elif isinstance(value, Segmentation):
-        value = list(value.layers)
-    elif isinstance(value, Settings):
-        value = [vars(value)]
-    elif isinstance(value, Mapping):
-        value = [[repr(key), value[key]] for key in sorted(value) if value[key] is not None]
-    text = " ".join(map(_fingerprint, value)) if isinstance(value, list) else repr(value)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _warn_of_missing_dose(histograms: Sequence[Histogram]) -> None:

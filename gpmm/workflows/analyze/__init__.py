@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import warnings
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from gpmm.analysis.result import Analysis
+    from gpmm.geometry.specimens import Specimens
+    from gpmm.io.specimens import Paths
 
 METHODS = {
     "procrustes": ("variation", "align shapes, in least squares or in the L1 norm"),
@@ -47,19 +51,68 @@ TAKES = {
 """The options of each method."""
 
 
-def analyze(method: str, source: Any, *, progress: Progress = silent, **options: Any) -> Analysis:
-    """Run one of `METHODS` on files, `Specimens` or an array. The options are those of `gpmm analyze METHOD --help`."""
+def analyze(
+    method: str, source: Paths | Specimens | ArrayLike, *, progress: Progress = silent, **options: object
+) -> Analysis:
+    """Analyse how a cohort's shape or appearance varies, and what goes with it. No method tests significance.
+
+    Parameters
+    ----------
+    method
+        One of:
+
+        - for shapes in correspondence: "procrustes", "pca", "cca" (canonical correlations between landmarks), "pls"
+          (regression on covariates) and "two-block-pls";
+        - to find a correspondence: "mdl" for 2D outlines, and "tps" and "mrf" for surfaces with landmarks;
+        - for images with landmarks: "appearance", "wavelet", "wedgelet" and "multimodal".
+
+        "pls" and "multimodal" need scikit-learn, and "wavelet" needs PyWavelets.
+    source
+        A table, a TPS file, a folder, a cohort's results, or one file for each specimen. Shapes may also be
+        `Specimens` or an array (count, n, d), and outlines a list of arrays (n, 2). Lengths keep their unit.
+    progress
+        Called with the share that is done and the name of the stage.
+    **options
+        Those that `gpmm analyze METHOD --help` lists, with underscores for hyphens. The most used are:
+
+        - `align`: what is removed from shapes: "similarity" (the default), "rigid" or "none";
+        - `missing`: "drop-specimens", "drop-landmarks" or "estimate". By default, missing landmarks are refused;
+        - `mirror`: whether specimens that are mirror images of the rest are turned over;
+        - `covariates`: a table of further columns, with a row for each specimen;
+        - `group`: the covariate that sorts the specimens into groups;
+        - `on`: the covariates of a regression, such as `["log:age", "sex", "size"]`;
+        - `subject`: the covariate that tells whose repeated scans stay together in cross-validation;
+        - `images`: a folder of images named like the specimens, or a list of images.
+
+    Returns
+    -------
+    Analysis
+        Its `results`, `tables` and `figures`, and `sliders` that give the shape along each mode.
+
+    Examples
+    --------
+    >>> result = gpmm.analyze("pca", "rats.csv", group="age_days")
+    >>> print(result)
+    Principal components of shape
+    24 specimens of 5 points in 2D, with size removed.
+    The first modes hold ... of the variance; 1 of 6 hold 95%.
+    >>> result.tables["Scores"]["PC1"].shape
+    (24,)
+    """
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Choose one of {', '.join(METHODS)}.")
     if unknown := sorted(options.keys() - set(TAKES[method])):
         raise InputError(f"{method} has no option {unknown[0]}. It takes {', '.join(TAKES[method])}.")
-    run = getattr(import_module(f"{__name__}.{METHODS[method][0]}"), method.replace("-", "_"))
+    module, _ = METHODS[method]
+    run = getattr(import_module(f"{__name__}.{module}"), method.replace("-", "_"))
     progress(0, "Reading")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPMMWarning)
         result = run(source, progress, **options)
-    for warning in {str(own.message): own for own in caught}.values():
-        result.warnings += [str(warning.message)] * issubclass(warning.category, GPMMWarning)
+    distinct = {str(warning.message): warning for warning in caught}
+    for text, warning in distinct.items():
+        if issubclass(warning.category, GPMMWarning):
+            result.warnings.append(text)
         warnings.warn(warning.message, stacklevel=2)
     result.results = {"method": method, **result.results}
     return result

@@ -1,14 +1,13 @@
 """Surfaces brought into correspondence with a template, from a few landmarks on each."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-import gpmm
 from gpmm import io
 from gpmm.analysis.markov import restored
-from gpmm.analysis.pca import principal_components
 from gpmm.analysis.result import Analysis
 from gpmm.analysis.shape_space import shape_space
 from gpmm.analysis.template import projected, pruned, warped_template
@@ -19,10 +18,34 @@ from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
 from gpmm.io.specimens import MARKUPS, TABLES, Paths, files_named, files_of, name_of
+from gpmm.models.learning.pca import principal_components
 from gpmm.progress import Progress
-from gpmm.workflows.analyze.variation import begun, with_modes
+from gpmm.workflows.analyze.shapes import add_modes, new_analysis
 
-_NAMES = {"tps": "Thin-plate spline and projection", "mrf": "Markov random field", "gpmm": "GPMM fit"}
+_TITLES = {"tps": "Thin-plate spline and projection", "mrf": "Markov random field", "gpmm": "GPMM fit"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    """The template's vertices on one surface. The scores are those of the part that has partners there."""
+
+    points: np.ndarray
+    has_partner: np.ndarray
+    flipped_triangles: int
+    surface_distance: float
+    """The mean distance to it from the surface."""
+
+    @classmethod
+    def of(cls, nearby: np.ndarray, warped: Mesh, target: Mesh) -> "_Projection":
+        """Project the vertices of the `warped` template, which a method has moved to `nearby`."""
+        points, has_partner = projected(nearby, target)
+        triangles = warped.cells[has_partner[warped.cells].all(axis=1)]
+        if not len(triangles):
+            return cls(points, has_partner, 0, np.nan)
+        before, after = Mesh(warped.points, triangles, 2), Mesh(points, triangles, 2)
+        closest = after.closest(target.points)
+        distance = float(closest.distances[~after.on_boundary(closest)].mean())
+        return cls(points, has_partner, int(before.flipped(after).sum()), distance)
 
 
 def _correspond(
@@ -35,83 +58,93 @@ def _correspond(
     mirror: bool = False,
     compare: bool = False,
 ) -> Analysis:
+    """Every surface with the template's mesh, and their modes. Plain projection is always scored beside the method."""
     files = files_of(source, io.SURFACE_SUFFIXES)
     names = [name_of(file) for file in files]
     if len({name.casefold() for name in names}) < max(len(names), 2):
         raise InputError("Give at least two surfaces, each with a name of its own.")
     if template is not None and name_of(template) not in names:
         raise InputError(f"The template {template} is not among the surfaces. Name one of them, such as {names[0]}.")
-    first = names.index(name_of(template)) if template else 0
-    marked = files_named(names, landmarks or sorted({file.parent for file in files}), MARKUPS, TABLES)
-    meshes, points = zip(*(_read(*own, space) for own in zip(files, marked)))
-    methods = [method, *(other for other in _NAMES if other != method and (compare or other == "tps"))]
-    shapes: dict[str, list[np.ndarray]] = {own: [] for own in methods}
-    scores: dict[str, list[tuple[int, float]]] = {own: [] for own in methods}
-    matched = np.ones(len(meshes[first].points), bool)
-    for index, target in enumerate(meshes):
-        progress(index / len(meshes), f"Surface {index + 1} of {len(meshes)}")
-        pairs = pair(points[first], points[index])
-        warped = warped_template(meshes[first], pairs)
-        for own in methods:
-            near = warped.points if index == first else _moved(own, meshes[first], warped, target, pairs)
-            feet, partners = projected(near, target)
-            matched &= partners | (own != method)
-            shapes[own].append(feet)
-            scores[own].append(_scores(warped, feet, partners, target))
-    surface, kept = pruned(meshes[first], matched)
-    spaces = {
-        own: shape_space(
-            Specimens(np.array(found)[:, kept], tuple(names), numbered(len(kept)), {}, surface), mirror=mirror
-        )
-        for own, found in shapes.items()
+    template_index = names.index(name_of(template)) if template else 0
+    landmark_files = files_named(names, landmarks or sorted({file.parent for file in files}), MARKUPS, TABLES)
+    specimens = [_read(file, landmark_file, space) for file, landmark_file in zip(files, landmark_files)]
+    template_mesh, template_landmarks = specimens[template_index]
+
+    rivals = list(_TITLES) if compare else ["tps"]
+    projections: dict[str, list[_Projection]] = {name: [] for name in (method, *rivals)}
+    for index, (target, target_landmarks) in enumerate(specimens):
+        progress(index / len(specimens), f"Surface {index + 1} of {len(specimens)}")
+        pairs = pair(template_landmarks, target_landmarks)
+        warped = warped_template(template_mesh, pairs)
+        for name, results in projections.items():
+            nearby = warped.points if index == template_index else _moved(name, template_mesh, warped, target, pairs)
+            results.append(_Projection.of(nearby, warped, target))
+
+    has_partners = np.all([projection.has_partner for projection in projections[method]], axis=0)
+    mesh, kept = pruned(template_mesh, has_partners)
+    spaces, scores = {}, {}
+    for name, results in projections.items():
+        points = np.array([projection.points[kept] for projection in results])
+        spaces[name] = shape_space(Specimens(points, tuple(names), numbered(len(kept)), {}, mesh), mirror=mirror)
+        fitted = results[:template_index] + results[template_index + 1 :]
+        scores[name] = {
+            "flipped_triangles": float(np.mean([projection.flipped_triangles for projection in fitted])),
+            "surface_distance": float(np.mean([projection.surface_distance for projection in fitted])),
+            "total_variance": principal_components(spaces[name].tangent, 1).total,
+        }
+
+    result = new_analysis(_TITLES[method], spaces[method])
+    result.notes.append(f"Pruning kept {len(kept):,} of the template's {len(has_partners):,} vertices.")
+    _add_comparison(result, scores)
+    result.tables["Surfaces"] = {
+        "specimen": names,
+        "flipped_triangles": [projection.flipped_triangles for projection in projections[method]],
+        "surface_distance": [projection.surface_distance for projection in projections[method]],
     }
-    result = begun(_NAMES[method], spaces[method])
-    result.notes.append(f"Pruning kept {len(kept):,} of the template's {len(matched):,} vertices.")
-    rows = {}
-    for own in methods:
-        flipped, distance = np.delete(scores[own], first, 0).mean(0)
-        variance = principal_components(spaces[own].tangent, 1).total
-        rows[own] = {"flipped_triangles": flipped, "surface_distance": distance, "total_variance": variance}
+    for name, projection in zip(names, projections[method]):
+        result.files[f"surfaces/{name}"] = mesh.moved(projection.points[kept])
+    add_modes(result, spaces[method])
+    return result
+
+
+tps = partial(_correspond, "tps")
+mrf = partial(_correspond, "mrf")
+
+
+def _add_comparison(result: Analysis, scores: dict[str, dict[str, float]]) -> None:
+    for method, row in scores.items():
         result.notes.append(
-            f"{_NAMES[own]}: {flipped:.1f} flipped triangles and {distance:.3g} of distance a surface; "
-            f"total variance {variance:.4g}."
+            f"{_TITLES[method]}: {row['flipped_triangles']:.1f} flipped triangles and {row['surface_distance']:.3g} of "
+            f"distance a surface; total variance {row['total_variance']:.4g}."
         )
-    result.results["comparison"] = rows
-    columns = {key: [row[key] for row in rows.values()] for key in rows[method]}
-    result.tables["Comparison"] = {"method": [_NAMES[own] for own in methods], **columns}
-    flips, distances = zip(*scores[method])
-    result.tables["Surfaces"] = {"specimen": names, "flipped_triangles": flips, "surface_distance": distances}
-    result.files = {f"surfaces/{name}": surface.moved(own[kept]) for name, own in zip(names, shapes[method])}
-    return with_modes(result, spaces[method])
+    result.results["comparison"] = scores
+    columns = {measure: [row[measure] for row in scores.values()] for measure in scores["tps"]}
+    result.tables["Comparison"] = {"method": [_TITLES[method] for method in scores], **columns}
 
 
-tps, mrf = partial(_correspond, "tps"), partial(_correspond, "mrf")
-
-
-def _read(file: Any, marked: Any, space: str | None) -> tuple[Mesh, Landmarks]:
-    mesh, landmarks = Mesh.of(io.read_surface(file, space)), io.read_landmarks(marked, space)
+def _read(file: Path, landmark_file: Path, space: str | None) -> tuple[Mesh, Landmarks]:
+    mesh = Mesh.of(io.read_surface(file, space))
+    landmarks = io.read_landmarks(landmark_file, space)
     if mesh.order != 2:
         raise InputError(f"{file} has no triangles. For outlines, use the method mdl.")
-    check_space(landmarks.in_dimension(3, str(marked)).points, Grid.around(mesh.points, mesh.size / 20), str(marked))
+    points = landmarks.in_dimension(3, str(landmark_file)).points
+    check_space(points, Grid.around(mesh.points, mesh.size / 20), str(landmark_file))
     return mesh, landmarks
 
 
 def _moved(method: str, template: Mesh, warped: Mesh, target: Mesh, pairs: LandmarkPairs) -> np.ndarray:
-    """The template's vertices before their projection."""
-    if method == "gpmm":
-        reference, other = (Surface(own.points, own.cells) for own in (template, target))
-        found = gpmm.fit(
-            reference, other, reference_landmarks=pairs.fixed, target_landmarks=pairs.moving, mirror="auto"
-        )
-        return found.surface.points
-    return restored(template, warped, target, pairs) if method == "mrf" else warped.points
+    """Where a method puts the template's vertices, before their projection."""
+    if method == "tps":
+        return warped.points
+    if method == "mrf":
+        return restored(template, warped, target, pairs)
+    from gpmm.registration.surfaces.fit import fit  # Only a comparison pays for this import.
 
-
-def _scores(warped: Mesh, feet: np.ndarray, partners: np.ndarray, target: Mesh) -> tuple[int, float]:
-    """Of the part that has partners: its flipped triangles, and the mean distance to it from the target."""
-    cells = warped.cells[partners[warped.cells].all(1)]
-    if not len(cells):
-        return 0, np.nan
-    before, after = Mesh(warped.points, cells, 2), Mesh(feet, cells, 2)
-    back = after.closest(target.points)
-    return int(before.flipped(after).sum()), float(back.distances[~after.on_boundary(back)].mean())
+    fitted = fit(
+        Surface(template.points, template.cells),
+        Surface(target.points, target.cells),
+        reference_landmarks=pairs.fixed,
+        target_landmarks=pairs.moving,
+        mirror="auto",
+    )
+    return fitted.surface.points
