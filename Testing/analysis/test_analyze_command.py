@@ -142,3 +142,38 @@ def test_a_cohorts_folder_gives_its_fitted_shapes(tmp_path, monkeypatch):
         io.write_surface(bone(k, 200), f"in/b{k}.ply")
     assert main(["cohort", "in", "--reference", "in/b0.ply", "--output", "out", "--workers", "1"]) == 0
     assert gpmm.analyze("pca", "out").tables["Scores"]["specimen"] == ("b0", "b1", "b2")
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "mean.mrk.json"])
+def test_a_result_that_was_edited_is_never_replaced(table, tmp_path, capsys, name):
+    folder = tmp_path / "out"
+    command = ["analyze", "pca", str(table), "-o", str(folder)]
+    assert main(command) == 0
+    assert main([*command, "--align", "rigid"]) == 0  # Results that nobody touched are replaced.
+    with (folder / name).open("a") as stream:
+        stream.write("checked on Monday")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+
+    assert main(command) == 2
+    assert name in capsys.readouterr().err
+    with pytest.raises(InputError, match=name):
+        gpmm.analyze("pca", table).save(folder=folder)
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+    (folder / name).rename(folder / f"my_{name}")
+    assert main(command) == 0
+    assert (folder / f"my_{name}").read_text().endswith("Monday")
+
+
+def test_a_file_that_only_has_a_results_name_is_kept(table, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    notes = written(folder / "scores.csv", "rater,score\nA,3\n")
+    assert main(["analyze", "pca", str(table), "-o", str(folder)]) == 2
+    assert list(folder.iterdir()) == [notes] and notes.read_text() == "rater,score\nA,3\n"
+
+
+def test_a_notebook_shows_the_findings_and_every_figure(table):
+    result = gpmm.analyze("pca", table)
+    html = result._repr_html_()
+    assert result.notes[1] in html and html.count("<img") == len(result.figures) == 3
+    assert "=<b>" not in html

@@ -82,7 +82,7 @@ def test_a_course_goes_from_dicom_to_dicom_and_resumes(exports, here, capsys, mo
     assert "RD.dcm lies in another frame of reference" in message
     assert not Path("course/dvh.csv").exists()
 
-    monkeypatch.setattr("gpmm.workflows.accumulate.run.register", None)  # The first fraction was kept.
+    monkeypatch.setattr("gpmm.workflows.accumulate.registering.register", None)  # The first fraction was kept.
     assert here(command) == 0
     assert "1 registered in an earlier run" in capsys.readouterr().out
     (once,) = rows("course/dvh.csv")
@@ -151,3 +151,16 @@ def test_an_alignment_alone_gives_no_band_and_resumes_with_equal_settings(tmp_pa
         result = gpmm.accumulate(scan, BALL, [(scan, dose)], tmp_path, settings=settings)
         assert result.fractions[0].resumed == resumed
         assert np.isnan(result.histograms[0].mean.low)
+
+
+def test_an_edited_table_is_never_replaced(tmp_path):
+    scan = phantoms.scan(GRID)
+    day = Fraction(scan, image(treatments.beam), transform=shift(0, 0, 0))
+    gpmm.accumulate(scan, BALL, [day], tmp_path)
+    gpmm.accumulate(scan, BALL, [day, day], tmp_path)
+    with (tmp_path / "fractions.csv").open("a") as stream:
+        stream.write("bladder was empty")
+    with pytest.raises(InputError, match=r"edited.*fractions\.csv"):
+        gpmm.accumulate(scan, BALL, [day], tmp_path)
+    assert (tmp_path / "fractions.csv").read_text().endswith("bladder was empty")
+    assert (tmp_path / "dose.nrrd").exists()
