@@ -7,6 +7,7 @@ from shapes_and_kernels import box, structured, unstructured
 import gpmm
 from gpmm import kernels as k
 from gpmm.geometry.grid import Grid
+from gpmm.models import export
 from gpmm.models.bases import radial
 from gpmm.models.low_rank.newton import NewtonTable
 from gpmm.transforms import map_points
@@ -54,6 +55,20 @@ def test_localised_examples_expand_in_pieces_as_they_do_whole(scalar, monkeypatc
     agrees(model, finer(box(3), 2))
     monkeypatch.setattr(radial, "_MAX_KEPT_BYTES", 100_000)
     agrees(model, finer(box(3), 2))
+
+
+def test_the_transform_of_localised_examples_takes_their_weights_from_a_coarse_lattice(monkeypatch):
+    grid, knots = Grid((121, 101), np.zeros(2), np.eye(2)), Grid((41, 34), np.zeros(2), 3 * np.eye(2))
+    rng = np.random.default_rng(0)
+    examples = np.stack([2 * np.sin(knots.points() @ rng.normal(0, 0.2, (2, 2))) for _ in range(4)])
+    model = gpmm.build(k.SampleCovariance(knots, examples).localised(120).transformed(np.diag([1, 0.5])), grid)
+    a, sizes, tiled = model.draw(0), [], radial._TiledOperator
+    monkeypatch.setattr(radial, "_TiledOperator", lambda *given: sizes.append(given[1].count) or tiled(*given))
+    moved = map_points(model.transform(a), grid.points())
+    assert max(sizes) < grid.count / 2
+    monkeypatch.setattr(export, "_with_interpolated_weights", lambda term: term)
+    assert np.abs(moved - map_points(model.transform(a), grid.points())).max() < 0.01
+    assert np.abs(moved - model.instance(a, grid.points())).mean() < 0.02  # The examples' kinks are not followed.
 
 
 def test_a_sheared_lattice_is_no_product_of_axes():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import UnionType
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpmm.kernels.examples import mesh_vertices
 from gpmm.models.bases.base import Basis, Places, SumBasis
 from gpmm.models.bases.features import FeatureBasis
 from gpmm.models.bases.modulated import ModulatedBasis
+from gpmm.models.bases.radial import LocalisedBasis
 from gpmm.models.bases.separable import SplineBasis, weighted_splines
 from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WeightedBasis, WrappedBasis
 from gpmm.models.low_rank.newton import NewtonBasis
@@ -20,6 +22,9 @@ from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 _MARGIN = 5
 """Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""
+
+_DENSITY = 4
+"""So many samples for each unit of its scale follow a smooth field to 0.1%."""
 
 _CORRECTIONS = 12
 """The passes that correct a spline at a mesh's vertices."""
@@ -55,12 +60,12 @@ def as_spline(
     splines = list(collapsed.items())
     sampled = []
     for term, term_coefficients in remaining:
-        # Tables and mirror images are slow on fine knots. Four samples for each unit of scale follow them to 0.1%.
+        # Tables and mirror images are slow on fine knots.
         if isinstance(_unwrapped(term), MirroredBasis | FeatureBasis) and term.scale > 3 * basis.scale:
-            coarse = Grid.around(box.corners(), term.scale / 4, box.direction).pad(3)
+            coarse = Grid.around(box.corners(), term.scale / _DENSITY, box.direction).pad(3)
             splines.append((None, Spline.through(_sum([(term, term_coefficients)], coarse), coarse)))
         else:
-            sampled.append((term, term_coefficients))
+            sampled.append((_with_interpolated_weights(term), term_coefficients))
 
     def field(grid: Grid) -> np.ndarray:
         total = _sum(sampled, grid)
@@ -155,6 +160,15 @@ def _opened(term: Basis, coefficients: np.ndarray) -> list[Part]:
     if isinstance(term, ModulatedBasis):
         return [(term.inner, term.modulated(coefficients))]
     return term.parts(coefficients) if isinstance(term, NewtonBasis) else [(term, coefficients)]
+
+
+def _with_interpolated_weights(term: Basis) -> Basis:
+    """Localised examples need fine knots, whereas their weights, which take most of the time, are smooth."""
+    if isinstance(term, WrappedBasis):
+        return replace(term, inner=_with_interpolated_weights(term.inner))
+    if isinstance(term, LocalisedBasis):
+        return replace(term, radial=replace(term.radial, density=_DENSITY))
+    return term
 
 
 def _sum(parts: Sequence[Part], grid: Grid) -> np.ndarray:

@@ -17,10 +17,10 @@ OBLIQUE_SCALE = 0.7
 """Splines whose knots lie between a lattice's points are sampled as if their scale were this much smaller."""
 
 
-def coarser_lattice(grid: Grid, scale: float) -> Grid | None:
+def coarser_lattice(grid: Grid, scale: float, density: float = DENSITY) -> Grid | None:
     """A lattice over the same box that resolves fields of this scale, or None unless it has under half the points."""
     shape = np.array(grid.shape)
-    counts = np.minimum(np.maximum(np.ceil(DENSITY * grid.extent / scale) + 1, MIN_SAMPLES), shape)
+    counts = np.minimum(np.maximum(np.ceil(density * grid.extent / scale) + 1, MIN_SAMPLES), shape)
     steps = grid.steps * np.maximum(shape - 1, 1) / np.maximum(counts - 1, 1)
     coarse = Grid(tuple(int(n) for n in counts), grid.origin, steps)
     return coarse if 2 * coarse.count < grid.count else None

@@ -16,7 +16,7 @@ from gpmm.kernels.base import FiniteKernel
 from gpmm.kernels.node import node
 from gpmm.models.bases.base import BasisOperator, Places
 from gpmm.models.bases.features import FeatureBasis, FeatureOperator
-from gpmm.models.bases.interpolation import InterpolatedOperator, coarser_lattice
+from gpmm.models.bases.interpolation import DENSITY, InterpolatedOperator, coarser_lattice
 from gpmm.models.bases.separable import row_products
 from gpmm.parallel import chunks, parallel_map
 
@@ -57,11 +57,14 @@ class RadialBasis(FeatureBasis):
     """The columns of a scalar kernel. Its operators give one field for each of any number of coefficient rows."""
 
     kernel: KernelColumns
+    density: float | None = None
+    """If given, a lattice with more samples than this for each unit of scale is interpolated from a coarser."""
 
     def at(self, places: Places, dtype: DTypeLike = np.float64, approximate: bool = False) -> BasisOperator:
         if not isinstance(places, Grid):
             return FeatureOperator(self, places, dtype)
-        coarse = coarser_lattice(places, self.scale) if approximate else None
+        density = DENSITY if approximate else self.density
+        coarse = None if density is None else coarser_lattice(places, self.scale, density)
         if coarse is not None:
             return InterpolatedOperator(self.at(coarse, dtype), coarse, places)
         radial = self.kernel.kernel
