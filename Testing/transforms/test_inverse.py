@@ -179,3 +179,13 @@ def test_a_long_chain_of_splines_in_double_precision_is_written_whole(tmp_path):
     saved = sitk.ReadTransform(tmp_path / "chain.h5").Downcast()
     for k in range(len(sizes)):
         assert saved.GetNthTransform(k).GetParameters() == chain.GetNthTransform(k).GetParameters()
+
+
+def test_a_fold_on_the_way_does_not_keep_a_point_from_returning():
+    """The map is continuous, so some point lands on every target. Newton's method alone ends at the fold."""
+    knots = Grid.around(np.array([[-100, -40], [100, 40]]), 2)
+    x = knots.points()[:, 0].reshape(knots.shape)
+    shifts = np.interp(x, [-10, 4, 10, 14], [0, 8, 0, 0])
+    transform = compose([Spline(knots, np.stack([shifts, 0 * shifts]))])
+    targets = np.column_stack([np.linspace(-20, 40, 121), np.zeros(121)])
+    assert np.abs(map_points(transform, map_points(transform, targets, inverse=True)) - targets).max() < 1e-6

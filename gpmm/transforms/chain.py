@@ -23,6 +23,9 @@ from gpmm.transforms.matrices import lengths, multiply, solve
 from gpmm.transforms.spline import POINTS_PER_CALL, Spline
 
 _MAX_NEWTON_STEPS = 60
+_FIXED_POINT_STEPS = 30
+_STUCK = 1e-3
+"""A miss, in millimetres, that rounding does not explain."""
 _DIFFERENCE = 1e-3
 """The step of finite differences, in millimetres, where derivatives are not known."""
 
@@ -147,7 +150,7 @@ class Chain:
     def refine(self, targets: np.ndarray, start: np.ndarray, tolerance: float) -> np.ndarray:
         """Move points from `start` until they map to within `tolerance` of the targets, or get no nearer."""
         parts = chunks(targets.shape[1], POINTS_PER_CALL) or [slice(0)]
-        return np.hstack(parallel_map(lambda part: _newton(self, targets[:, part], start[:, part], tolerance), parts))
+        return np.hstack(parallel_map(lambda part: _solved(self, targets[:, part], start[:, part], tolerance), parts))
 
 
 def inverted(affine: np.ndarray) -> np.ndarray:
@@ -184,8 +187,22 @@ def _itk_field(transform: sitk.Transform, grid: Grid) -> np.ndarray:
     return sitk.GetArrayFromImage(to_field.Execute(transform)).reshape(-1, grid.dimension).T.copy()
 
 
-def _newton(chain: Chain, targets: np.ndarray, start: np.ndarray, tolerance: float) -> np.ndarray:
-    """Damped Newton: a move that does not bring a point nearer is halved and tried again."""
+def _solved(chain: Chain, targets: np.ndarray, start: np.ndarray, tolerance: float) -> np.ndarray:
+    """Newton's method stops at a fold, where the miss has a local minimum. Fixed-point steps lead across it."""
+    points, misses = _newton(chain, targets, start, tolerance)
+    stuck = np.flatnonzero(misses > max(tolerance, _STUCK))
+    if len(stuck):
+        restart = points[:, stuck]
+        for _ in range(_FIXED_POINT_STEPS):
+            restart += (targets[:, stuck] - chain.apply(restart)) / 2
+        retried, new_misses = _newton(chain, targets[:, stuck], restart, tolerance)
+        nearer = new_misses < misses[stuck]
+        points[:, stuck[nearer]] = retried[:, nearer]
+    return points
+
+
+def _newton(chain: Chain, targets: np.ndarray, start: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The points and their misses. A move that does not bring a point nearer is halved and tried again."""
     points = start.copy()
     moves = np.zeros_like(start)
     misses = np.full(start.shape[1], np.inf)
@@ -205,4 +222,4 @@ def _newton(chain: Chain, targets: np.ndarray, start: np.ndarray, tolerance: flo
         move = np.where(nearer, move, moves[:, active] / 2)
         moves[:, active] = move
         active = active[(misses[active] > tolerance) & (lengths(move) > tolerance / 100)]
-    return points
+    return points, misses

@@ -214,9 +214,12 @@ def _following(
 
 
 def _lattice_over(grid: Grid, spacing: float) -> Grid:
-    """A lattice with the grid's corners and steps of at most `spacing`, but no finer than the grid."""
+    """A lattice with the grid's corners and steps of at most `spacing`, but no finer than the grid.
+
+    Along an axis where it would save little it takes every voxel, since a dense field is only linear between them.
+    """
     voxel_steps = np.array(grid.shape) - 1
-    intervals = np.clip(np.ceil(grid.extent / spacing), 0, voxel_steps)
+    intervals = np.where(spacing < 1.5 * grid.spacing, voxel_steps, np.ceil(grid.extent / spacing))
     stretch = np.maximum(voxel_steps, 1) / np.maximum(intervals, 1)
     return Grid(tuple(int(n) + 1 for n in intervals), grid.origin, grid.steps * stretch)
 
