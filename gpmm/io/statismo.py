@@ -24,6 +24,7 @@ from gpmm.models.bases.base import Places, as_points, shape_of
 from gpmm.models.build import build
 from gpmm.models.learning.components import orthogonal_modes
 from gpmm.models.model import Model
+from gpmm.models.posterior.laplace import FittedModel
 
 STATISMO_SUFFIXES = (".h5", ".h5.json")
 MODES = 100
@@ -81,6 +82,8 @@ def write_statismo(model: Model, path: PathLike, modes: int | None = None) -> No
     >>> from gpmm.io.statismo import write_statismo
     >>> write_statismo(gpmm.build(gpmm.kernels.Affine(), "reference.ply"), "affine.h5.json", modes=12)
     """
+    if isinstance(model, FittedModel) and model.bend:
+        raise InputError("A Statismo file cannot hold bent joints. Save this model as a .gpmm file.")
     with writing(path, STATISMO_SUFFIXES) as file:
         places, mean, fields = _components(model, modes)
         points = as_points(places)

@@ -26,6 +26,7 @@ from gpmm.models.posterior.laplace import FittedModel, Laplace
 from gpmm.models.reference import Reference, checked_points
 from gpmm.models.template import Template
 from gpmm.models.terms import ModelTerm, unique_names
+from gpmm.transforms.spline import Spline
 
 MAX_RANK = 100_000_000
 
@@ -33,12 +34,14 @@ MAX_RANK = 100_000_000
 def describe(model: Model, archive: ArchiveWriter) -> Record:
     """Everything that a model means, as JSON whose arrays the archive holds."""
     laplace = model.laplace if isinstance(model, FittedModel) else None
+    bend = model.bend if isinstance(model, FittedModel) else ()
     settings = ("method", "tolerance", "rank", "domain", "pose", "kernel")
     return {
         **{name: archive.encode(getattr(model, name)) for name in settings},
         "surface": archive.record(model.surface, "points", "triangles"),
         "landmarks": archive.record(model.pairs, "fixed", "moving", "labels", "covariances"),
         "laplace": archive.record(laplace, *(field.name for field in fields(Laplace))),
+        "bend": [archive.record(spline, "knots", "coefficients") for spline in bend],
         "template": None if model.template is None else _describe_template(model.template, archive),
         "layouts": [archive.record(term.layout, "grid", "axis_functions") for term in model.terms],
         "newton": [_describe_newton(term, archive) for term in model.terms],
@@ -83,7 +86,8 @@ def described_model(archive: ArchiveReader) -> Model:
     if description.get("template"):
         model = model.with_template(_template(description["template"], archive))
     if description.get("laplace"):
-        model = FittedModel.of(model, _laplace(description["laplace"], model, archive))
+        bend = tuple(_spline(record, model.domain.dimension, archive) for record in description.get("bend", ()))
+        model = FittedModel.of(model, _laplace(description["laplace"], model, archive), bend)
     return model
 
 
@@ -174,6 +178,13 @@ def _template(record: Record, archive: ArchiveReader) -> Template:
     return Template(
         archive.decode(record["image"]), segmentation, landmarks, filters, record["landmark_filter_spacing"]
     )
+
+
+def _spline(record: Record, dimension: int, archive: ArchiveReader) -> Spline:
+    spline = Spline(archive.decode(record["knots"]), archive.decode(record["coefficients"]))
+    if spline.knots.dimension != dimension or spline.coefficients.shape != (dimension, *spline.knots.shape):
+        raise FormatError("its bend is malformed")
+    return spline
 
 
 def _laplace(record: Record, model: Model, archive: ArchiveReader) -> Laplace:

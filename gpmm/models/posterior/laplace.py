@@ -7,15 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
 from gpmm.models.bases.base import Basis, as_points
 from gpmm.models.model import Model, Seed
 from gpmm.models.posterior.observations import displacements, joined, observed
 from gpmm.models.posterior.solver import LandmarkTerm, Observations, posterior_step
 from gpmm.parallel import single_threaded_blas
+from gpmm.transforms.chain import Chain
+from gpmm.transforms.itk import compose, decompose
+from gpmm.transforms.spline import Spline
 
 ITERATIONS = 48
 """Of conjugate gradients, for a draw or a product with the covariance."""
@@ -70,10 +75,12 @@ class FittedModel(Model):
     """
 
     laplace: Laplace = field(kw_only=True)
+    bend: tuple[Spline, ...] = field(default=(), kw_only=True)
+    """Where joints have bent, these carry the bones between the displacement and the pose, one after another."""
 
     @classmethod
-    def of(cls, model: Model, laplace: Laplace) -> FittedModel:
-        return cls(**{name.name: getattr(model, name.name) for name in fields(Model)}, laplace=laplace)
+    def of(cls, model: Model, laplace: Laplace, bend: tuple[Spline, ...] = ()) -> FittedModel:
+        return cls(**{name.name: getattr(model, name.name) for name in fields(Model)}, laplace=laplace, bend=bend)
 
     def __repr__(self) -> str:
         return f"<Model of rank {self.rank:,}, given images: {self.kernel!r}>"
@@ -81,6 +88,15 @@ class FittedModel(Model):
     @property
     def mean_coefficients(self) -> np.ndarray:
         return self.laplace.mode
+
+    def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
+        places = self.reference.checked_places(places)
+        moved = Chain(self.bend).apply((as_points(places) + self.displacement(coefficients, places)).T).T
+        return moved if self.pose is None else apply_pose(self.pose, moved)
+
+    def transform(self, coefficients: ArrayLike) -> sitk.Transform:
+        *displacement, pose = decompose(super().transform(coefficients))
+        return compose([*displacement, *self.bend, pose])
 
     @single_threaded_blas()
     def draw(self, seed: Seed = 0) -> np.ndarray:
@@ -99,7 +115,8 @@ class FittedModel(Model):
         """The model given further landmarks too. It keeps its pose, and changes where the images hold it least."""
         laplace, pairs = self.laplace, observed(fixed, moving, sd, covariance, self.domain)
         noise = np.asarray(pairs.covariances)
-        misses = displacements(pairs, self.pose) - self.mean(pairs.fixed)
+        targets = Chain(self.bend).solve((pairs.fixed + displacements(pairs, self.pose)).T).T
+        misses = targets - pairs.fixed - self.mean(pairs.fixed)
         landmark_term = LandmarkTerm(self.basis, pairs.fixed, misses.T, noise / laplace.scale)
         no_change = np.zeros(self.rank, np.float32)
         change = posterior_step([self._sampler.observing(), *landmark_term.observe(no_change)], no_change, ITERATIONS)
