@@ -3,7 +3,7 @@
 Each docstring runs in an empty folder that gets the files of `doc_examples` that it names. It sees `gpmm`, `np`, `sitk`
 and the names of its own module. To run those of one module:
 
-    pytest Testing/test_docstrings.py -k gpmm.transforms.inverse
+    pytest Testing/test_docstrings.py -k gpmm.transforms
 """
 
 import ast

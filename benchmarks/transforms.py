@@ -16,10 +16,10 @@ import SimpleITK as sitk
 
 import gpmm
 from gpmm.geometry.grid import Grid
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import blocks, lattice
+from gpmm.mapping.matrices import lengths
 from gpmm.transforms import invert, jacobian_range, warp_image
-from gpmm.transforms.chain import Chain
-from gpmm.transforms.lattices import blocks, lattice
-from gpmm.transforms.matrices import lengths
 
 
 def timed(work):

@@ -12,11 +12,11 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import rotation_from_vector
 from gpmm.kernels import BSpline, Rigid, rigid_segments
+from gpmm.mapping.chain import Chain
 from gpmm.registration.joints.flow import Body, Flow
 from gpmm.registration.joints.prior import bones_of, with_free_bones
 from gpmm.registration.joints.relaxation import Strain
 from gpmm.transforms import Spline, map_points
-from gpmm.transforms.chain import Chain
 
 PLANE = Grid.around(np.array([[-130.0, -50], [125, 130]]), 1.0)
 UPPER_ARM, FOREARM = np.array([[-90.0, 0], [-55, -3], [-20, 4]]), np.array([[25.0, 0], [60, 4], [95, -2]])

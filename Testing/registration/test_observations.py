@@ -6,12 +6,12 @@ from scipy.stats import special_ortho_group
 
 import gpmm
 from gpmm.geometry.grid import Grid
+from gpmm.mapping.matrices import determinant
 from gpmm.registration import folds
 from gpmm.registration.images import patches
 from gpmm.registration.images.similarity import BlurTolerantCorrelation, Correlation, SquaredDifference
 from gpmm.registration.scan import Scan
 from gpmm.transforms import Spline
-from gpmm.transforms.matrices import determinant
 
 
 def waves(grid, shift):

@@ -8,8 +8,8 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.mapping.itk import compose
 from gpmm.transforms import Spline, displacement_field, invert, jacobian_range, map_points, to_itk, warp, warp_image
-from gpmm.transforms.itk import compose
 
 pytestmark = pytest.mark.filterwarnings("error")
 GRIDS = [oblique_grid((90, 120)), oblique_grid((30, 44, 38), 2, mirrored=True)]

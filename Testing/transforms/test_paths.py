@@ -7,10 +7,9 @@ import SimpleITK as sitk
 import treatments
 from deformations import itk_points, random_transform
 
-from gpmm import InputError, io
+from gpmm import InputError, io, transforms
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.workflows import transforms
 
 GRID = phantoms.cube(voxel=10)
 TRANSFORM = random_transform(GRID, slope=0.2)

@@ -5,8 +5,8 @@ from deformations import itk_points, oblique_grid, pose_about, random_spline, ra
 
 from gpmm import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.mapping import spline as spline_module
 from gpmm.transforms import Spline, from_itk, map_points, to_itk
-from gpmm.transforms import spline as spline_module
 
 GRIDS = [oblique_grid((30, 41)), oblique_grid((20, 31, 24), 1), oblique_grid((20, 31, 24), 2, mirrored=True)]
 KINDS = ["affine", "ours", "elastix", "field"]

@@ -30,12 +30,12 @@ from gpmm.io import (
 )
 from gpmm.io.files.paths import suffix_of
 from gpmm.io.frames_of_reference import DICOM_SUFFIX
+from gpmm.mapping.lattices import thinning
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import part
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.transforms import displacement_field, jacobian_range
-from gpmm.transforms.chain import thinning
 from gpmm.workflows.warp import dicom_reference_for, names_folder, write_dicom
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from scipy import ndimage
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window
+from gpmm.mapping.lattices import thinning
 from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
 from gpmm.transforms import warp_labels
-from gpmm.transforms.chain import thinning
 
 Cuts = Sequence[Cut | Cylinder]
 """The boundaries beyond which a scan was blanked, such as the edge of a cone beam's field of view."""

@@ -10,8 +10,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import PADDING_BELOW
 from gpmm.geometry.labels import anonymous
 from gpmm.geometry.landmarks import LandmarkPairs
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import thinning
 from gpmm.transforms import map_points, probe
-from gpmm.transforms.chain import Chain, thinning
 
 _BINS = 32
 _SAMPLED_VOXELS = 500_000

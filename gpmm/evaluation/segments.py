@@ -13,9 +13,10 @@ from gpmm.evaluation.coverage import identity
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.labels import label_key
 from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import thinning
 from gpmm.parallel import cores
 from gpmm.transforms import jacobian, warp_labels
-from gpmm.transforms.chain import Chain, thinning
 
 Box = tuple[slice, ...]
 

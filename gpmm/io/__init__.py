@@ -12,7 +12,8 @@ from gpmm.io.landmarks import LANDMARK_SUFFIXES, LandmarksLike, as_landmarks, re
 from gpmm.io.segmentations import SegmentationLike, as_segmentation, read_segmentation, write_segmentation
 from gpmm.io.surfaces import SURFACE_SUFFIXES, SurfaceLike, as_surface, read_surface, write_surface
 from gpmm.io.transforms import TRANSFORM_SUFFIXES, TransformLike, as_transform, read_transform, write_transform
-from gpmm.io.warpable import Warpable, as_warpable
+from gpmm.io.warpable import as_warpable
+from gpmm.mapping.carrying import Warpable
 
 __all__ = [
     "IMAGE_SUFFIXES",

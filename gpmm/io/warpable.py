@@ -1,17 +1,13 @@
 """Any data that a transform can carry, read by its kind and checked against the transform's file."""
 
 import os
-from typing import TypeAlias
 
 import SimpleITK as sitk
-from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import frame_of_reference, modality
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike, suffix_of
 from gpmm.io.frames_of_reference import SeriesIdentity, SeriesPair, check_frame
 from gpmm.io.images import read_with_fields
@@ -19,9 +15,7 @@ from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from gpmm.io.segmentations import dicom_segmentation, segmentation_in
 from gpmm.io.surfaces import is_surface_file, read_surface
 from gpmm.io.transforms import TRANSFORM_SUFFIXES, read_with_scans
-
-Warpable: TypeAlias = sitk.Image | Segmentation | Surface | Landmarks | ArrayLike
-"""An image, a segmentation, a mesh, landmarks, or points (n, d) in LPS millimetres."""
+from gpmm.mapping.carrying import Warpable
 
 
 def as_warpable(data: Warpable | PathLike, grid: Grid | sitk.Image | None = None) -> Warpable:

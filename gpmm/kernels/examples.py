@@ -19,8 +19,8 @@ from gpmm.geometry.surface import Surface
 from gpmm.kernels.base import FiniteKernel, Kernel, Places, Sum, as_points
 from gpmm.kernels.node import node
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
+from gpmm.mapping.spline import Spline
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
-from gpmm.transforms.spline import Spline
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree

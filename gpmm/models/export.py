@@ -11,6 +11,7 @@ import numpy as np
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import Affine, Constant, Region, Rigid, WeightMap
 from gpmm.kernels.examples import mesh_vertices
+from gpmm.mapping.spline import MAX_KNOTS, Spline
 from gpmm.models.bases.base import Basis, Places, SumBasis
 from gpmm.models.bases.features import FeatureBasis
 from gpmm.models.bases.modulated import ModulatedBasis
@@ -18,7 +19,6 @@ from gpmm.models.bases.radial import LocalisedBasis
 from gpmm.models.bases.separable import SplineBasis, weighted_splines
 from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WeightedBasis, WrappedBasis
 from gpmm.models.low_rank.newton import NewtonBasis
-from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 _MARGIN = 5
 """Samples beyond the box. An interpolation's guess at its ends is wrong, by four times less with each knot."""

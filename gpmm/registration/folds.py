@@ -6,9 +6,9 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, smoothed
+from gpmm.mapping.matrices import cofactors, determinant
 from gpmm.models.posterior.solver import Constraints
 from gpmm.transforms import Spline
-from gpmm.transforms.matrices import cofactors, determinant
 
 BARRIER_VOLUME = 0.2
 """The barrier resists where a piece of tissue keeps less than this share of its volume."""

@@ -18,6 +18,7 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose, homogeneous
 from gpmm.geometry.sampling import smoothed
 from gpmm.kernels import BSpline, WeightMap
+from gpmm.mapping.itk import compose, decompose
 from gpmm.models.bases.base import Places, as_points
 from gpmm.models.build import build
 from gpmm.models.model import Model
@@ -31,7 +32,6 @@ from gpmm.registration.images.symmetry import PRECISION
 from gpmm.registration.problem import Problem
 from gpmm.registration.start.choice import Start
 from gpmm.transforms import Spline, map_points
-from gpmm.transforms.itk import compose, decompose
 
 REACH_IN_MISSES, REACH_IN_PATCHES = 2.5, 4
 """A correction reaches from its landmark so many times the miss, and so many patches further."""

@@ -23,6 +23,7 @@ from gpmm.geometry.surface import Surface
 from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, PathLike, as_image, as_transform, read_surface
 from gpmm.io.files.paths import expanded, suffix_of
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
+from gpmm.mapping.chain import Chain
 from gpmm.models.memory import MEMORY, check_memory
 from gpmm.models.reference import checked_points
 from gpmm.parallel import chunks, cores, parallel_map
@@ -31,7 +32,6 @@ from gpmm.registration.result import Registration
 from gpmm.registration.surfaces.inputs import as_shape, is_path
 from gpmm.registration.surfaces.result import SurfaceFit
 from gpmm.transforms import map_points
-from gpmm.transforms.chain import Chain
 from gpmm.workflows.cohort.cases import find_cases
 from gpmm.workflows.cohort.folder import MANIFEST, digest
 from gpmm.workflows.cohort.table import Cohort

@@ -20,8 +20,8 @@ from gpmm.io.frames_of_reference import DICOM_SUFFIX
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.io.surfaces import is_surface_file
 from gpmm.io.warpable import is_point_file, read_voxels, transform_for
+from gpmm.mapping.carrying import NO_OVERLAP
 from gpmm.transforms import warp
-from gpmm.transforms.data import NO_OVERLAP
 
 if TYPE_CHECKING:
     from gpmm.io.dicom_rt import ReferenceSeries

@@ -20,10 +20,10 @@ from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.io.files.paths import PathLike, cause_of
 from gpmm.io.transforms.elastix import Parameters, read_elastix_transform, read_parameters
 from gpmm.io.transforms.itk import UnsupportedTransform
+from gpmm.mapping.warping import finite
 from gpmm.progress import Progress, silent
 from gpmm.registration.scan import Scan
 from gpmm.transforms import background
-from gpmm.transforms.warping import finite
 
 
 @dataclass(frozen=True, eq=False)

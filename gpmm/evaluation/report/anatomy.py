@@ -12,10 +12,10 @@ from gpmm.geometry.contours import bone_threshold
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import Window
 from gpmm.geometry.segmentation import Segment
+from gpmm.mapping.lattices import thinning
 from gpmm.pictures import slices
 from gpmm.pictures.slices import SliceView
 from gpmm.transforms import probe, warp_labels
-from gpmm.transforms.chain import thinning
 
 _BONE_OUTLINE_HU = 300.0
 

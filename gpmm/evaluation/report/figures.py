@@ -20,14 +20,14 @@ from gpmm.evaluation.subtraction import on_one_scale
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BONE_ABOVE, LUNG_BELOW, Window
 from gpmm.geometry.procrustes import apply_pose
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.spline import Spline
 from gpmm.parallel import parallel_map
 from gpmm.pictures import slices
 from gpmm.pictures.charts import round_up
 from gpmm.pictures.colours import DIVERGING, GREYS, NO_DATA, SEQUENTIAL, ColourBar, colour_map, grey, paint
 from gpmm.pictures.slices import SliceView
 from gpmm.transforms import jacobian, map_points
-from gpmm.transforms.chain import Chain
-from gpmm.transforms.spline import Spline
 
 Rows = dict[str, list[np.ndarray]]
 """For each stage, one array for each view."""

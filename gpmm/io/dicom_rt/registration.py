@@ -18,9 +18,9 @@ from gpmm.io.dicom_rt.reference import ReferenceSeries, read_reference_series
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.paths import PathLike
 from gpmm.io.frames_of_reference import SeriesIdentity, SeriesPair
-from gpmm.transforms.chain import inverted
-from gpmm.transforms.itk import compose, from_itk
-from gpmm.transforms.warping import displacement_field
+from gpmm.mapping.chain import inverted
+from gpmm.mapping.itk import compose, from_itk
+from gpmm.mapping.warping import displacement_field
 
 MAX_VECTORS = 4_000_000
 _SPATIAL_CLASS, _DEFORMABLE_CLASS = "1.2.840.10008.5.1.4.1.1.66.1", "1.2.840.10008.5.1.4.1.1.66.3"

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Box, Grid
 from gpmm.io.dicom_rt.polygons import fill
-from gpmm.transforms import warp_labels
+from gpmm.mapping.warping import warp_labels
 
 SAME_PLANE = 0.02
 """Millimetres. Files round their coordinates."""

@@ -20,7 +20,7 @@ from gpmm.io.dicom_rt.slabs import draw, grid_for
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.limits import check_voxels
 from gpmm.io.files.paths import PathLike
-from gpmm.transforms import warp_labels
+from gpmm.mapping.warping import warp_labels
 
 _TYPE_TAG = "RTROIInterpretedType"
 """The segment tag that keeps a region's role in the plan, such as PTV or EXTERNAL."""

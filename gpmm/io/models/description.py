@@ -15,6 +15,7 @@ from gpmm.io.models.archive import HINT, ArchiveReader, ArchiveWriter, FormatErr
 from gpmm.io.models.earlier_versions import DISCRETISATION_BEFORE_VERSION_3, TOLERANCE_BEFORE_VERSION_3
 from gpmm.kernels import Kernel
 from gpmm.kernels.base import FiniteKernel
+from gpmm.mapping.spline import Spline
 from gpmm.models.bases.layout import Layout
 from gpmm.models.bases.rules import unwrapped
 from gpmm.models.bases.structure import WORKING_COPIES, choose_layout
@@ -26,7 +27,6 @@ from gpmm.models.posterior.laplace import FittedModel, Laplace
 from gpmm.models.reference import Reference, checked_points
 from gpmm.models.template import Template
 from gpmm.models.terms import ModelTerm, unique_names
-from gpmm.transforms.spline import Spline
 
 MAX_RANK = 100_000_000
 

@@ -8,8 +8,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.io.files.paths import PathLike
 from gpmm.io.images import read_with_fields
 from gpmm.io.images.nrrd import TURNED_VECTORS
-from gpmm.transforms import Spline, invert
-from gpmm.transforms.itk import compose
+from gpmm.mapping.inversion import invert
+from gpmm.mapping.itk import compose
+from gpmm.mapping.spline import Spline
 
 _DENSE = 500_000
 """A field of more points is inverted to a tenth of its own spacing."""

@@ -17,10 +17,10 @@ from gpmm.geometry.sampling import BandedAxes, reach
 from gpmm.kernels.base import Kernel, dot
 from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.kernels.node import node
+from gpmm.mapping.spline import Spline
 from gpmm.models.bases.base import Basis, BasisOperator, Places
 from gpmm.models.bases.interpolation import OBLIQUE_SCALE, InterpolatedOperator, coarser_lattice
 from gpmm.parallel import chunks
-from gpmm.transforms.spline import Spline
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from gpmm.geometry.sampling import along_axes, linear_weights
 from gpmm.kernels import BSpline, Gaussian, Kernel, Product, Sum, Wendland
 from gpmm.kernels.base import FiniteKernel
 from gpmm.kernels.stationary import squared_distances
+from gpmm.mapping.spline import MAX_KNOTS
 from gpmm.models.bases.base import Basis, BasisOperator, Places, SumBasis
 from gpmm.models.bases.features import FeatureBasis, FeatureOperator, TabulatedBasis
 from gpmm.models.bases.radial import KernelColumns, LocalisedBasis, RadialBasis
@@ -28,7 +29,6 @@ from gpmm.models.bases.separable import spline_basis
 from gpmm.models.low_rank.cholesky import Newton
 from gpmm.models.low_rank.columns import columns
 from gpmm.parallel import parallel_map
-from gpmm.transforms.spline import MAX_KNOTS
 
 MAX_CANCELLATION = 3000
 """Weights that cancel by more than this factor lose too much in float32. Their fields are smooth, and tabulated."""

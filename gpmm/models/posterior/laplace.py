@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.itk import compose, decompose
+from gpmm.mapping.spline import Spline
 from gpmm.models.bases.base import Basis, as_points
 from gpmm.models.model import Model, Seed
 from gpmm.models.posterior.observations import displacements, joined, observed
 from gpmm.models.posterior.solver import LandmarkTerm, Observations, posterior_step
 from gpmm.parallel import single_threaded_blas
-from gpmm.transforms.chain import Chain
-from gpmm.transforms.itk import compose, decompose
-from gpmm.transforms.spline import Spline
 
 ITERATIONS = 48
 """Of conjugate gradients, for a draw or a product with the covariance."""

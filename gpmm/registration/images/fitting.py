@@ -10,6 +10,7 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
+from gpmm.mapping.matrices import lengths
 from gpmm.models.model import Model
 from gpmm.models.priors.default import PATCH, typical_size
 from gpmm.parallel import cores, side_by_side, single_threaded_blas
@@ -19,7 +20,6 @@ from gpmm.registration.images.one_way import OneWayFit
 from gpmm.registration.images.patches import PatchMatches
 from gpmm.registration.images.sliding import keep_what_rests
 from gpmm.registration.images.symmetry import average, start_as_inverse
-from gpmm.transforms.matrices import lengths
 
 LEVEL_RATIO = 2**0.5
 """Of the voxel sizes of successive levels."""

@@ -12,6 +12,8 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import smoothed
+from gpmm.mapping.lattices import lattice
+from gpmm.mapping.matrices import lengths
 from gpmm.models.bases.base import Basis, BasisOperator, SumBasis
 from gpmm.models.model import Model
 from gpmm.models.posterior.solver import LandmarkTerm, Observations
@@ -22,8 +24,6 @@ from gpmm.registration.folds import barrier
 from gpmm.registration.images import patches
 from gpmm.registration.images.patches import HALO, Channel, MovingSampler, Patches, PatchMatches
 from gpmm.registration.scan import Scan
-from gpmm.transforms.chain import lattice
-from gpmm.transforms.matrices import lengths
 
 RELAXATION = 1.4
 """Patches overstate their precision while they do not match yet, so the steps are made this much longer."""

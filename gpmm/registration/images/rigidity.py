@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 
+from gpmm.mapping.matrices import lengths
 from gpmm.models.posterior.solver import Linearised
 from gpmm.registration.images.level import Level
-from gpmm.transforms.matrices import lengths
 
 STRAIN_SD = 0.01
 """Of a strut that lies wholly in bone."""

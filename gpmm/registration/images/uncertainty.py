@@ -12,12 +12,12 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid, new_image
 from gpmm.geometry.intensities import BODY
 from gpmm.geometry.sampling import along_axes, gaussian, interpolate, linear_weights
+from gpmm.mapping.lattices import blocks
+from gpmm.mapping.matrices import inverse, multiply
 from gpmm.models.bases.base import Basis, SumBasis
 from gpmm.models.posterior.laplace import FittedModel, Laplace, Sampler, with_landmarks
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.images.fitting import ImageSolution
-from gpmm.transforms.chain import blocks
-from gpmm.transforms.matrices import inverse, multiply
 
 # The calibration, the same for all data. docs/benchmarks.md says how it was measured.
 TRUST = 0.7

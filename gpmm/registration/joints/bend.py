@@ -14,6 +14,10 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.rotations import rotation_to_vector
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.itk import compose, decompose
+from gpmm.mapping.lattices import lattice, moved
+from gpmm.mapping.matrices import multiply
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.images.fitting import ImageSolution
 from gpmm.registration.images.uncertainty import Uncertainty
@@ -23,9 +27,6 @@ from gpmm.registration.joints.rigid import data_limits, within
 from gpmm.registration.problem import Problem
 from gpmm.registration.scan import Source
 from gpmm.transforms import Spline, map_points, warp, warp_image, warp_labels
-from gpmm.transforms.chain import Chain, lattice, moved
-from gpmm.transforms.itk import compose, decompose
-from gpmm.transforms.matrices import multiply
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,12 +13,13 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.kernels.regions import fade
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import lattice
+from gpmm.mapping.matrices import lengths
+from gpmm.mapping.spline import Spline
 from gpmm.registration.folds import unfolded
 from gpmm.registration.joints.flow import STEPS_TOGETHER, Body, Flow
 from gpmm.registration.joints.relaxation import relaxed
-from gpmm.transforms.chain import Chain, lattice
-from gpmm.transforms.matrices import lengths
-from gpmm.transforms.spline import Spline
 
 WIDE_KNOTS, FINE_KNOTS = 40_000, 1_500_000
 """The most knots over the anatomy's sweep in a wide step, and over the bones in the fine spline."""

@@ -18,8 +18,8 @@ from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import rotation_from_vector, rotation_to_vector
 from gpmm.geometry.sampling import interpolate, smoothed
+from gpmm.mapping.matrices import lengths
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.matrices import lengths
 
 STEP_DEGREES, STEPS_TOGETHER = 5.25, 4
 """The most that one step turns a body. The number of steps is a multiple of the second."""

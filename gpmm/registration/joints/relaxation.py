@@ -13,12 +13,13 @@ from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.sampling import along_axes, smoothed
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import lattice
+from gpmm.mapping.matrices import cofactors, determinant
+from gpmm.mapping.spline import Spline
 from gpmm.models.priors.bones import components
 from gpmm.registration.folds import unfolded
 from gpmm.registration.joints.flow import Flow
-from gpmm.transforms.chain import Chain, lattice
-from gpmm.transforms.matrices import cofactors, determinant
-from gpmm.transforms.spline import Spline
 
 STRAINED, NEAR_BONE = 0.6, 6
 """A knot is strained if it moves by this many knot spacings against the next, within so many knots of bone."""

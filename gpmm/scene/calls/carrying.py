@@ -8,6 +8,7 @@ from typing import Any
 import slicer
 
 from gpmm.errors import InputError
+from gpmm.mapping.itk import compose
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of
 from gpmm.scene.jobs.carrying import carry_all
@@ -19,7 +20,6 @@ from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.transforms import read_steps
 from gpmm.scene.nodes.volumes import grid_of
 from gpmm.scene.views.layouts import ViewRow, assign_row
-from gpmm.transforms.itk import compose
 
 _NOT_DEFORMABLE = ("vtkMRMLMarkupsROINode", "vtkMRMLMarkupsPlaneNode", "vtkMRMLTextNode")
 

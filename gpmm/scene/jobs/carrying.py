@@ -13,9 +13,9 @@ from gpmm.errors import GPMMWarning
 from gpmm.evaluation.segments import Box, Regions
 from gpmm.geometry.grid import Grid, new_image
 from gpmm.geometry.segmentation import Segmentation
+from gpmm.mapping.lattices import thinning
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
-from gpmm.transforms.chain import thinning
 
 _PROBES = 24
 """The number of points along each axis of a box by which its landing place is found."""

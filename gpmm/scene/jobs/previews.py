@@ -15,12 +15,12 @@ from gpmm.geometry.sampling import interpolate
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.kernels.varying import amplitude_maps
+from gpmm.mapping.lattices import thinning
 from gpmm.models.model import Model
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress
 from gpmm.scene.jobs.data import PackedModel, ReferenceData
 from gpmm.transforms import Spline, jacobian_range, to_itk
-from gpmm.transforms.chain import thinning
 
 MODES = 5
 SD = "Standard deviation"

@@ -11,12 +11,13 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, part
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.transforms import warp_image
-from gpmm.transforms.chain import Chain, thinning
 
 LANDMARK_OPTIONS = ("fixed_landmarks", "moving_landmarks", "landmark_sd", "landmark_covariance")
 POSTERIOR_OUTPUTS = frozenset({"uncertainty", "suggested", "report"})

@@ -15,12 +15,12 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import fit_pose
 from gpmm.geometry.rotations import nearest_rotation
+from gpmm.mapping.itk import compose
+from gpmm.mapping.lattices import moved, thinning
 from gpmm.scene.jobs.data import DicomOrigin
 from gpmm.scene.nodes.transforms import FLIP, SIGNS, read_steps, to_array
 from gpmm.scene.worker.exchange import Deferred, ImageView
 from gpmm.transforms import Spline, to_itk
-from gpmm.transforms.chain import moved, thinning
-from gpmm.transforms.itk import compose
 
 
 def ancestors(node: slicer.vtkMRMLTransformableNode) -> Iterator[slicer.vtkMRMLTransformNode]:

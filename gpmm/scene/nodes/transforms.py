@@ -9,8 +9,8 @@ import vtk
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from gpmm.geometry.grid import Grid
+from gpmm.mapping.itk import Step, decompose
 from gpmm.transforms import Spline
-from gpmm.transforms.itk import Step, decompose
 
 SIGNS = np.array([-1.0, -1.0, 1.0])
 """Takes points from RAS to LPS, and back."""

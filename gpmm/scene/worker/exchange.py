@@ -18,8 +18,8 @@ import SimpleITK as sitk
 from gpmm.errors import GPMMError, GPMMWarning
 from gpmm.geometry.grid import Grid, new_image
 from gpmm.io.files.paths import cause_of
+from gpmm.mapping.itk import compose, decompose
 from gpmm.parallel import parallel_map
-from gpmm.transforms.itk import compose, decompose
 
 REQUEST, ANSWER, PROGRESS = "request", "answer", "progress"
 NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)

@@ -15,13 +15,13 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.metadata import copy_metadata, set_value_kind
 from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.mapping.lattices import thinning
 from gpmm.models.model import Model
 from gpmm.models.priors.lungs import lung_region
 from gpmm.registration.export import to_spline
 from gpmm.registration.images.periodic import Cycle
 from gpmm.registration.settings import Settings
 from gpmm.transforms import Spline, jacobian, map_points, to_itk, warp_image, warp_labels
-from gpmm.transforms.chain import thinning
 from gpmm.workflows.phases.inputs import Phase, Structures, choose_reference, read_structures
 
 PATH_POINTS = 100_000

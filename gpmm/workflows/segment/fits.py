@@ -18,12 +18,12 @@ from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.segmentation import Marker
 from gpmm.io.files.paths import expanded
+from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.transforms import map_points, probe, to_itk
-from gpmm.transforms.chain import thinning
 from gpmm.workflows.cohort.runners import Workers
 from gpmm.workflows.cohort.worker import Result, Task
 from gpmm.workflows.segment.fusion import local_correlation

@@ -12,15 +12,15 @@ from numpy.typing import DTypeLike
 from gpmm.errors import GPMMWarning
 from gpmm.geometry.grid import Box, Grid
 from gpmm.geometry.procrustes import homogeneous
+from gpmm.mapping.chain import Chain, inverted
+from gpmm.mapping.corrections import Inversion
+from gpmm.mapping.determinants import jacobian_range
+from gpmm.mapping.itk import Step, compose
+from gpmm.mapping.lattices import displaced, lattice, moved, near, thinning
+from gpmm.mapping.matrices import lengths
+from gpmm.mapping.preimages import Preimages
+from gpmm.mapping.spline import MAX_KNOTS, Spline
 from gpmm.parallel import single_threaded_blas
-from gpmm.transforms.chain import Chain, inverted
-from gpmm.transforms.corrections import Inversion
-from gpmm.transforms.itk import Step, compose
-from gpmm.transforms.jacobian import jacobian_range
-from gpmm.transforms.lattices import displaced, lattice, moved, near, thinning
-from gpmm.transforms.matrices import lengths
-from gpmm.transforms.preimages import Preimages
-from gpmm.transforms.spline import MAX_KNOTS, Spline
 
 TOLERANCE = 0.1
 """The longest round trip, in voxels."""

@@ -11,11 +11,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.grid import Box, Grid, new_image
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import blocks
+from gpmm.mapping.matrices import determinant
+from gpmm.mapping.spline import Spline
 from gpmm.parallel import parallel_map
-from gpmm.transforms.chain import Chain
-from gpmm.transforms.lattices import blocks
-from gpmm.transforms.matrices import determinant
-from gpmm.transforms.spline import Spline
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid, new_image
 from gpmm.geometry.procrustes import homogeneous
-from gpmm.transforms.spline import MARGIN, Spline
+from gpmm.mapping.spline import MARGIN, Spline
 
 Step: TypeAlias = np.ndarray | Spline | sitk.Transform
 """An affine (d + 1, d + 1), the map `x + u(x)` of a spline, or a transform that only SimpleITK can apply."""

@@ -6,16 +6,16 @@ takes the path of a file. A `grid` is a `Grid`, or an image of which only the ge
 """
 
 import os
-from typing import Literal, TypeAlias
+from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 import SimpleITK as sitk
 
-from gpmm import transforms as mapping
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import ValueKind
 from gpmm.geometry.segmentation import Segmentation
+from gpmm.geometry.surface import Surface
 from gpmm.io import (
     ImageLike,
     LandmarksLike,
@@ -29,7 +29,13 @@ from gpmm.io import (
     read_image,
 )
 from gpmm.io.warpable import transform_for
-from gpmm.transforms import Inverse, JacobianRange, Spline, background, to_itk
+from gpmm.mapping import carrying, chain, determinants, inversion, itk, warping
+from gpmm.mapping.carrying import Interpolation
+from gpmm.mapping.determinants import JacobianRange
+from gpmm.mapping.inversion import Inverse
+from gpmm.mapping.itk import to_itk
+from gpmm.mapping.outside import background
+from gpmm.mapping.spline import Spline
 
 __all__ = [
     "GridLike",
@@ -52,6 +58,29 @@ __all__ = [
 
 GridLike: TypeAlias = Grid | ImageLike
 """A grid, an image of which only the geometry counts, or that image's path."""
+_Data = TypeVar("_Data", bound=Segmentation | Surface | Landmarks | np.ndarray)
+
+
+@overload
+def warp(
+    data: _Data,
+    transform: TransformLike,
+    grid: GridLike | None = None,
+    inverse: bool = False,
+    *,
+    values: ValueKind | None = None,
+    interpolation: Interpolation | None = None,
+) -> _Data: ...
+@overload
+def warp(
+    data: Warpable | PathLike,
+    transform: TransformLike,
+    grid: GridLike | None = None,
+    inverse: bool = False,
+    *,
+    values: ValueKind | None = None,
+    interpolation: Interpolation | None = None,
+) -> Warpable: ...
 
 
 def warp(
@@ -61,7 +90,7 @@ def warp(
     inverse: bool = False,
     *,
     values: ValueKind | None = None,
-    interpolation: Literal["nearest", "linear"] | None = None,
+    interpolation: Interpolation | None = None,
 ) -> Warpable:
     """Carry moving data to the fixed side or, with `inverse`, fixed data to the moving side.
 
@@ -91,16 +120,16 @@ def warp(
 
     Examples
     --------
-    >>> gpmm.workflows.transforms.warp("moving.nrrd", "T.h5", "fixed.nrrd").GetSize()
+    >>> gpmm.transforms.warp("moving.nrrd", "T.h5", "fixed.nrrd").GetSize()
     (26, 26, 26)
-    >>> gpmm.workflows.transforms.warp([[1.0, 2.0]], sitk.TranslationTransform(2, (1, 0)))
+    >>> gpmm.transforms.warp([[1.0, 2.0]], sitk.TranslationTransform(2, (1, 0)))
     array([[0., 2.]])
     """
     target = grid if grid is None or isinstance(grid, Grid) else _as_image(grid)
     data = as_warpable(data, target)
     if isinstance(transform, str | os.PathLike) and isinstance(data, sitk.Image | Segmentation):
         transform = transform_for(data, transform, None if isinstance(target, Grid) else target, inverse)
-    return mapping.warp(data, as_transform(transform), target, inverse, values=values, interpolation=interpolation)
+    return carrying.warp(data, as_transform(transform), target, inverse, values=values, interpolation=interpolation)
 
 
 def warp_image(
@@ -133,10 +162,10 @@ def warp_image(
     Examples
     --------
     >>> far_away = sitk.TranslationTransform(3, (500, 0, 0))
-    >>> gpmm.workflows.transforms.warp_image("moving.nrrd", far_away, "fixed.nrrd", outside=-7)[0, 0, 0] == -7
+    >>> gpmm.transforms.warp_image("moving.nrrd", far_away, "fixed.nrrd", outside=-7)[0, 0, 0] == -7
     True
     """
-    return mapping.warp_image(_as_image(image), as_transform(transform), _as_grid(grid), outside, inverse)
+    return warping.warp_image(_as_image(image), as_transform(transform), _as_grid(grid), outside, inverse)
 
 
 def warp_labels(labels: ImageLike, transform: TransformLike, grid: GridLike, inverse: bool = False) -> sitk.Image:
@@ -156,11 +185,11 @@ def warp_labels(labels: ImageLike, transform: TransformLike, grid: GridLike, inv
 
     Examples
     --------
-    >>> labels = gpmm.workflows.transforms.warp_labels("M.seg.nrrd", "T.h5", "fixed.nrrd")
+    >>> labels = gpmm.transforms.warp_labels("M.seg.nrrd", "T.h5", "fixed.nrrd")
     >>> np.unique(sitk.GetArrayViewFromImage(labels)).tolist()
     [0, 1]
     """
-    return mapping.warp_labels(_as_image(labels), as_transform(transform), _as_grid(grid), inverse)
+    return warping.warp_labels(_as_image(labels), as_transform(transform), _as_grid(grid), inverse)
 
 
 def probe(image: ImageLike, transform: TransformLike, grid: GridLike) -> np.ndarray:
@@ -183,10 +212,10 @@ def probe(image: ImageLike, transform: TransformLike, grid: GridLike) -> np.ndar
     Examples
     --------
     >>> middle_slice = Grid.of(gpmm.io.read_image("fixed.nrrd")).crop(slice(13, 14))
-    >>> gpmm.workflows.transforms.probe("moving.nrrd", "T.h5", middle_slice).shape
+    >>> gpmm.transforms.probe("moving.nrrd", "T.h5", middle_slice).shape
     (1, 26, 26)
     """
-    return mapping.probe(as_image(image), as_transform(transform), _as_grid(grid))
+    return warping.probe(as_image(image), as_transform(transform), _as_grid(grid))
 
 
 def map_points(transform: TransformLike, points: LandmarksLike, inverse: bool = False) -> np.ndarray:
@@ -209,13 +238,13 @@ def map_points(transform: TransformLike, points: LandmarksLike, inverse: bool = 
 
     Examples
     --------
-    >>> gpmm.workflows.transforms.map_points(sitk.TranslationTransform(2, (1, 0)), [[1.0, 2.0]])
+    >>> gpmm.transforms.map_points(sitk.TranslationTransform(2, (1, 0)), [[1.0, 2.0]])
     array([[2., 2.]])
     """
     transform = as_transform(transform)
     if isinstance(points, str | os.PathLike | Landmarks):
         points = as_landmarks(points).in_dimension(transform.GetDimension()).points
-    return mapping.map_points(transform, points, inverse)
+    return chain.map_points(transform, points, inverse)
 
 
 def displacement_field(transform: TransformLike, grid: GridLike) -> sitk.Image:
@@ -235,10 +264,10 @@ def displacement_field(transform: TransformLike, grid: GridLike) -> sitk.Image:
 
     Examples
     --------
-    >>> gpmm.workflows.transforms.displacement_field(sitk.TranslationTransform(3, (1, 0, 0)), "fixed.nrrd")[0, 0, 0]
+    >>> gpmm.transforms.displacement_field(sitk.TranslationTransform(3, (1, 0, 0)), "fixed.nrrd")[0, 0, 0]
     (1.0, 0.0, 0.0)
     """
-    return mapping.displacement_field(as_transform(transform), _as_grid(grid))
+    return warping.displacement_field(as_transform(transform), _as_grid(grid))
 
 
 def jacobian(transform: TransformLike, grid: GridLike) -> sitk.Image:
@@ -262,10 +291,10 @@ def jacobian(transform: TransformLike, grid: GridLike) -> sitk.Image:
     Examples
     --------
     >>> longer = sitk.ScaleTransform(3, (1.1, 1.1, 1.1))
-    >>> round(gpmm.workflows.transforms.jacobian(longer, "fixed.nrrd")[0, 0, 0], 3)
+    >>> round(gpmm.transforms.jacobian(longer, "fixed.nrrd")[0, 0, 0], 3)
     1.331
     """
-    return mapping.jacobian(as_transform(transform), _as_grid(grid))
+    return determinants.jacobian(as_transform(transform), _as_grid(grid))
 
 
 def jacobian_range(transform: TransformLike, grid: GridLike) -> JacobianRange:
@@ -282,10 +311,10 @@ def jacobian_range(transform: TransformLike, grid: GridLike) -> JacobianRange:
 
     Examples
     --------
-    >>> gpmm.workflows.transforms.jacobian_range("T.h5", "fixed.nrrd").folds
+    >>> gpmm.transforms.jacobian_range("T.h5", "fixed.nrrd").folds
     0
     """
-    return mapping.jacobian_range(as_transform(transform), _as_grid(grid))
+    return determinants.jacobian_range(as_transform(transform), _as_grid(grid))
 
 
 def invert(transform: TransformLike, fixed: GridLike, moving: GridLike | None = None) -> Inverse:
@@ -315,10 +344,10 @@ def invert(transform: TransformLike, fixed: GridLike, moving: GridLike | None = 
 
     Examples
     --------
-    >>> inverse = gpmm.workflows.transforms.invert("T.h5", "fixed.nrrd", "moving.nrrd")
+    >>> inverse = gpmm.transforms.invert("T.h5", "fixed.nrrd", "moving.nrrd")
     >>> gpmm.io.write_transform(inverse.transform, "inverse.h5")
     """
-    return mapping.invert(as_transform(transform), _as_grid(fixed), None if moving is None else _as_grid(moving))
+    return inversion.invert(as_transform(transform), _as_grid(fixed), None if moving is None else _as_grid(moving))
 
 
 def from_itk(transform: TransformLike) -> tuple[np.ndarray, Spline | None]:
@@ -338,11 +367,11 @@ def from_itk(transform: TransformLike) -> tuple[np.ndarray, Spline | None]:
 
     Examples
     --------
-    >>> pose, spline = gpmm.workflows.transforms.from_itk(sitk.TranslationTransform(2, (3, 0)))
+    >>> pose, spline = gpmm.transforms.from_itk(sitk.TranslationTransform(2, (3, 0)))
     >>> pose[:2, 2], spline
     (array([3., 0.]), None)
     """
-    return mapping.from_itk(as_transform(transform))
+    return itk.from_itk(as_transform(transform))
 
 
 def _as_image(image: ImageLike) -> sitk.Image:

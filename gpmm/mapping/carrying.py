@@ -1,10 +1,11 @@
 """One `warp` for every kind of data."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
@@ -12,9 +13,13 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import ValueKind, set_value_kind, stated_kind, value_kind
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.transforms.chain import Chain, map_points
-from gpmm.transforms.outside import outside_values
-from gpmm.transforms.warping import resample_linear, resample_nearest, warp_labels
+from gpmm.mapping.chain import Chain, map_points
+from gpmm.mapping.outside import outside_values
+from gpmm.mapping.warping import resample_linear, resample_nearest, warp_labels
+
+Warpable: TypeAlias = sitk.Image | Segmentation | Surface | Landmarks | ArrayLike
+"""An image, a segmentation, a mesh, landmarks, or points (n, d) in LPS millimetres."""
+Interpolation: TypeAlias = Literal["nearest", "linear"]
 
 NO_OVERLAP = (
     "Nothing of it lands on the reference. Check that it belongs to the scan that it is carried from, "
@@ -23,14 +28,14 @@ NO_OVERLAP = (
 
 
 def warp(
-    data: Any,
+    data: Warpable,
     transform: sitk.Transform,
     grid: Grid | sitk.Image | None = None,
     inverse: bool = False,
     *,
     values: ValueKind | None = None,
-    interpolation: Literal["nearest", "linear"] | None = None,
-) -> Any:
+    interpolation: Interpolation | None = None,
+) -> Warpable:
     """Carry moving data to the fixed side or, with `inverse`, the other way round. The result is of the same type."""
     if isinstance(data, sitk.Image | Segmentation):
         if grid is None:

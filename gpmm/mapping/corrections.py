@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpmm.geometry.grid import Grid
-from gpmm.transforms.chain import Chain
-from gpmm.transforms.lattices import lattice, lattice_at, precision_for
-from gpmm.transforms.matrices import determinant, lengths
-from gpmm.transforms.spline import Spline
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.lattices import lattice, lattice_at, precision_for
+from gpmm.mapping.matrices import determinant, lengths
+from gpmm.mapping.spline import Spline
 
 _SEARCH_ABOVE = 0.25
 """A cell is searched if the round trip at its centre is above this share of the tolerance."""

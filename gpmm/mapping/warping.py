@@ -12,11 +12,11 @@ from gpmm.geometry.grid import Box, Grid, bounding_box, new_image
 from gpmm.geometry.metadata import set_value_kind, stated_kind
 from gpmm.geometry.procrustes import homogeneous
 from gpmm.geometry.sampling import interpolate
+from gpmm.mapping.chain import Chain, inverted
+from gpmm.mapping.inversion import BoxMapper, preimages
+from gpmm.mapping.lattices import BLOCK_VOXELS, blocks, blocks_in, lattice
+from gpmm.mapping.outside import channels_of, outside_values
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.chain import Chain, inverted
-from gpmm.transforms.inverse import BoxMapper, preimages
-from gpmm.transforms.lattices import BLOCK_VOXELS, blocks, blocks_in, lattice
-from gpmm.transforms.outside import channels_of, outside_values
 
 _PROBE_STRIDE = 6
 

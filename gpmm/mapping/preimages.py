@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpmm.geometry.grid import Box, Grid
+from gpmm.mapping.chain import Chain, inverted
+from gpmm.mapping.lattices import blocks_in, lattice, lattice_at, moved, near, precision_for
+from gpmm.mapping.matrices import lengths, solve
+from gpmm.mapping.spline import POINTS_PER_CALL, Spline
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.chain import Chain, inverted
-from gpmm.transforms.lattices import blocks_in, lattice, lattice_at, moved, near, precision_for
-from gpmm.transforms.matrices import lengths, solve
-from gpmm.transforms.spline import POINTS_PER_CALL, Spline
 
 _MAX_SHARED_POINTS = 2_000_000
 """The most points of a lattice over the whole grid. Finer ones are made for one box at a time."""

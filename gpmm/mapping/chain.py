@@ -12,15 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.mapping.itk import Step, decompose
+from gpmm.mapping.lattices import displaced, lattice, moved
+from gpmm.mapping.matrices import lengths, multiply, solve
+from gpmm.mapping.spline import POINTS_PER_CALL, Spline
 from gpmm.parallel import chunks, parallel_map
-from gpmm.transforms.itk import Step, decompose
-from gpmm.transforms.lattices import blocks as blocks
-from gpmm.transforms.lattices import displaced
-from gpmm.transforms.lattices import lattice as lattice
-from gpmm.transforms.lattices import moved as moved
-from gpmm.transforms.lattices import thinning as thinning
-from gpmm.transforms.matrices import lengths, multiply, solve
-from gpmm.transforms.spline import POINTS_PER_CALL, Spline
 
 _MAX_NEWTON_STEPS = 60
 _FIXED_POINT_STEPS = 30
