@@ -1,7 +1,7 @@
 """Radiotherapy: carrying a plan beside Plastimatch, and how often the band of an accumulated dose holds the truth.
 
     python benchmarks/radiotherapy.py carry DATA [--gpmm-options OPTIONS]
-    python benchmarks/radiotherapy.py band [--courses N] [--fractions N]
+    python benchmarks/radiotherapy.py band [--courses N] [--first-seed N] [--fractions N] [--bones free]
 
 `carry` takes the pancreas case's structures and dose from the planning CT to the cone-beam CT, from DICOM to DICOM.
 """
@@ -137,8 +137,8 @@ def beam(points: np.ndarray) -> np.ndarray:
     return 2 / (1 + np.exp((np.linalg.norm(points, axis=1) - 21) / 3))
 
 
-def course(seed: int, count: int) -> list[tuple[float, ...]]:
-    """For each structure, D98 and then the mean, each as the truth, the estimate and the band's two ends."""
+def course(seed: int, count: int, bones: str) -> list[tuple[float, ...]]:
+    """For each structure, D98, the mean and D2, each as the truth, the estimate and the band's two ends."""
     rng, points = np.random.default_rng(seed), GRID.points()
     body, motions = anatomy(rng), [motion(rng) for _ in range(count)]
 
@@ -152,7 +152,8 @@ def course(seed: int, count: int) -> list[tuple[float, ...]]:
         labels[np.linalg.norm(fine.points() - centre, axis=1) < radius] = number
     segments = tuple(Segment(str(number + 1), number + 1, (0, 0, 0)) for number in range(len(RADII)))
     structures = Segmentation((fine.image(labels.reshape(fine.shape)),), segments)
-    result = gpmm.accumulate(scan(points), structures, [(scan(move(points)), dose) for move in motions])
+    planning = scan(points)
+    result = gpmm.accumulate(planning, structures, [(scan(move(points)), dose) for move in motions], bones=bones)
     rows = []
     for number, curve in enumerate(result.histograms, 1):
         planned = rng.choice(fine.points()[labels == number], 30_000) + rng.uniform(-0.5, 0.5, (30_000, 3))
@@ -162,15 +163,16 @@ def course(seed: int, count: int) -> list[tuple[float, ...]]:
             for _ in range(8):  # A fixed-point iteration inverts the motion.
                 treated += planned - move(treated)
             truth += beam(treated)
-        for true, estimate in ((np.quantile(truth, 0.02), curve.d98), (truth.mean(), curve.mean)):
+        d98, d2 = np.quantile(truth, [0.02, 0.98])
+        for true, estimate in ((d98, curve.d98), (truth.mean(), curve.mean), (d2, curve.d2)):
             rows.append((true, estimate.value, estimate.low, estimate.high))
     return rows
 
 
-def band(courses: int, count: int) -> None:
+def band(seeds: range, count: int, bones: str) -> None:
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
-    rows = np.array([course(seed, count) for seed in range(courses)]).reshape(-1, 2, 4)
-    for name, (truth, value, low, high) in zip(("D98", "Mean"), rows.transpose(1, 2, 0)):
+    rows = np.array([course(seed, count, bones) for seed in seeds]).reshape(-1, 3, 4)
+    for name, (truth, value, low, high) in zip(("D98", "Mean", "D2"), rows.transpose(1, 2, 0)):
         print(
             f"{name}: the band holds {np.mean((low <= truth) & (truth <= high)):.0%} of {len(truth)} true values; "
             f"{np.mean(truth < low):.0%} lie below it. Median error {np.median(np.abs(value / truth - 1)):.1%}, "
@@ -183,11 +185,14 @@ def main() -> None:
     parser.add_argument("measure", choices=("carry", "band"))
     parser.add_argument("data", type=Path, nargs="?", help="for carry: the folder that holds pancreas")
     parser.add_argument("--gpmm-options", default="", help="for carry: more options for gpmm register")
-    parser.add_argument("--courses", type=int, default=8, help="for band: generated patients, of five structures each")
+    parser.add_argument("--courses", type=int, default=40, help="for band: generated patients, of five structures each")
+    parser.add_argument("--first-seed", type=int, default=100, help="for band: seeds below 100 were used in tuning")
+    parser.add_argument("--bones", default="auto", help="for band: as for gpmm register. The generated bones do bend")
     parser.add_argument("--fractions", type=int, default=2, help="for band: of each course")
     arguments = parser.parse_args()
     if arguments.measure == "band":
-        band(arguments.courses, arguments.fractions)
+        seeds = range(arguments.first_seed, arguments.first_seed + arguments.courses)
+        band(seeds, arguments.fractions, arguments.bones)
     elif arguments.data is None:
         parser.error("carry needs the data folder")
     else:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -22,8 +21,10 @@ from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.registration.settings import Settings
 from gpmm.transforms import map_points
+from gpmm.workflows.accumulate.draws import error_draws
 from gpmm.workflows.accumulate.histograms import DRAWS, dose_at
 from gpmm.workflows.cohort.folder import Folder, digest
+from gpmm.workflows.options import RegisterOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class FractionFit:
         scan: sitk.Image,
         dose: sitk.Image,
         points: np.ndarray,
-        options: Mapping[str, Any],
+        options: RegisterOptions,
         seed: int,
         progress: Progress,
     ) -> "FractionFit":
@@ -80,19 +81,12 @@ class FractionFit:
 def _drawn_doses(
     result: Registration, dose: sitk.Image, points: np.ndarray, seed: int, progress: Progress
 ) -> np.ndarray:
-    """The dose at the points in each draw from the posterior.
-
-    A draw is evaluated at the points alone, and never made a transform. The posterior is Gaussian, so a draw's mirror
-    image about the fit is as likely as the draw, and each solve gives two.
-    """
-    model, rng = result.model, np.random.default_rng(seed)
-    flat = points.reshape(-1, 3)
-    fitted = model.instance(model.mean_coefficients, flat)
+    """The dose at the points in each draw. A draw of the error is added and subtracted, so each solve gives two."""
     mapped = map_points(result.transform, points)
-    doses = []
-    for number in range(DRAWS // 2):
-        progress(2 * number / DRAWS, "Drawing")
-        offsets = (model.instance(model.draw(rng), flat) - fitted).reshape(points.shape)
+    doses: list[np.ndarray] = []
+    for error in error_draws(result, points.reshape(-1, 3), DRAWS // 2, seed):
+        progress(len(doses) / DRAWS, "Drawing")
+        offsets = error.reshape(points.shape)
         doses += [dose_at(dose, mapped + offsets), dose_at(dose, mapped - offsets)]
     return np.array(doses)
 

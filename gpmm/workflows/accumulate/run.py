@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import SimpleITK as sitk
@@ -34,6 +34,7 @@ from gpmm.workflows.accumulate.histograms import (
 from gpmm.workflows.accumulate.registering import FractionFit, fingerprint
 from gpmm.workflows.accumulate.result import FILES, Accumulation, RegisteredFraction, save
 from gpmm.workflows.cohort.folder import Folder
+from gpmm.workflows.options import RegisterOptions
 
 _MAX_CURVE_STEPS = 400
 
@@ -47,7 +48,7 @@ def accumulate(
     weight: float = 1.0,
     planning_series: str | int | None = None,
     progress: Progress = silent,
-    **options: object,
+    **options: Unpack[RegisterOptions],
 ) -> Accumulation:
     """Register each fraction's scan to the planning scan, and sum the doses there.
 
@@ -127,7 +128,7 @@ def accumulate(
 class _DoseSum:
     """The running sum of the fractions: on the planning grid, at the structures' points, and in each draw."""
 
-    def __init__(self, planning: sitk.Image, points: np.ndarray, options: Mapping[str, Any], folder: Folder | None):
+    def __init__(self, planning: sitk.Image, points: np.ndarray, options: RegisterOptions, folder: Folder | None):
         self.planning = planning
         self.points = points
         self.options = options
