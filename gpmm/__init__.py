@@ -18,10 +18,15 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm import kernels as kernels
     from gpmm import scene as scene
     from gpmm import transforms as transforms
+    from gpmm.analysis.result import Analysis as Analysis
+    from gpmm.analysis.result import Sliders as Sliders
     from gpmm.errors import GPMMError as GPMMError
     from gpmm.errors import GPMMWarning as GPMMWarning
     from gpmm.errors import InputError as InputError
     from gpmm.errors import RegistrationError as RegistrationError
+    from gpmm.evaluation.quality import Quality as Quality
+    from gpmm.evaluation.report.saving import Report as Report
+    from gpmm.evaluation.structures import StructureChange as StructureChange
     from gpmm.geometry.grid import Grid as Grid
     from gpmm.geometry.landmarks import LandmarkPairs as LandmarkPairs
     from gpmm.geometry.landmarks import Landmarks as Landmarks
@@ -50,6 +55,8 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.registration.surfaces.fit import fit as fit
     from gpmm.registration.surfaces.result import SurfaceFit as SurfaceFit
     from gpmm.workflows.accumulate.fractions import Fraction as Fraction
+    from gpmm.workflows.accumulate.histograms import Histogram as Histogram
+    from gpmm.workflows.accumulate.result import Accumulation as Accumulation
     from gpmm.workflows.accumulate.run import accumulate as accumulate
     from gpmm.workflows.analyze import analyze as analyze
     from gpmm.workflows.cohort.run import cohort as cohort
@@ -101,11 +108,18 @@ _HOMES = {
     "Settings": "gpmm.registration.settings",
     "fit": "gpmm.registration.surfaces.fit",
     "SurfaceFit": "gpmm.registration.surfaces.result",
+    "Accumulation": "gpmm.workflows.accumulate.result",
+    "Histogram": "gpmm.workflows.accumulate.histograms",
     "Fraction": "gpmm.workflows.accumulate.fractions",
     "accumulate": "gpmm.workflows.accumulate.run",
     "analyze": "gpmm.workflows.analyze",
+    "Analysis": "gpmm.analysis.result",
+    "Sliders": "gpmm.analysis.result",
     "cohort": "gpmm.workflows.cohort.run",
     "compare": "gpmm.workflows.compare",
+    "Report": "gpmm.evaluation.report.saving",
+    "Quality": "gpmm.evaluation.quality",
+    "StructureChange": "gpmm.evaluation.structures",
     "assess": "gpmm.workflows.evaluate",
     "evaluate": "gpmm.workflows.evaluate",
     "structure_changes": "gpmm.workflows.evaluate",

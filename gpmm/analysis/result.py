@@ -28,6 +28,8 @@ REPORT_SUFFIXES = (".json", ".html", ".htm")
 Columns: TypeAlias = Mapping[str, Sequence[object] | np.ndarray]
 """The values of a table, by the names of its columns."""
 Instance: TypeAlias = Surface | Landmarks | sitk.Image
+_Content: TypeAlias = str | Instance | Mapping[str, Any]
+"""Of a file: text, a shape or image, a table's columns, or plain values for JSON."""
 
 _MAX_SHOWN_COLUMNS = 12
 _MAX_OPEN_ROWS = 15
@@ -219,7 +221,7 @@ class Analysis:
             if report is not None:
                 _write(page if is_page else self._summary(), outputs[report])
 
-    def _folder_contents(self, page: str, figures: Mapping[str, str]) -> dict[str, object]:
+    def _folder_contents(self, page: str, figures: Mapping[str, str]) -> dict[str, _Content]:
         return {
             "report.json": self._summary(),
             "report.html": page,
@@ -257,7 +259,7 @@ def _first_columns(columns: Columns) -> TextTable:
     return TextTable.of_columns(dict(list(columns.items())[:_MAX_SHOWN_COLUMNS]))
 
 
-def _write(content: Any, path: Path) -> None:
+def _write(content: _Content, path: Path) -> None:
     if isinstance(content, str):
         write_text(content, path)
     elif isinstance(content, Surface):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.registration.settings import Settings
 from gpmm.workflows.evaluate import assess, checked_tolerance
+from gpmm.workflows.options import RegisterOptions
 
 STARTS = ("own", "gpmm")
 
@@ -35,7 +36,7 @@ def compare(
     elastix_settings: PathLike | Sequence[PathLike] = "default",
     elastix_start: str = "own",
     progress: Progress = silent,
-    **options: object,
+    **options: Unpack[RegisterOptions],
 ) -> Report:
     """Register with GPMM and with Elastix, each way round, and score both.
 
@@ -75,12 +76,12 @@ def compare(
     """
     if elastix_start not in STARTS:
         raise InputError(f"Elastix cannot start from {elastix_start!r}. Choose {' or '.join(STARTS)}.")
-    keywords: dict[str, Any] = options
-    if not keywords.get("deformable", (keywords.get("settings") or Settings()).deformable):
+    settings = options.get("settings") or Settings()
+    if not options.get("deformable", settings.deformable):
         raise InputError("An alignment alone cannot be compared with Elastix's deformable fit. Leave that option out.")
     checked_tolerance(tolerance)
     program = Elastix(elastix_settings, elastix)
-    result = register(fixed, moving, progress=part(progress, 0, 0.05), **keywords)
+    result = register(fixed, moving, progress=part(progress, 0, 0.05), **options)
     report = assess(
         result,
         check_landmarks=check_landmarks,

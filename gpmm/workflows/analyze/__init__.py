@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import warnings
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.progress import Progress, silent
+from gpmm.workflows.analyze.options import AnalysisOptions, ImageOptions, ShapeOptions, SpecimensLike
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from gpmm.analysis.result import Analysis
-    from gpmm.geometry.specimens import Specimens
-    from gpmm.io.specimens import Paths
 
 METHODS = {
     "procrustes": ("variation", "align shapes, in least squares or in the L1 norm"),
@@ -31,28 +28,28 @@ METHODS = {
     "multimodal": ("textures", "cluster textures, and give each cluster its own model"),
 }
 """For each method, the module that has a function of its name, and what it does."""
-_SHAPES = "align all_sizes l1 mirror missing covariates space"
-_SURFACES = "landmarks template compare mirror space"
-_IMAGES = "images subject missing covariates space"
+_SHAPES = sorted(ShapeOptions.__annotations__)
+_IMAGES = sorted(ImageOptions.__annotations__)
+_SURFACES = ["landmarks", "template", "compare", "mirror", "space"]
 TAKES = {
-    "procrustes": f"group {_SHAPES}".split(),
-    "pca": f"modes group {_SHAPES}".split(),
-    "cca": f"clusters {_SHAPES}".split(),
-    "pls": f"on subject components {_SHAPES}".split(),
-    "two-block-pls": f"block against on subject {_SHAPES}".split(),
+    "procrustes": ["group", *_SHAPES],
+    "pca": ["modes", "group", *_SHAPES],
+    "cca": ["clusters", *_SHAPES],
+    "pls": ["on", "subject", "components", *_SHAPES],
+    "two-block-pls": ["block", "against", "on", "subject", *_SHAPES],
     "mdl": ["marks", "curvature", "closed", "check_landmarks"],
-    "tps": _SURFACES.split(),
-    "mrf": _SURFACES.split(),
-    "appearance": f"search ratio {_IMAGES}".split(),
-    "wavelet": f"ratios {_IMAGES}".split(),
-    "wedgelet": f"ratios {_IMAGES}".split(),
-    "multimodal": f"clusters search {_IMAGES}".split(),
+    "tps": _SURFACES,
+    "mrf": _SURFACES,
+    "appearance": ["search", "ratio", *_IMAGES],
+    "wavelet": ["ratios", *_IMAGES],
+    "wedgelet": ["ratios", *_IMAGES],
+    "multimodal": ["clusters", "search", *_IMAGES],
 }
 """The options of each method."""
 
 
 def analyze(
-    method: str, source: Paths | Specimens | ArrayLike, *, progress: Progress = silent, **options: object
+    method: str, source: SpecimensLike, *, progress: Progress = silent, **options: Unpack[AnalysisOptions]
 ) -> Analysis:
     """Analyse how a cohort's shape or appearance varies, and what goes with it. No method tests significance.
 

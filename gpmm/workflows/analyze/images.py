@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Unpack, cast
 
 import numpy as np
 import SimpleITK as sitk
@@ -23,16 +23,16 @@ from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks, check_space
 from gpmm.geometry.specimens import Specimens
 from gpmm.io.files.paths import PathLike
-from gpmm.io.specimens import Paths, as_specimens, files_named, files_of, is_paths, name_of
+from gpmm.io.specimens import Paths, as_specimens, files_named, files_of, name_of
 from gpmm.parallel import parallel_map
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress
+from gpmm.workflows.analyze.options import ImageOptions, SpecimensLike
 from gpmm.workflows.analyze.shapes import (
     DEVIATION_TITLES,
     DEVIATIONS,
     DRAWN_MODES,
     SLIDER_MODES,
-    SpecimensLike,
     mode_files,
     paths_in,
 )
@@ -56,21 +56,25 @@ class LabelledImages:
     def read(
         cls,
         source: SpecimensLike,
-        images: Any = None,
+        images: Paths | Sequence[sitk.Image] | None = None,
         subject: str | None = None,
         missing: str = "refuse",
-        **options: Any,
+        covariates: PathLike | None = None,
+        space: str | None = None,
     ) -> LabelledImages:
         """Landmarks with their images: a list of them, or files named like the specimens, by default beside them."""
-        specimens = complete(as_specimens(source, **options), missing)
+        specimens = complete(as_specimens(source, space, covariates), missing)
         if images is None and (paths := paths_in(source)):
             folder = paths[0] if paths[0].is_dir() else paths[0].parent
             images = folder / "images" if (folder / "images").is_dir() else folder
-        if is_paths(images):
-            images = files_named(specimens.names, images, io.IMAGE_SUFFIXES)
-        if images is None or len(images) != len(specimens):
+        listed: Sequence[io.ImageLike]
+        if image_paths := paths_in(images):
+            listed = files_named(specimens.names, image_paths, io.IMAGE_SUFFIXES)
+        else:
+            listed = cast(Sequence[sitk.Image], () if images is None else images)
+        if len(listed) != len(specimens):
             raise InputError(f"Give an image for each of the {len(specimens)} specimens.")
-        pyramids = np.array([ImagePyramid(image) for image in io.as_images(*images)])
+        pyramids = np.array([ImagePyramid(image) for image in io.as_images(*listed)])
         for name, pyramid, points in zip(specimens.names, pyramids, specimens.points):
             _check_dimension(pyramid, points.shape[1], name)
             check_space(points, pyramid.grid, f"Specimen {name}")
@@ -117,7 +121,11 @@ class LabelledImages:
 
 
 def appearance(
-    source: SpecimensLike, progress: Progress, search: Paths | None = None, ratio: float | None = None, **options: Any
+    source: SpecimensLike,
+    progress: Progress,
+    search: Paths | None = None,
+    ratio: float | None = None,
+    **options: Unpack[ImageOptions],
 ) -> Analysis:
     """The modes of intensity and of appearance, their cross-validated errors, and the landmarks of new images."""
     coder: Coder = Pixels if ratio is None else partial(Wavelets, ratio=ratio)

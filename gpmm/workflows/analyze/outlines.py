@@ -18,7 +18,8 @@ from gpmm.io.specimens.outlines import read_outlines
 from gpmm.io.specimens.tables import wide_columns
 from gpmm.models.learning.pca import principal_components
 from gpmm.progress import Progress
-from gpmm.workflows.analyze.shapes import SpecimensLike, add_modes, new_analysis, paths_in
+from gpmm.workflows.analyze.options import SpecimensLike
+from gpmm.workflows.analyze.shapes import add_modes, new_analysis, paths_in
 
 _DRAWN_OUTLINES = 4
 

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -20,11 +20,11 @@ from gpmm.geometry.specimens import chosen
 from gpmm.io.tables import key_of
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress
+from gpmm.workflows.analyze.options import ShapeOptions, SpecimensLike
 from gpmm.workflows.analyze.shapes import (
     DEVIATION_TITLES,
     DEVIATIONS,
     DRAWN_MODES,
-    SpecimensLike,
     new_analysis,
     read_shapes,
     shape_sliders,
@@ -32,7 +32,7 @@ from gpmm.workflows.analyze.shapes import (
 )
 
 
-def cca(source: SpecimensLike, progress: Progress, clusters: int = 3, **options: Any) -> Analysis:
+def cca(source: SpecimensLike, progress: Progress, clusters: int = 3, **options: Unpack[ShapeOptions]) -> Analysis:
     """The canonical correlation between each two landmarks, and the clusters that they form."""
     space = read_shapes(source, **options)
     labels = space.specimens.labels
@@ -59,7 +59,7 @@ def pls(
     on: str | Sequence[str] = ("size",),
     subject: str | None = None,
     components: int | None = None,
-    **options: Any,
+    **options: Unpack[ShapeOptions],
 ) -> Analysis:
     """The regression of covariates on shape, cross-validated, and the shape that each covariate predicts."""
     if components is not None and components < 1:
@@ -112,7 +112,7 @@ def two_block_pls(
     against: str | None = None,
     on: str | Sequence[str] = (),
     subject: str | None = None,
-    **options: Any,
+    **options: Unpack[ShapeOptions],
 ) -> Analysis:
     """How a block of landmarks varies with another, or with standardised covariates."""
     if (on and against) or not (on or block):
@@ -186,7 +186,7 @@ def _covariate_slider(term: str, slope: np.ndarray, values: np.ndarray) -> Slide
 
 
 def _shapes_and_terms(
-    source: SpecimensLike, on: str | Sequence[str], subject: str | None, options: dict[str, Any]
+    source: SpecimensLike, on: str | Sequence[str], subject: str | None, options: ShapeOptions
 ) -> tuple[ShapeSpace, list[str]]:
     """The aligned shapes, and the covariates asked for.
 

@@ -1,14 +1,14 @@
 """What the analyses of shape share: reading and aligning the specimens, their principal modes, and sliders."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpmm.analysis.covariates import covariate, group_names, is_centroid_size, is_text
 from gpmm.analysis.figures import shape_figure
@@ -19,13 +19,12 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.specimens import Specimens, chosen, in_common_unit, other_unit
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike
-from gpmm.io.specimens import Paths, as_specimens, is_paths, of_meshes
+from gpmm.io.specimens import as_specimens, of_meshes
 from gpmm.models.learning.pca import principal_components
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.colours import PALETTE
+from gpmm.workflows.analyze.options import SpecimensLike
 from gpmm.workflows.cohort.folder import MANIFEST
-
-SpecimensLike: TypeAlias = Paths | Specimens | ArrayLike
 
 DRAWN_MODES = 3
 """How many modes are drawn, and written as files."""
@@ -42,17 +41,22 @@ def read_shapes(
     covariates: PathLike | None = None,
     all_sizes: bool = False,
     terms: Sequence[str] = (),
-    **options: Any,
+    align: str = "similarity",
+    missing: str = "refuse",
+    mirror: bool | None = None,
+    l1: bool = False,
 ) -> ShapeSpace:
-    """Read and align specimens, with the `options` of `shape_space`.
+    """Read and align specimens, as `shape_space` does.
 
     `terms` are the covariates that will be used. If sizes will count, specimens in another unit are left out.
     """
     paths = paths_in(source)
     if any((path / MANIFEST).is_file() for path in paths):
         source = _cohort_shapes(paths)
-        options.setdefault("mirror", True)  # A cohort may have been fitted to either side.
-    shapes = shape_space(as_specimens(source, space, covariates), **options)
+        if mirror is None:
+            mirror = True  # A cohort may have been fitted to either side.
+    aligned = partial(shape_space, align=align, missing=missing, mirror=bool(mirror), l1=l1)
+    shapes = aligned(as_specimens(source, space, covariates))
     is_usual_size = in_common_unit(shapes.sizes)
     if all_sizes or is_usual_size.all() or not shapes.specimens.one_unit:
         return shapes
@@ -61,14 +65,14 @@ def read_shapes(
         warnings.warn(f"{problem} Their shapes count all the same.", GPMMWarning, stacklevel=2)
         return shapes
     warnings.warn(f"{problem} They are left out; --all-sizes keeps them.", GPMMWarning, stacklevel=2)
-    return shape_space(shapes.specimens.take(is_usual_size), **options)
+    return aligned(shapes.specimens.take(is_usual_size))
 
 
-def paths_in(source: Any) -> list[Path]:
+def paths_in(source: object) -> list[Path]:
     """The files or folders of a source, or nothing if it is not made of paths."""
-    if not is_paths(source):
-        return []
-    return [Path(path).expanduser() for path in (source if isinstance(source, list | tuple) else [source])]
+    parts = source if isinstance(source, list | tuple) else [source]
+    paths = [Path(part).expanduser() for part in parts if isinstance(part, str | os.PathLike)]
+    return paths if len(paths) == len(parts) else []
 
 
 def _cohort_shapes(folders: Sequence[PathLike]) -> Specimens:

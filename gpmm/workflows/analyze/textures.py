@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gpmm.io.specimens import Paths
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress
 from gpmm.workflows.analyze.images import IMAGE_FOLDS, LabelledImages, error_chart, searched_landmarks
-from gpmm.workflows.analyze.shapes import SpecimensLike
+from gpmm.workflows.analyze.options import ImageOptions, SpecimensLike
 
 MAX_SINGLE_IMAGES = 8
 """How many images are each coded by wedgelets that were fitted to them alone."""
@@ -36,7 +36,10 @@ class _Trial(NamedTuple):
 
 
 def wavelet(
-    source: SpecimensLike, progress: Progress, ratios: Sequence[float] = (1, 5, 10, 20, 40), **options: Any
+    source: SpecimensLike,
+    progress: Progress,
+    ratios: Sequence[float] = (1, 5, 10, 20, 40),
+    **options: Unpack[ImageOptions],
 ) -> Analysis:
     """The accuracy and the memory of the search, with textures compressed at each ratio."""
     ratios = _checked_ratios(ratios)
@@ -84,7 +87,10 @@ def wavelet(
 
 
 def wedgelet(
-    source: SpecimensLike, progress: Progress, ratios: Sequence[float] = (10, 20, 40, 80), **options: Any
+    source: SpecimensLike,
+    progress: Progress,
+    ratios: Sequence[float] = (10, 20, 40, 80),
+    **options: Unpack[ImageOptions],
 ) -> Analysis:
     """The error of wedgelets and of constant triangles at each ratio: fitted to each image, and shared by all."""
     ratios = _checked_ratios(ratios)
@@ -138,7 +144,11 @@ def _wedgelet_trials(
 
 
 def multimodal(
-    source: SpecimensLike, progress: Progress, clusters: int | None = None, search: Paths | None = None, **options: Any
+    source: SpecimensLike,
+    progress: Progress,
+    clusters: int | None = None,
+    search: Paths | None = None,
+    **options: Unpack[ImageOptions],
 ) -> Analysis:
     """Clusters of texture, and the search with a model for each, held against the search with one Gaussian."""
     examples = LabelledImages.read(source, **options)

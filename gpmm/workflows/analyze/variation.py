@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import combinations
 from math import ceil
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from gpmm.analysis.shape_space import ShapeSpace
 from gpmm.io.specimens.tables import wide_columns
 from gpmm.pictures.charts import Chart, Series
 from gpmm.progress import Progress
+from gpmm.workflows.analyze.options import ShapeOptions, SpecimensLike
 from gpmm.workflows.analyze.shapes import (
-    SpecimensLike,
     add_modes,
     group_members,
     new_analysis,
@@ -26,7 +26,9 @@ from gpmm.workflows.analyze.shapes import (
 _MAX_SCATTERED_COORDINATES = 1800
 
 
-def procrustes(source: SpecimensLike, progress: Progress, group: str | None = None, **options: Any) -> Analysis:
+def procrustes(
+    source: SpecimensLike, progress: Progress, group: str | None = None, **options: Unpack[ShapeOptions]
+) -> Analysis:
     """The aligned shapes, their sizes, and their distances to the mean and between groups."""
     space = read_shapes(source, **options)
     result = new_analysis("Procrustes alignment", space)
@@ -55,7 +57,11 @@ def procrustes(source: SpecimensLike, progress: Progress, group: str | None = No
 
 
 def pca(
-    source: SpecimensLike, progress: Progress, modes: int = 50, group: str | None = None, **options: Any
+    source: SpecimensLike,
+    progress: Progress,
+    modes: int = 50,
+    group: str | None = None,
+    **options: Unpack[ShapeOptions],
 ) -> Analysis:
     """The principal modes of shape, and each specimen's scores."""
     space = read_shapes(source, **options)
