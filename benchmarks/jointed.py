@@ -1,6 +1,7 @@
 """Generated CTs of an elbow and of a head on its neck, in two postures, with the true motion of every bone.
 
-Each scan is drawn from shapes in its own posture. No scan is a warped copy, and nothing here comes from the method.
+Each scan is drawn from shapes in its own posture; `posed` moves the bones of any other CT. Nothing here comes from the
+method.
 """
 
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from gpmm.geometry.grid import Grid
@@ -79,8 +81,8 @@ def elbow(degrees=60.0, seed=0, spacing=(1.5, 1.5, 1.5), gap=2.5, noise=20.0, le
         reach = np.hypot(y[:, 1], y[:, 2])
         return np.column_stack([y[:, 0], reach * np.sin(rest), -reach * np.cos(rest)])
 
-    flexed = _turn((degrees, 0, 0))
-    posture = Posture([np.eye(4), flexed, flexed @ _turn((0, 0, twist), (-13, 0, 0))], to_rest)
+    flexed = turn((degrees, 0, 0))
+    posture = Posture([np.eye(4), flexed, flexed @ turn((0, 0, twist), (-13, 0, 0))], to_rest)
     box = np.array([[-42, -42, -length - 28], [42, 42, length - 12]])
     return _pair([humerus, ulna, radius], skin, posture, box, rng, spacing, noise)
 
@@ -119,20 +121,47 @@ def head(degrees=30.0, seed=0, spacing=(2.0, 2.0, 2.0), gap=3.0, noise=20.0, ver
 
     def to_rest(y):
         share = np.clip(y[:, 2] / 25 + 0.6, 0, 1)
-        y = Rotation.from_rotvec(np.outer(share, _turn((0, 0, degrees))[:3, 0] * -nod), degrees=True).apply(y)
+        y = Rotation.from_rotvec(np.outer(share, turn((0, 0, degrees))[:3, 0] * -nod), degrees=True).apply(y)
         angles = np.interp(y[:, 2], heights[::-1], turns[::-1])
         return Rotation.from_rotvec(np.outer(angles, (0, 0, -1)), degrees=True).apply(y)
 
-    motions = [_turn((0, 0, turn)) for turn in turns]
-    motions[0] = motions[0] @ _turn((nod, 0, 0))
+    motions = [turn((0, 0, angle)) for angle in turns]
+    motions[0] = motions[0] @ turn((nod, 0, 0))
     box = np.array([[-72, -104, -vertebrae * pitch - 4], [72, 76, 2 * axes[2] + 12]])
     shapes = [skull, *map(vertebra, range(vertebrae))]
     return _pair(shapes, skin, Posture(motions, to_rest), box, rng, spacing, noise)
 
 
+def posed(image: sitk.Image, labels: sitk.Image, motions: list[np.ndarray], seed=0, noise=15.0) -> JointedPair:
+    """A CT, and a copy whose labelled bones have these motions, in a slightly different place and with further noise.
+
+    Each point of the copy shows the mean of where the bones' motions take it back to, weighted by its inverse squared
+    distance from each bone.
+    """
+    rng, grid = np.random.default_rng(seed), Grid.of(image)
+    values, bones = sitk.GetArrayFromImage(image).astype(np.float32), sitk.GetArrayFromImage(labels)
+    place = turn(rng.uniform(-2, 2, 3), grid.to_world(np.argwhere(bones)).mean(0))
+    place[:3, 3] += rng.uniform(-3, 3, 3)
+    motions, points, sources, total = [place @ motion for motion in motions], grid.points(), 0, 0
+    for number, motion in enumerate(motions, 1):
+        back = apply_pose(np.linalg.inv(motion), points)
+        distances = ndimage.distance_transform_edt(bones != number, grid.spacing)
+        distances = ndimage.map_coordinates(distances, grid.to_index(back).T, order=1, mode="nearest")
+        weights = (1e-3 + np.maximum(distances - grid.spacing.min(), 0)[:, None]) ** -2
+        sources, total = sources + weights * back, total + weights
+    sources = sources / total
+    index = grid.to_index(sources).T
+    moved = np.maximum(ndimage.map_coordinates(values, index, cval=max(values.min(), -1024)), values.min())
+    is_soft = (np.abs(moved) < 150) & (ndimage.map_coordinates(bones, index, order=0) == 0)
+    soft = rng.choice(np.flatnonzero(is_soft), 3000)
+    moved += noise * rng.standard_normal(grid.count, np.float32) * (moved > AIR / 2)
+    moving = grid.image(np.rint(moved).astype(np.int16).reshape(grid.shape))
+    return JointedPair(image, moving, labels, motions, (sources[soft], points[soft]))
+
+
 def _pair(shapes: list[Shape], skin: Shape, posture: Posture, box, rng, spacing, noise) -> JointedPair:
     """Both scans, each with the anatomy in a place and a slant of its own."""
-    places = [_turn(rng.uniform(-8, 8, 3)) for _ in range(2)]
+    places = [turn(rng.uniform(-8, 8, 3)) for _ in range(2)]
     for place in places:
         place[:3, 3] = np.array([40, -120, 300]) + rng.uniform(-12, 12, 3)
     cortex, thickness = rng.uniform(800, 1400), rng.uniform(1.8, 2.8)
@@ -180,7 +209,8 @@ def _pair(shapes: list[Shape], skin: Shape, posture: Posture, box, rng, spacing,
     return JointedPair(fixed, moving, labels, motions, (tissue[0][seen], tissue[1][seen]))
 
 
-def _turn(degrees, centre=(0, 0, 0)) -> np.ndarray:
+def turn(degrees, centre=(0, 0, 0)) -> np.ndarray:
+    """The motion of a rotation vector about a centre."""
     motion = np.eye(4)
     motion[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
     motion[:3, 3] = centre - motion[:3, :3] @ centre
