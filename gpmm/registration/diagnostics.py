@@ -20,8 +20,10 @@ MESSAGES = {
     "A landmark would settle it.",
     "landmarks-contradicted": "The images contradict these landmarks, which were left out: {listing}.",
     "landmarks-missed": "These landmarks conflict with the images or with each other, and are missed: {listing}.",
-    "bones-unmatched": "{count} of the {total} bones were not found in the moving image, and move with the tissue "
-    "round them. Look at the result, and check that both images show them.",
+    "bones-unmatched": "These bones were not found in the moving image, and move with the tissue round them: "
+    "{listing}. Check that both images show them.",
+    "joints-locked": "The bones could not be matched one by one, so the joints stay locked. That takes two scans of "
+    "one person, with one kind of contrast and a rigid alignment.",
     "other-side": "The target fits better mirrored. For a left and a right side, ask for mirroring (either side).",
     "same-side": "The target fits better unmirrored. Fit without mirroring.",
     "partly-matched": "Only {reference:.0%} of the reference and {target:.0%} of the target are matched. " + HINT,

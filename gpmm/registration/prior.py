@@ -15,7 +15,7 @@ from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.priors.default import PATCH, default_detail, typical_size
 from gpmm.registration.images.channels import ScanPair
-from gpmm.registration.joints.prior import with_free_bones
+from gpmm.registration.joints.prior import freed_kernel, with_free_bones
 
 PriorLike = Model | Kernel | PathLike
 """A model, a kernel, a preset's name, or a prior or model file."""
@@ -58,7 +58,7 @@ def given_prior(model: PriorLike | None, scans: ScanPair, detail: float | None =
 
     box = fitted_box(None, scans)
     prior = as_prior(model, Anatomy(scans.sides[0].image, box, chosen_detail(detail, box)))
-    kernel = with_free_bones(prior.kernel, typical_size(scans.box()))
+    kernel = freed_kernel(prior.kernel, typical_size(scans.box()))
     return build(kernel, scans.box(), **prior.settings) if prior.settings else kernel
 
 

@@ -21,7 +21,7 @@ from gpmm.registration.export import to_spline
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
 from gpmm.registration.joints.bend import kept_pairs
-from gpmm.registration.joints.choice import find_bend
+from gpmm.registration.joints.choice import with_joints
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
 from gpmm.registration.result import Refit, Registration
@@ -140,10 +140,8 @@ def register(
 def _registered(problem: Problem, began: float, progress: Progress) -> Registration:
     """`began` is the time from which the result's seconds count."""
     requested, (fixed, moving) = problem.settings, problem.scans.sides
-    start, bend, given_pairs = problem.align(), None, problem.pairs
-    if jointed := find_bend(problem, start):
-        bend, start = jointed
-        problem = bend.straightened(problem)
+    given_pairs = problem.pairs
+    problem, start, bend = with_joints(problem, problem.align())
     problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
     settings, diagnostics, solution, transform = problem.settings, start.diagnostics, None, to_itk(start.pose)
     if not fixed.masked and not moving.masked:  # Masks at fault are named by the fit.

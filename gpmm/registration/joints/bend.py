@@ -18,6 +18,7 @@ from gpmm.mapping.chain import Chain
 from gpmm.mapping.itk import compose, decompose
 from gpmm.mapping.lattices import lattice, moved
 from gpmm.mapping.matrices import multiply
+from gpmm.models.posterior.laplace import FittedModel
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.images.fitting import ImageSolution
 from gpmm.registration.images.uncertainty import Uncertainty
@@ -38,6 +39,8 @@ class Bend:
     """Applied in turn, they are `B`. There are none if all bones move with the pose."""
     bones: Sequence[tuple[str, np.ndarray]]
     """The name of each bone and some of its fixed points."""
+    missing: Sequence[str]
+    """The large bones of the prior that were not found in the moving scan."""
     voxel: float
     """The resolution at which the bones were matched, in millimetres."""
 
@@ -115,6 +118,10 @@ class BentUncertainty(Uncertainty):
     def __init__(self, fit: ImageSolution, bend: Bend) -> None:
         super().__init__(fit)
         self.bend = bend
+
+    @cached_property
+    def model(self) -> FittedModel:
+        return replace(super().model, bend=tuple(self.bend.splines))
 
     @cached_property
     def covariances(self) -> np.ndarray:

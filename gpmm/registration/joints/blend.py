@@ -78,11 +78,11 @@ def _slide(flow: Flow, wide: Sequence[Spline], direction: np.ndarray, voxel: flo
         coarse = Spline.through(shifts, grid)
         grid = Grid(tuple(2 * n - 1 for n in grid.shape), grid.origin, grid.steps / 2)
         shifts = coarse.on(grid, np.float32)
-        chosen = np.nonzero(_doubled(doubted))
-        guess = shifts[:, *chosen]
-        shifts[:, *chosen] = solved(grid.to_world(np.transpose(chosen)).T.astype(np.float32), guess)
+        chosen = _doubled(doubted)
+        guess = shifts[:, chosen]
+        shifts[:, chosen] = solved(grid.to_world(np.argwhere(chosen)).T.astype(np.float32), guess)
         doubted = np.zeros(grid.shape, bool)
-        doubted[chosen] = lengths(shifts[:, *chosen] - guess) > 10 * EXACT * voxel
+        doubted[chosen] = lengths(shifts[:, chosen] - guess) > 10 * EXACT * voxel
     shifts[:, np.abs(shifts).max(0) < EXACT * voxel / 10] = 0
     return Spline(grid, shifts.astype(float))
 

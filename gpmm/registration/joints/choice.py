@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.procrustes import apply_pose, fit_pose
+from gpmm.kernels import Kernel
 from gpmm.models.priors.bones import find_bones
 from gpmm.parallel import parallel_map
 from gpmm.registration.diagnostics import Diagnostic
@@ -17,63 +18,85 @@ from gpmm.registration.joints.blend import blended
 from gpmm.registration.joints.cells import BoneScans
 from gpmm.registration.joints.flow import Body, travel
 from gpmm.registration.joints.placing import BoneMap, PlacedBones, placed_bones, plainly_jointed
-from gpmm.registration.joints.prior import bones_of
+from gpmm.registration.joints.prior import bones_of, with_bones_in
 from gpmm.registration.problem import Problem
 from gpmm.registration.scan import Scan
 from gpmm.registration.start.choice import Start
 
-MAX_VOXELS = 2_000_000
-"""Of each scan, as the bones are matched."""
+MAX_VOXELS, QUICK_VOXELS = 2_000_000, 500_000
+"""Of each scan, as the bones are matched, and in the check whether there is a joint at all."""
 FAT_BELOW, BLURRED_BONE = -150, 200
 """In Hounsfield units: fat and air are made alike, so that the skin has no say; and thin bone reaches the second."""
 MIN_MATCHING, SURE_MATCHING, SURE_TWO_BODIES = 0.4, 0.7, 0.55
 """Shares of all bone. The first must match in any case. The scans are known to show one skeleton if the second does,
 and the two largest bodies hold the third: any two skeletons match if they are cut into enough pieces."""
-MIN_TRAVEL_VOXELS, MIN_TRAVEL_MM = 1.0, 1.5
-"""Unless joints were asked for, a bone must have moved this far against the largest."""
+MAX_SKEW = 1.25
+"""A bent limb can pass for another person's. Its affine pose then stretches one axis over this much more than another."""
+MIN_TRAVEL_VOXELS, CLEAR_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 4.0, 0.95
+"""Unless joints were asked for, a body must have moved against the largest by the second. Pieces can imitate a smaller
+motion that is really smooth, so the first will do only if the third share of all bone matches."""
 
 
-def find_bend(problem: Problem, start: Start) -> tuple[Bend, Start] | None:
-    """The bend of a pair and the start that goes with it; None if its bones are not to move one by one."""
-    settings, scans = problem.settings, problem.scans
-    if not _may_bend(problem, start):
+def with_joints(problem: Problem, start: Start) -> tuple[Problem, Start, Bend | None]:
+    """The bend of a pair, with what is then left to fit and its start. It is None if the joints stay locked."""
+    bend = _find_bend(problem, start) if _may_bend(problem, start) else None
+    if bend is not None:
+        diagnostics: tuple[Diagnostic, ...] = ()
+        if bend.missing:
+            diagnostics = (Diagnostic("bones-unmatched", {"listing": ", ".join(bend.missing)}),)
+        origin = "given" if start.origin == "given" else "images"
+        start = Start(bend.pose, origin, "rigid", "same", multimodal=False, similar=True, diagnostics=diagnostics)
+        problem = bend.straightened(problem)
+    elif problem.settings.joints == "free" and problem.settings.deformable:
+        start = replace(start, diagnostics=(*start.diagnostics, Diagnostic("joints-locked")))
+    if isinstance(problem.prior, Kernel):
+        problem = replace(problem, prior=with_bones_in(problem.prior, problem.boxes(start.pose)[0]))
+    return problem, start, bend
+
+
+def _find_bend(problem: Problem, start: Start) -> Bend | None:
+    scans, named = problem.scans, bones_of(problem.prior)
+    is_asked_for = named is not None or problem.settings.joints == "free"
+    if not is_asked_for and not _may_be_jointed(problem, start):
         return None
-    named = bones_of(problem.prior)
-    is_asked_for = named is not None or settings.joints == "free"
-    are_skeletons = scans.ct_count == 2 and scans.shows_skeleton
-    if not is_asked_for and not (are_skeletons and problem.adapts and settings.bones != "free"):
-        return None
-    images, corners = _bone_scans(scans), scans.box().corners()
+    corners = scans.box().corners()
     poses = [np.eye(len(start.pose)), fit_pose(corners, apply_pose(start.pose, corners))]
     if start.origin in ("given", "landmarks"):
         poses.reverse()
     if not is_asked_for:
-        motion = plainly_jointed(images, poses)
+        is_trusted = start.subjects == "same" and not start.diagnostics
+        motion = plainly_jointed(_bone_scans(scans, QUICK_VOXELS), poses, is_trusted)
         if motion is None:
             return None
         poses.append(motion)
+
+    images = _bone_scans(scans, MAX_VOXELS)
     placed = placed_bones(images, named or _found_bones(scans), poses)
     if placed is None or placed.matching < MIN_MATCHING:
         return None
-    is_sure = placed.matching >= SURE_MATCHING and placed.two_bodies >= SURE_TWO_BODIES
-    if not is_sure and not (is_asked_for and start.subjects == "same"):
+    is_one_skeleton = placed.matching >= SURE_MATCHING and placed.two_bodies >= SURE_TWO_BODIES
+    if not is_one_skeleton and not (is_asked_for and start.subjects == "same"):
         return None
     bodies = _bodies(placed)
-    farthest = max(travel(body.points, body.motion, bodies[0].motion).mean() for body in bodies)
-    if not is_asked_for and farthest < max(MIN_TRAVEL_VOXELS * images.voxel, MIN_TRAVEL_MM):
+    min_travel = MIN_TRAVEL_VOXELS if placed.matching >= RIGID_MATCHING else CLEAR_TRAVEL_VOXELS
+    if not is_asked_for and _farthest_travel(bodies) < min_travel * images.voxel:
         return None
 
     pose = start.pose if start.origin == "given" else bodies[0].motion
     splines = []
     if len(bodies) > 1 or start.origin == "given":
         unposed = [replace(body, motion=np.linalg.inv(pose) @ body.motion) for body in bodies]
-        splines = blended(unposed, scans.box(), images.voxel)
-    diagnostics: tuple[Diagnostic, ...] = ()
-    if named is not None and placed.missing:
-        diagnostics = (Diagnostic("bones-unmatched", {"count": len(placed.missing), "total": len(named.names)}),)
-    origin = "given" if start.origin == "given" else "images"
-    start = Start(pose, origin, "rigid", "same", multimodal=False, similar=True, diagnostics=diagnostics)
-    return Bend(pose, splines, _named_points(placed), images.voxel), start
+        splines = blended(unposed, scans.box().holding(placed.bones.grid.corners()), images.voxel)
+    return Bend(pose, splines, _named_points(placed), () if named is None else placed.missing, images.voxel)
+
+
+def _may_be_jointed(problem: Problem, start: Start) -> bool:
+    """Whether to look for joints unasked: in two CTs, unless their start shows two people."""
+    if not problem.adapts or problem.settings.bones == "free":
+        return False
+    is_skewed = start.kind != "affine" or np.linalg.cond(start.pose[:-1, :-1]) > MAX_SKEW
+    are_two_people = start.subjects == "different" and not start.diagnostics and not is_skewed
+    return not are_two_people and problem.scans.ct_count == 2 and problem.scans.shows_skeleton
 
 
 def _may_bend(problem: Problem, start: Start) -> bool:
@@ -88,10 +111,10 @@ def _may_bend(problem: Problem, start: Start) -> bool:
     return settings.alignment in ("auto", "rigid") and np.linalg.det(linear) > 0
 
 
-def _bone_scans(scans: ScanPair) -> BoneScans:
+def _bone_scans(scans: ScanPair, max_voxels: int) -> BoneScans:
     overviews, is_ct = scans.wide_overviews, all(scans.shows_bone)
     voxel = max(
-        (scan.grid.spacing.prod() * max(scan.grid.count / MAX_VOXELS, 1)) ** (1 / scan.grid.dimension)
+        (scan.grid.spacing.prod() * max(scan.grid.count / max_voxels, 1)) ** (1 / scan.grid.dimension)
         for scan in overviews
     )
     if not is_ct:
@@ -115,6 +138,12 @@ def _bodies(placed: PlacedBones) -> list[Body]:
     return [
         Body.of(body_of_label == body, placed.bones.grid, placed.motions[body]) for body in sorted(set(placed.bodies))
     ]
+
+
+def _farthest_travel(bodies: list[Body]) -> float:
+    """How far any body's motion and that of the first take the points of both apart, on average."""
+    first = bodies[0]
+    return max(float(travel(np.vstack([first.points, b.points]), first.motion, b.motion).mean()) for b in bodies)
 
 
 def _named_points(placed: PlacedBones) -> list[tuple[str, np.ndarray]]:

@@ -13,7 +13,8 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate, smoothed
 from gpmm.models.priors.bones import components, flooded
 from gpmm.registration.joints.cells import BoneScans, Cells
-from gpmm.registration.joints.skeleton import SURE_CELLS, Skeleton
+from gpmm.registration.joints.search import settled
+from gpmm.registration.joints.skeleton import FIRST_SHARE, MATCH, MIN_CELLS, SURE_CELLS, Skeleton
 
 CLEARLY_BETTER = 0.4
 """A voxel is sure of its body if the residual round it is under this share of what any other body leaves."""
@@ -44,14 +45,25 @@ class PlacedBones:
     """The names of the large bones that were not found there."""
 
 
-def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The motion of a large bone of two CTs, if it takes a second motion to match most of the rest. This is quick."""
+def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray], is_trusted: bool) -> np.ndarray | None:
+    """The motion of some bone of two CTs, if it takes a second motion to match most of the rest. This is quick.
+
+    If the last pose `is_trusted` and follows enough bone, that needs no search.
+    """
     assert scans.bone_level is not None
     labels = components(scans.fixed.values > scans.bone_level, 50)
     if not labels.any():
         return None
     skeleton = Skeleton(Cells.of(scans, np.where(labels < 256, labels, 0).astype(np.uint8), scans.fixed.grid))
-    return skeleton.motions[0] if skeleton.place_first(poses) and skeleton.has_second_body() else None
+    if len(skeleton.cells) < 2 * MIN_CELLS:
+        return None
+    motion = settled(skeleton.cells, poses)
+    misfits = skeleton.cells.misfits(motion)
+    if not is_trusted or (misfits < MATCH).sum() < FIRST_SHARE * np.isfinite(misfits).sum():
+        if not skeleton.place_first(poses):
+            return None
+        motion = skeleton.motions[0]
+    return motion if skeleton.has_second_body(motion) else None
 
 
 def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) -> PlacedBones | None:

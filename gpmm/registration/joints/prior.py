@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
+from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
-from gpmm.kernels import Kernel, Named, Rigid, Scaled, Weighted, WeightMap
+from gpmm.kernels import Kernel, Named, Rigid, Scaled, Sum, Weighted, WeightMap
 from gpmm.kernels.node import Node
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.registration.joints.placing import BoneMap
 
-Prior = TypeVar("Prior", Model, Kernel)
 INSIDE = 0.999
 """The weight of a bone's own term in that bone."""
 HELD_DEGREES, FREE_DEGREES, FREE_SHARE = 1.0, 5.0, 0.02
@@ -37,11 +36,18 @@ def bones_of(prior: Model | Kernel | None) -> BoneMap | None:
     return BoneMap(labels, grid, [term.label.removeprefix("rigid ") for term in maps])
 
 
-def with_free_bones(prior: Prior, size: float) -> Prior:
-    """The prior with bones that can follow the images, for an anatomy of `size` millimetres.
+def with_free_bones(prior: Model | Kernel, size: float) -> Model | Kernel:
+    """The prior with bones that can follow the images, for an anatomy of `size` millimetres."""
+    if isinstance(prior, Kernel):
+        return freed_kernel(prior, size)
+    kernel = freed_kernel(prior.kernel, size)
+    if kernel is prior.kernel:
+        return prior
+    return replace(build(kernel, prior.domain), pairs=prior.pairs, pose=prior.pose)
 
-    A prior may hold its bones almost still, so that they do not collide in its samples.
-    """
+
+def freed_kernel(kernel: Kernel, size: float) -> Kernel:
+    """A kernel may hold its bones almost still, so that they do not collide in its samples. This one does not."""
 
     def freed(node: Node) -> Node:
         if isinstance(node, Weighted) and isinstance(node.region, WeightMap) and isinstance(node.kernel, Rigid):
@@ -50,12 +56,21 @@ def with_free_bones(prior: Prior, size: float) -> Prior:
                 return replace(node, kernel=replace(rigid, sd=max(rigid.sd, FREE_SHARE * size), degrees=FREE_DEGREES))
         return node
 
-    if isinstance(prior, Kernel):
-        return prior.rewritten(freed)
-    kernel = prior.kernel.rewritten(freed)
-    if kernel is prior.kernel:
-        return prior
-    return replace(build(kernel, prior.domain), pairs=prior.pairs, pose=prior.pose)
+    return kernel.rewritten(freed)
+
+
+def with_bones_in(kernel: Kernel, box: Grid) -> Kernel:
+    """The kernel without the terms of bones that lie outside a box, as those beyond the other scan do."""
+
+    def reaches_box(term: Kernel) -> bool:
+        weights = _bone_weights(term)
+        if weights is None:
+            return True
+        index = box.to_index(weights.grid.crop(*bounding_box(weights.values > 0)).corners())
+        return bool((index.max(0) > 0).all() and (index.min(0) < np.array(box.shape) - 1).all())
+
+    kept = tuple(filter(reaches_box, kernel.terms()))
+    return Sum(kept) if 0 < len(kept) < len(kernel.terms()) else kernel
 
 
 def _bone_weights(term: Kernel) -> WeightMap | None:

@@ -33,7 +33,7 @@ MIN_MATCHING = 0.3
 """A bone is placed if this share of its cells match."""
 DOMINANT = 0.6
 """The halves of a bone with this share of all cells are sought too, in place of the second largest bone."""
-FIRST_SHARE, SECOND_SHARE, TWO_BODIES_SHARE = 0.25, 0.02, 0.6
+FIRST_SHARE, SECOND_SHARE, TWO_BODIES_SHARE = 0.25, 0.02, 0.7
 """Of all cells, for a skeleton to be plainly jointed: those that one motion suits, the largest part that it does not,
 and those that two motions suit. The ribs of a chest that breathes, and the bones of two people, stay far below."""
 POOR_FACTOR, POOR_FLOOR = 3.0, 0.03
@@ -81,12 +81,12 @@ class Skeleton:
                 return True
         return False
 
-    def has_second_body(self) -> bool:
-        """Whether the first motion and one other, for the largest part that it does not suit, match most cells."""
-        self.misfits = self.cells.misfits(self.motions[0])
+    def has_second_body(self, first: np.ndarray) -> bool:
+        """Whether a first motion and one other, for the largest part that it does not suit, match most cells."""
+        self.motions, self.misfits = [first], self.cells.misfits(first)
         self.bodies[:] = 0
         seen = np.isfinite(self.misfits)
-        if self.matching.sum() < FIRST_SHARE * seen.sum():
+        if self.matching.sum() < max(MIN_CELLS, FIRST_SHARE * seen.sum()):
             return False
         limit = max(POOR_FACTOR * float(np.percentile(self.misfits[self.matching], 25)), MATCH)
         is_poor, clusters = ~(self.misfits < limit), []
