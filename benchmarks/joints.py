@@ -1,6 +1,6 @@
 """Bent joints: the error and the change of volume in each bone, with and without joints, and beside Elastix.
 
-    python benchmarks/joints.py DATA [--sets NAME ...] [--methods NAME ...] [--tuning]
+    python benchmarks/joints.py DATA [--sets NAME ...] [--methods NAME ...] [--first N] [--tuning]
 
 Elbows and heads are drawn from shapes. The other sets are real CTs, or generated forearms, that `posed` has moved.
 Scoring uses SimpleITK alone.
@@ -10,6 +10,7 @@ import argparse
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def heads(data: Path, tuning: bool) -> Pairs:
 
 
 def real_heads(data: Path, tuning: bool) -> Pairs:
-    """The skull and the jaw turn by 30 degrees on the neck. The 20 mm of spine between them twist, and are not scored."""
+    """The skull and the jaw turn by 30 degrees on the neck. Other bone within 20 mm of them twists, unscored."""
     for number, degrees in zip((1, 22, 34, 128) if tuning else (12, 111, 151, 173), (30, -30, 30, -30)):
         image, labels = (sitk.ReadImage(data / f"head_neck/pt_{number}_{kind}.nii.gz") for kind in ("ct", "labels"))
         grid, jaw = Grid.of(image), sitk.GetArrayFromImage(labels) == MANDIBLE
@@ -77,7 +78,7 @@ def real_spines(data: Path, tuning: bool) -> Pairs:
     bones = grid.image(np.select(vertebrae, range(1, len(vertebrae) + 1)).astype(np.uint8))
     for seed, degrees in zip(seeds(tuning), ((4, 0, 0), (2, 3, 0), (1, 1, 2))):
         motions = [np.eye(4)]
-        for below, above in zip(centres, centres[1:]):
+        for below, above in pairwise(centres):
             motions.append(motions[-1] @ turn(degrees, (below + above) / 2))
         yield posed(image, bones, motions, seed)
 
@@ -136,11 +137,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--first", type=int, help="run only this many cases of each set")
     parser.add_argument("--tuning", action="store_true", help="the cases on which the method was tuned")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     for name in arguments.sets:
-        pairs = list(SETS[name](arguments.data, arguments.tuning))
+        pairs = list(islice(SETS[name](arguments.data, arguments.tuning), arguments.first))
         for method in arguments.methods:
             began = sum(os.times()[:4])
             transforms = [METHODS[method](pair) for pair in pairs]

@@ -117,6 +117,19 @@ def test_the_uncertainty_turns_with_the_bone(result):
     assert np.abs(map_points(result.alternatives()[0], FOREARM) - result.to_moving(FOREARM)).max() < 3
 
 
+def test_the_model_and_its_file_keep_the_bend(result, tmp_path):
+    gpmm.write_model(result.model, tmp_path / "arm.gpmm")
+    model, tissue = gpmm.read_model(tmp_path / "arm.gpmm"), np.array([[70.0, 22]])
+    truth = apply_pose(turn(60), FOREARM)
+    assert model.instance(model.mean_coefficients, FOREARM) == pytest.approx(truth, abs=0.3)
+    assert map_points(model.transform(model.mean_coefficients), FOREARM) == pytest.approx(truth, abs=0.3)
+    partner = result.to_moving(tissue) + 0.5
+    posterior = model.posterior(tissue, partner, sd=0.001)
+    assert posterior.instance(posterior.mean_coefficients, tissue) == pytest.approx(partner, abs=0.1)
+    with pytest.raises(gpmm.InputError, match="bent joints"):
+        gpmm.write_model(model, tmp_path / "arm.h5.json")
+
+
 def test_landmarks_and_masks_act_through_the_bend(straight, bent):
     tissue = np.array([[70.0, 20]])
     partner = apply_pose(turn(60), tissue + np.array([2.0, 0]))
@@ -165,6 +178,31 @@ def test_pairs_without_a_bent_joint_are_registered_as_with_locked_ones(straight)
         default, locked = (gpmm.register(straight[0], moving, joints=joints) for joints in ("auto", "locked"))
         assert default.settings.joints == "locked" and "bone_motions" not in default.summary()
         assert np.array_equal(default.to_moving(FOREARM), locked.to_moving(FOREARM))
+
+
+def test_joints_that_cannot_be_freed_are_named_in_a_warning(straight):
+    with pytest.warns(gpmm.GPMMWarning, match="joints stay locked"):
+        result = gpmm.register(straight[0], flat_arm(0, scale=0.8)[0], joints="free")
+    assert result.bend is None and result.settings.joints == "locked"
+    with pytest.warns(gpmm.GPMMWarning, match="not found in the moving image.*: 2"):
+        prior = gpmm.preset("bones-in-tissue", straight[0], bones=straight[1])
+        result = gpmm.register(straight[0], flat_arm(5, forearm=False)[0], model=prior, subjects="same")
+    assert result.to_moving(UPPER_ARM) == pytest.approx(UPPER_ARM, abs=0.3)
+
+
+def test_a_bone_of_the_prior_may_lie_beyond_the_moving_scan(straight):
+    prior = gpmm.preset("bones-in-tissue", straight[0], bones=straight[1])
+    with pytest.warns(gpmm.GPMMWarning, match="not found in the moving image"):
+        result = gpmm.register(straight[0], straight[0][:90, :], model=prior, alignment="none")
+    assert "rigid 2" not in result.model.names
+    assert result.to_moving(UPPER_ARM[:2]) == pytest.approx(UPPER_ARM[:2], abs=0.1)
+
+
+def test_smooth_motion_of_a_few_voxels_is_not_taken_for_joints(straight):
+    points = PLANE.points()
+    waves = 2 * np.sin(points[:, [0]] / [20, 14] + [0, 1])
+    field = sitk.DisplacementFieldTransform(PLANE.image(waves.reshape(*PLANE.shape, 2)))
+    assert gpmm.register(straight[0], sitk.Resample(straight[0], field, sitk.sitkLinear, -1000)).bend is None
 
 
 def test_the_bones_of_a_prior_are_read_back_and_freed(straight):

@@ -162,6 +162,8 @@ def _choices(result: Registration) -> str:
     choices = ["one subject" if settings.subjects == "same" else "two subjects", f"similarity {settings.similarity}"]
     if settings.bones == "rigid":
         choices.append("rigid bones")
+    if settings.joints == "free":
+        choices.append("free joints")
     if settings.lungs == "sliding":
         choices.append("sliding lungs")
     return f"Settings: {', '.join(choices)}; units {settings.fixed_units} and {settings.moving_units}."

@@ -31,7 +31,7 @@ MIN_MATCHING, SURE_MATCHING, SURE_TWO_BODIES = 0.4, 0.7, 0.55
 """Shares of all bone. The first must match in any case. The scans are known to show one skeleton if the second does,
 and the two largest bodies hold the third: any two skeletons match if they are cut into enough pieces."""
 MAX_SKEW = 1.25
-"""A bent limb can pass for another person's. Its affine pose then stretches one axis over this much more than another."""
+"""A bent limb can pass for another person's. The stretches of its affine pose then differ by more than this ratio."""
 MIN_TRAVEL_VOXELS, CLEAR_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 4.0, 0.95
 """Unless joints were asked for, a body must have moved against the largest by the second. Pieces can imitate a smaller
 motion that is really smooth, so the first will do only if the third share of all bone matches."""

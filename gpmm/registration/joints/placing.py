@@ -16,6 +16,8 @@ from gpmm.registration.joints.cells import BoneScans, Cells
 from gpmm.registration.joints.search import settled
 from gpmm.registration.joints.skeleton import FIRST_SHARE, MATCH, MIN_CELLS, SURE_CELLS, Skeleton
 
+LARGE_SHARE = 0.2
+"""A bone with this share of all cells is large, however few they are."""
 CLEARLY_BETTER = 0.4
 """A voxel is sure of its body if the residual round it is under this share of what any other body leaves."""
 
@@ -77,7 +79,7 @@ def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) 
     for value, name in enumerate(bones.names, 1):
         rows = np.flatnonzero((skeleton.cells.bones == value) & (skeleton.bodies >= 0))
         if not len(rows):
-            if np.count_nonzero(skeleton.cells.bones == value) >= SURE_CELLS:
+            if np.count_nonzero(skeleton.cells.bones == value) >= min(SURE_CELLS, LARGE_SHARE * len(skeleton.cells)):
                 missing.append(name)
             continue
         inside = bones.labels == value
