@@ -38,7 +38,6 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.io.priors import Prior as Prior
     from gpmm.io.priors import read_prior as read_prior
     from gpmm.io.priors import write_prior as write_prior
-    from gpmm.models.build import build as build
     from gpmm.models.learning.tuning import tune as tune
     from gpmm.models.model import Model as Model
     from gpmm.models.priors.presets import kernel_of as kernel_of
@@ -59,6 +58,7 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.workflows.accumulate.result import Accumulation as Accumulation
     from gpmm.workflows.accumulate.run import accumulate as accumulate
     from gpmm.workflows.analyze import analyze as analyze
+    from gpmm.workflows.build import build as build
     from gpmm.workflows.cohort.run import cohort as cohort
     from gpmm.workflows.compare import compare as compare
     from gpmm.workflows.evaluate import assess as assess
@@ -92,7 +92,7 @@ _HOMES = {
     "Prior": "gpmm.io.priors",
     "read_prior": "gpmm.io.priors",
     "write_prior": "gpmm.io.priors",
-    "build": "gpmm.models.build",
+    "build": "gpmm.workflows.build",
     "tune": "gpmm.models.learning.tuning",
     "Model": "gpmm.models.model",
     "kernel_of": "gpmm.models.priors.presets",

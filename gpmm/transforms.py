@@ -6,7 +6,7 @@ takes the path of a file. A `grid` is a `Grid`, or an image of which only the ge
 """
 
 import os
-from typing import TypeAlias, TypeVar, overload
+from typing import TypeVar, overload
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,11 +17,13 @@ from gpmm.geometry.metadata import ValueKind
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io import (
+    GridLike,
     ImageLike,
     LandmarksLike,
     PathLike,
     TransformLike,
     Warpable,
+    as_grid,
     as_image,
     as_landmarks,
     as_transform,
@@ -38,7 +40,6 @@ from gpmm.mapping.outside import background
 from gpmm.mapping.spline import Spline
 
 __all__ = [
-    "GridLike",
     "Inverse",
     "JacobianRange",
     "Spline",
@@ -56,8 +57,6 @@ __all__ = [
     "warp_labels",
 ]
 
-GridLike: TypeAlias = Grid | ImageLike
-"""A grid, an image of which only the geometry counts, or that image's path."""
 _Data = TypeVar("_Data", bound=Segmentation | Surface | Landmarks | np.ndarray)
 
 
@@ -165,7 +164,7 @@ def warp_image(
     >>> gpmm.transforms.warp_image("moving.nrrd", far_away, "fixed.nrrd", outside=-7)[0, 0, 0] == -7
     True
     """
-    return warping.warp_image(_as_image(image), as_transform(transform), _as_grid(grid), outside, inverse)
+    return warping.warp_image(_as_image(image), as_transform(transform), as_grid(grid), outside, inverse)
 
 
 def warp_labels(labels: ImageLike, transform: TransformLike, grid: GridLike, inverse: bool = False) -> sitk.Image:
@@ -189,7 +188,7 @@ def warp_labels(labels: ImageLike, transform: TransformLike, grid: GridLike, inv
     >>> np.unique(sitk.GetArrayViewFromImage(labels)).tolist()
     [0, 1]
     """
-    return warping.warp_labels(_as_image(labels), as_transform(transform), _as_grid(grid), inverse)
+    return warping.warp_labels(_as_image(labels), as_transform(transform), as_grid(grid), inverse)
 
 
 def probe(image: ImageLike, transform: TransformLike, grid: GridLike) -> np.ndarray:
@@ -211,11 +210,11 @@ def probe(image: ImageLike, transform: TransformLike, grid: GridLike) -> np.ndar
 
     Examples
     --------
-    >>> middle_slice = Grid.of(gpmm.io.read_image("fixed.nrrd")).crop(slice(13, 14))
+    >>> middle_slice = gpmm.io.as_grid("fixed.nrrd").crop(slice(13, 14))
     >>> gpmm.transforms.probe("moving.nrrd", "T.h5", middle_slice).shape
     (1, 26, 26)
     """
-    return warping.probe(as_image(image), as_transform(transform), _as_grid(grid))
+    return warping.probe(as_image(image), as_transform(transform), as_grid(grid))
 
 
 def map_points(transform: TransformLike, points: LandmarksLike, inverse: bool = False) -> np.ndarray:
@@ -267,7 +266,7 @@ def displacement_field(transform: TransformLike, grid: GridLike) -> sitk.Image:
     >>> gpmm.transforms.displacement_field(sitk.TranslationTransform(3, (1, 0, 0)), "fixed.nrrd")[0, 0, 0]
     (1.0, 0.0, 0.0)
     """
-    return warping.displacement_field(as_transform(transform), _as_grid(grid))
+    return warping.displacement_field(as_transform(transform), as_grid(grid))
 
 
 def jacobian(transform: TransformLike, grid: GridLike) -> sitk.Image:
@@ -294,7 +293,7 @@ def jacobian(transform: TransformLike, grid: GridLike) -> sitk.Image:
     >>> round(gpmm.transforms.jacobian(longer, "fixed.nrrd")[0, 0, 0], 3)
     1.331
     """
-    return determinants.jacobian(as_transform(transform), _as_grid(grid))
+    return determinants.jacobian(as_transform(transform), as_grid(grid))
 
 
 def jacobian_range(transform: TransformLike, grid: GridLike) -> JacobianRange:
@@ -314,7 +313,7 @@ def jacobian_range(transform: TransformLike, grid: GridLike) -> JacobianRange:
     >>> gpmm.transforms.jacobian_range("T.h5", "fixed.nrrd").folds
     0
     """
-    return determinants.jacobian_range(as_transform(transform), _as_grid(grid))
+    return determinants.jacobian_range(as_transform(transform), as_grid(grid))
 
 
 def invert(transform: TransformLike, fixed: GridLike, moving: GridLike | None = None) -> Inverse:
@@ -347,7 +346,7 @@ def invert(transform: TransformLike, fixed: GridLike, moving: GridLike | None = 
     >>> inverse = gpmm.transforms.invert("T.h5", "fixed.nrrd", "moving.nrrd")
     >>> gpmm.io.write_transform(inverse.transform, "inverse.h5")
     """
-    return inversion.invert(as_transform(transform), _as_grid(fixed), None if moving is None else _as_grid(moving))
+    return inversion.invert(as_transform(transform), as_grid(fixed), None if moving is None else as_grid(moving))
 
 
 def from_itk(transform: TransformLike) -> tuple[np.ndarray, Spline | None]:
@@ -376,7 +375,3 @@ def from_itk(transform: TransformLike) -> tuple[np.ndarray, Spline | None]:
 
 def _as_image(image: ImageLike) -> sitk.Image:
     return read_image(image, channels=True) if isinstance(image, str | os.PathLike) else image
-
-
-def _as_grid(grid: GridLike) -> Grid:
-    return grid if isinstance(grid, Grid) else Grid.of(_as_image(grid))

@@ -44,3 +44,8 @@ def test_metal_does_not_set_the_range():
 def test_a_shared_window_follows_the_units(low, high, expected):
     shared = Window(low, high, low, -1100).like(Window(-1000, 900, -1000, -1100))
     assert (shared.low, shared.high) == expected
+
+
+def test_a_limb_in_a_wide_field_of_noisy_air_is_a_ct():
+    levels = np.repeat([-1000, 30, 900], [9600, 320, 80])
+    assert Window.of(levels + np.random.default_rng(0).normal(0, 15, levels.shape), "The image").units == "hu"

@@ -70,7 +70,7 @@ def test_symmetric_correlates_mirror_images():
 
 
 def test_an_unknown_or_incomplete_preset_is_named():
-    with pytest.raises(gpmm.InputError, match="Choose one of general, long-bone"):
+    with pytest.raises(gpmm.InputError, match="The presets are general, long-bone"):
         gpmm.build("liver", GRID)
     with pytest.raises(gpmm.InputError, match="needs point and normal"):
         gpmm.build("symmetric", GRID)

@@ -39,6 +39,10 @@ class Grid:
     <Grid: 26 x 26 x 26 points, 4 x 4 x 4 mm apart>
     >>> grid.crop(slice(10, 12)).shape
     (2, 26, 26)
+    >>> grid.contains([grid.centre, [0, 0, 500]]), grid.corners().shape
+    (array([ True, False]), (8, 3))
+    >>> grid.holding(grid.pad(2).corners()).matches(grid.pad(2))
+    True
     """
 
     shape: tuple[int, ...]
@@ -56,7 +60,7 @@ class Grid:
         Parameters
         ----------
         image
-            An image, or a grid, which is returned as it is.
+            An image, or a grid, which is returned as it is. `gpmm.io.as_grid` also takes a file.
 
         Returns
         -------
@@ -66,7 +70,7 @@ class Grid:
         if isinstance(image, Grid):
             return image
         if not isinstance(image, sitk.Image):
-            raise InputError(f"Expected a SimpleITK image, not {type(image).__name__}. gpmm.io.read_image reads files.")
+            raise InputError(f"Expected a SimpleITK image, not {type(image).__name__}. gpmm.io.as_grid takes files.")
         direction = np.reshape(image.GetDirection(), (image.GetDimension(), -1))
         steps = (direction * image.GetSpacing())[:, ::-1]
         return cls(tuple(image.GetSize()[::-1]), np.array(image.GetOrigin()), steps)
@@ -109,6 +113,12 @@ class Grid:
         -------
         SimpleITK.Image
             With a copy of the array.
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.image(np.zeros(grid.shape)).GetSize()
+        (4, 3)
         """
         return self.place(sitk.GetImageFromArray(array, isVector=array.ndim > self.dimension))
 
@@ -124,6 +134,12 @@ class Grid:
         -------
         SimpleITK.Image
             The same image.
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.place(sitk.Image([4, 3], sitk.sitkUInt8)).GetSpacing()
+        (10.0, 10.0)
         """
         image.SetOrigin(self.origin.tolist())
         image.SetSpacing(self.spacing[::-1].tolist())
@@ -177,6 +193,12 @@ class Grid:
         -------
         numpy.ndarray
             Points (..., d), in LPS millimetres.
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.to_world([1, 2.5])
+        array([10., 25.])
         """
         return np.asarray(index) @ self.steps.T + self.origin
 
@@ -192,6 +214,12 @@ class Grid:
         -------
         numpy.ndarray
             Continuous indices (..., d).
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.to_index([10, 25])
+        array([1. , 2.5])
         """
         return (np.asarray(points) - self.origin) @ np.linalg.inv(self.steps).T
 
@@ -266,6 +294,12 @@ class Grid:
             Of the array.
         grid : Grid
             That of the view.
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.reoriented(np.zeros(grid.shape))[1].shape
+        (4, 3)
         """
         d = self.dimension
         cosines = self.direction.T @ (_usual_direction(d) if direction is None else direction)
@@ -337,6 +371,12 @@ class Grid:
         -------
         list of numpy.ndarray or None
             For each axis, continuous indices of `other`. None unless the two grids' axes are parallel.
+
+        Examples
+        --------
+        >>> grid = Grid((3, 4), np.zeros(2), 10 * np.eye(2))
+        >>> grid.crop(slice(1, 3)).axes_in(grid)
+        [array([1., 2.]), array([0., 1., 2., 3.])]
         """
         steps = np.linalg.solve(other.steps, self.steps)
         along = np.diag(steps)

@@ -147,7 +147,9 @@ def _recognised_units(values: np.ndarray) -> str:
         varying = measured[measured > measured.min()]
         soft_tissue = int(np.count_nonzero(np.abs(varying) < 150))
         air = int(np.count_nonzero(np.abs(hounsfield - AIR) < 50))
-        is_peak = soft_tissue > 0.08 * len(varying) and brightest > 30 and darkest < -50
+        # A limb may fill little of a wide field. Only in plain Hounsfield units is noisy air beyond doubt.
+        matter = np.count_nonzero(varying > AIR + 100) if name == "hu" else len(varying)
+        is_peak = soft_tissue > 0.08 * matter and brightest > 30 and darkest < -50
         # Any image with a dark background has values from 0 to 1000, and those of MR fill the gap below fat.
         has_gap = np.count_nonzero((varying > -600) & (varying < -200)) < 0.35 * soft_tissue
         if is_peak and (name == "hu" or has_gap):

@@ -105,6 +105,11 @@ class Landmarks:
         -------
         Landmarks
             With so many coordinates.
+
+        Examples
+        --------
+        >>> Landmarks.of([[1, 2, 0], [3, 4, 0]]).in_dimension(2)
+        <Landmarks: 2 points in 2D>
         """
         if self.points.shape[1] == dimension:
             return self
@@ -130,8 +135,11 @@ class LandmarkPairs:
 
     Examples
     --------
-    >>> LandmarkPairs(np.zeros((2, 3)), np.array([[3.0, 4, 0], [0, 0, 5]]), ("apex", "base"))
+    >>> pairs = LandmarkPairs(np.zeros((2, 3)), np.array([[3.0, 4, 0], [0, 0, 5]]), ("apex", "base"))
+    >>> pairs
     <LandmarkPairs: 2 pairs, 5 mm apart on average>
+    >>> pairs.selected(np.array([1])).exchanged().fixed
+    array([[0., 0., 5.]])
     """
 
     fixed: np.ndarray

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpmm.geometry.rotations import principal_axes
 from gpmm.geometry.surface import Surface
 from gpmm.parallel import chunks, parallel_map
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 CANDIDATES = (3, 16)
 """How many nearby cells are tried for a closest point: first for all points, then for those still in doubt."""
@@ -174,7 +177,7 @@ class Mesh:
         return np.column_stack(np.divmod(keys[counts == 1], len(self.points)))
 
     @cached_property
-    def _sites(self) -> tuple[Any, np.ndarray]:
+    def _sites(self) -> tuple[KDTree, np.ndarray]:
         """A tree of points on the cells, and the cell of each. Long cells are halved until they are like the rest."""
         from scipy.spatial import KDTree
 

@@ -1,12 +1,11 @@
 """Meshes to and from VTK. Importing this loads VTK."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray, vtk_to_numpy
 from vtkmodules.vtkCommonCore import VTK_INT, VTK_LONG_LONG, VTK_UNSIGNED_INT, VTK_UNSIGNED_LONG_LONG, vtkPoints
-from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
+from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkDataSetAttributes, vtkPolyData
 
 from gpmm.geometry.surface import NORMALS, TEXTURE, Surface
 
@@ -40,7 +39,7 @@ def from_polydata(mesh: vtkPolyData) -> Surface:
     return Surface.of_cells(points, cells, _load(mesh.GetPointData()), _load(mesh.GetCellData()))
 
 
-def _load(data: Any) -> dict[str, np.ndarray]:
+def _load(data: vtkDataSetAttributes) -> dict[str, np.ndarray]:
     """The numeric arrays of a mesh's point data or cell data, by name."""
     arrays = {}
     for index in range(data.GetNumberOfArrays()):
@@ -50,7 +49,7 @@ def _load(data: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _store(arrays: Mapping[str, np.ndarray], data: Any) -> None:
+def _store(arrays: Mapping[str, np.ndarray], data: vtkDataSetAttributes) -> None:
     for name, values in arrays.items():
         array = numpy_to_vtk(np.ascontiguousarray(values), deep=True, array_type=_INTEGERS.get(values.dtype.str[1:]))
         array.SetName(name)

@@ -1,4 +1,4 @@
-"""Rotations in 2D and 3D, and principal axes. Matrices may be stacks, (..., d, d)."""
+"""Rotations in 2D and 3D, principal axes, and powers of covariances. Matrices may be stacks, (..., d, d)."""
 
 from itertools import combinations
 
@@ -57,3 +57,9 @@ def principal_axes(points: np.ndarray, weights: np.ndarray | None = None) -> tup
     """
     variances, axes = np.linalg.eigh(np.cov(points.T, aweights=weights, bias=True))
     return variances[::-1], axes[:, ::-1]
+
+
+def matrix_power(matrices: np.ndarray, exponent: float) -> np.ndarray:
+    """The symmetric power of positive semi-definite matrices (..., d, d): that of each eigenvalue."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * np.maximum(values, 0)[..., None, :] ** exponent) @ vectors.swapaxes(-1, -2)

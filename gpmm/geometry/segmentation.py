@@ -82,6 +82,8 @@ class Segmentation:
     <Segmentation: 1 segment (ulna)>
     >>> bones.mask("Ulna").GetSize()
     (26, 26, 26)
+    >>> bones.drawn(), np.unique(sitk.GetArrayViewFromImage(bones.labels())).tolist()
+    ([<Segment 'ulna': value 1 in layer 0>], [0, 1])
     """
 
     layers: tuple[sitk.Image, ...]

@@ -77,6 +77,12 @@ class Surface:
         -------
         Surface
             Its `triangles` are those of the strips, and of the polygons cut into fans.
+
+        Examples
+        --------
+        >>> corners = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]])
+        >>> Surface.of_cells(corners, {"Polys": (np.array([0, 4]), np.arange(4))})
+        <Surface: 4 vertices, 2 triangles>
         """
         if not len(points) or not np.isfinite(points).all():
             raise ValueError("it has no vertices, or some that are not finite")

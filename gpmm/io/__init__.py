@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING
 from gpmm.io.files.atomic import Outputs
 from gpmm.io.files.paths import PathLike
 from gpmm.io.files.text import write_json
-from gpmm.io.images import IMAGE_SUFFIXES, VOLUME_SUFFIXES, ImageLike, as_image, as_images, read_image, write_image
+from gpmm.io.images import (
+    IMAGE_SUFFIXES,
+    VOLUME_SUFFIXES,
+    GridLike,
+    ImageLike,
+    as_grid,
+    as_image,
+    as_images,
+    read_image,
+    write_image,
+)
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, LandmarksLike, as_landmarks, read_landmarks, write_landmarks
 from gpmm.io.segmentations import SegmentationLike, as_segmentation, read_segmentation, write_segmentation
 from gpmm.io.surfaces import SURFACE_SUFFIXES, SurfaceLike, as_surface, read_surface, write_surface
@@ -21,6 +31,7 @@ __all__ = [
     "SURFACE_SUFFIXES",
     "TRANSFORM_SUFFIXES",
     "VOLUME_SUFFIXES",
+    "GridLike",
     "ImageLike",
     "LandmarksLike",
     "Outputs",
@@ -29,6 +40,7 @@ __all__ = [
     "SurfaceLike",
     "TransformLike",
     "Warpable",
+    "as_grid",
     "as_image",
     "as_images",
     "as_landmarks",

@@ -6,9 +6,9 @@ import tempfile
 import warnings
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpmm import __version__
 from gpmm.errors import GPMMWarning, InputError
@@ -150,7 +150,7 @@ def _example_count(tree: hdf.Tree, mode_count: int) -> int | None:
     return count if count > 1 else None
 
 
-def _mesh_representer(surface: Surface) -> dict[str, Any]:
+def _mesh_representer(surface: Surface) -> dict[str, ArrayLike]:
     meshed = len(surface.triangles) > 0
     return {
         "representer/points": surface.points.T,
@@ -161,7 +161,7 @@ def _mesh_representer(surface: Surface) -> dict[str, Any]:
     }
 
 
-def _image_representer(grid: Grid) -> dict[str, Any]:
+def _image_representer(grid: Grid) -> dict[str, ArrayLike]:
     return {
         "representer/origin": grid.origin[:, None],
         "representer/spacing": grid.spacing[::-1, None],

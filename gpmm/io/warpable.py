@@ -10,7 +10,7 @@ from gpmm.geometry.metadata import frame_of_reference, modality
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike, suffix_of
 from gpmm.io.frames_of_reference import SeriesIdentity, SeriesPair, check_frame
-from gpmm.io.images import read_with_fields
+from gpmm.io.images import GridLike, as_grid, read_with_fields
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from gpmm.io.segmentations import dicom_segmentation, segmentation_in
 from gpmm.io.surfaces import is_surface_file, read_surface
@@ -18,7 +18,7 @@ from gpmm.io.transforms import TRANSFORM_SUFFIXES, read_with_scans
 from gpmm.mapping.carrying import Warpable
 
 
-def as_warpable(data: Warpable | PathLike, grid: Grid | sitk.Image | None = None) -> Warpable:
+def as_warpable(data: Warpable | PathLike, grid: GridLike | None = None) -> Warpable:
     """Take data of any kind, or its path.
 
     Parameters
@@ -45,7 +45,7 @@ def as_warpable(data: Warpable | PathLike, grid: Grid | sitk.Image | None = None
         return read_surface(data)
     if is_point_file(data):
         return read_landmarks(data)
-    return read_voxels(data, None if grid is None else Grid.of(grid))
+    return read_voxels(data, None if grid is None else as_grid(grid))
 
 
 def is_point_file(path: PathLike) -> bool:

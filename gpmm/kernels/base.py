@@ -69,6 +69,11 @@ class Kernel(Node, ABC):
         -------
         numpy.ndarray
             (n,) or (n, m) if the kernel is `scalar`, and otherwise with two more axes of length d in front.
+
+        Examples
+        --------
+        >>> gpmm.kernels.Gaussian(20, sd=3).between(np.zeros((1, 3)), np.zeros((1, 3)))
+        array([9.])
         """
 
     @property
@@ -122,6 +127,11 @@ class Kernel(Node, ABC):
         Returns
         -------
         Kernel
+
+        Examples
+        --------
+        >>> gpmm.kernels.BSpline(10, 1).placed(gpmm.Grid((9, 9), np.array([3, 4]), np.eye(2))).origin
+        array([3., 4.])
         """
         return self
 
@@ -186,6 +196,11 @@ class Kernel(Node, ABC):
         -------
         numpy.ndarray
             (d, d, n) or (d, d, n, m).
+
+        Examples
+        --------
+        >>> gpmm.kernels.Gaussian(20).blocks(np.zeros((5, 3)), np.ones((5, 3))).shape
+        (3, 3, 5)
         """
         values = self.between(x, y)
         return np.multiply.outer(np.eye(x.shape[-1]), values) if self.scalar else values
@@ -352,35 +367,6 @@ class Kernel(Node, ABC):
         'lesion'
         """
         return Named(self, name)
-
-
-class FiniteKernel(Kernel):
-    """`F(x) F(y)'` for finitely many features, which are its exact basis."""
-
-    @abstractmethod
-    def features(self, points: np.ndarray) -> np.ndarray:
-        """At points (n, d): (n, m) if the kernel is scalar, otherwise (d, n, m)."""
-
-    def feature_count(self, dimension: int) -> int:
-        """The number m of features in 2D or in 3D."""
-        return self.features(np.zeros((1, dimension))).shape[-1]
-
-    def field_on(self, grid: Grid, coefficients: np.ndarray | None = None) -> np.ndarray | None:
-        """`field` on a lattice or, without coefficients, that of every feature; None if points are just as fast."""
-        return None
-
-    def field(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """The displacements (d, n) for coefficients that are (d, m) if the kernel is scalar, otherwise (m,)."""
-        features = self.features(points)
-        return coefficients @ features.T if self.scalar else features @ coefficients
-
-    def between(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        x_points, y_points = x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1])
-        at_x = self.features(x_points)
-        at_y = at_x if np.array_equal(x_points, y_points) else self.features(y_points)
-        if not self.scalar:
-            at_x, at_y = at_x[:, None], at_y[None]
-        return dot(at_x, at_y, all_pairs=x.ndim == 3)
 
 
 @node
@@ -712,6 +698,11 @@ class Warped(Wrapper):
         -------
         tuple of numpy.ndarray
             The linear part (d, d), and the shift (d,) in millimetres.
+
+        Examples
+        --------
+        >>> gpmm.kernels.Gaussian(20).warped([[1, 0, 7], [0, 2, 0]]).affine(2)[1]
+        array([7., 0.])
         """
         matrix = np.asarray(self.mapping)
         rows, columns = matrix.shape
@@ -834,11 +825,6 @@ class Symmetric(Wrapper):
         total += _mapped_covariance(self.kernel, mirrored_x, y, reflection, identity)
         total += _mapped_covariance(self.kernel, mirrored_x, mirrored_y, reflection, reflection)
         return self.share / 2 * total
-
-
-def dot(first: np.ndarray, second: np.ndarray, all_pairs: bool) -> np.ndarray:
-    """The inner products of feature rows (..., n, m): of all pairs, or of matching rows."""
-    return first @ second.swapaxes(-1, -2) if all_pairs else np.einsum("...k,...k->...", first, second)
 
 
 def stretch(axes: ArrayLike, factors: ArrayLike) -> np.ndarray:

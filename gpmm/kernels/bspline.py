@@ -10,7 +10,8 @@ import numpy as np
 
 from gpmm.geometry.bsplines import cubic_bspline, knot_weights
 from gpmm.geometry.grid import Grid
-from gpmm.kernels.base import Kernel, Sum, dot
+from gpmm.kernels.base import Kernel, Sum
+from gpmm.kernels.finite import dot
 from gpmm.kernels.node import node
 from gpmm.kernels.regions import Region, as_region
 
@@ -96,6 +97,11 @@ class BSpline(_Framed):
         Returns
         -------
         gpmm.Grid
+
+        Examples
+        --------
+        >>> gpmm.kernels.BSpline(spacing=10, sd=1).knots(np.array([[0, 0], [25, 5]]))
+        <Grid: 6 x 4 points, 10 x 10 mm apart>
         """
         lattice = self._lattice(points.shape[1])
         index = lattice.to_index(points)
@@ -192,6 +198,11 @@ class MultiScaleBSpline(_Framed):
         Returns
         -------
         BSpline
+
+        Examples
+        --------
+        >>> gpmm.kernels.MultiScaleBSpline(coarsest=64, levels=3, sd=4).level(2)
+        BSpline(spacing=16, sd=1)
         """
         return BSpline(self.coarsest / 2**number, self.sd * self.decay**number, self.origin, self.direction)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -16,7 +17,10 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, linear_weights, reach
 from gpmm.geometry.surface import Surface
-from gpmm.kernels.base import FiniteKernel, Kernel, Places, Sum, as_points
+from gpmm.io import ImageLike, SurfaceLike, as_surface
+from gpmm.io.transforms.fields import read_field_image
+from gpmm.kernels.base import Kernel, Places, Sum, as_points
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.node import node
 from gpmm.kernels.stationary import Matern, Wendland, squared_distances
 from gpmm.mapping.spline import Spline
@@ -87,46 +91,62 @@ class SampleCovariance(FiniteKernel):
         self._require(len(examples) > 1, "it takes at least two examples")
 
     @classmethod
-    def of_fields(cls, fields: Sequence[sitk.Image]) -> SampleCovariance:
+    def of_fields(cls, fields: Sequence[ImageLike]) -> SampleCovariance:
         """The kernel of displacement fields.
 
         Parameters
         ----------
         fields
-            Vector images on one grid, with LPS components in millimetres.
+            Vector images on one grid, with LPS components in millimetres, or their files.
 
         Returns
         -------
         SampleCovariance
+
+        Examples
+        --------
+        >>> shifts = [sitk.TranslationTransform(3, (x, 0, 0)) for x in (1, 5)]
+        >>> fields = [gpmm.transforms.displacement_field(shift, "fixed.nrrd") for shift in shifts]
+        >>> gpmm.kernels.SampleCovariance.of_fields(fields).mean(np.zeros((1, 3)))
+        array([[3., 0., 0.]])
         """
         if len(fields) < 2:
             raise InputError("A sample covariance takes at least two examples.")
-        grid = Grid.of(fields[0])
-        for number, image in enumerate(fields, 1):
+        images = [_field_image(field) for field in fields]
+        grid = Grid.of(images[0])
+        for number, image in enumerate(images, 1):
             if image.GetNumberOfComponentsPerPixel() != grid.dimension or not Grid.of(image).matches(grid):
                 raise InputError(f"Example {number} is not a displacement field on the grid of the first. Resample it.")
-        return cls(grid, np.stack([sitk.GetArrayViewFromImage(field).reshape(grid.count, -1) for field in fields]))
+        return cls(grid, np.stack([sitk.GetArrayViewFromImage(image).reshape(grid.count, -1) for image in images]))
 
     @classmethod
     def of_meshes(
-        cls, reference: Surface | ArrayLike, meshes: Sequence[Surface | ArrayLike], extension: Kernel | None = None
+        cls,
+        reference: SurfaceLike | ArrayLike,
+        meshes: Sequence[SurfaceLike | ArrayLike],
+        extension: Kernel | None = None,
     ) -> SampleCovariance:
         """The kernel of shapes, in the poses that they have. `gpmm.learn` also removes those.
 
         Parameters
         ----------
         reference
-            A surface, or points (n, d).
+            A surface, its file, or points (n, d) in LPS millimetres.
         meshes
-            Surfaces or points in correspondence with it.
+            Surfaces, files or points in correspondence with it.
         extension
             As for the class.
 
         Returns
         -------
         SampleCovariance
+
+        Examples
+        --------
+        >>> gpmm.kernels.SampleCovariance.of_meshes("reference.ply", ["reference.ply", "new.ply"]).displacements.shape
+        (2, 600, 3)
         """
-        points, *examples = (np.asarray(getattr(mesh, "points", mesh), float) for mesh in (reference, *meshes))
+        points, *examples = map(_vertices_of, (reference, *meshes))
         for number, example in enumerate(examples, 1):
             if example.shape != points.shape:
                 raise InputError(
@@ -147,6 +167,12 @@ class SampleCovariance(FiniteKernel):
         -------
         Kernel
             The product with a `Wendland` kernel, which keeps the mean and the variances.
+
+        Examples
+        --------
+        >>> examples = gpmm.kernels.SampleCovariance([[0, 0], [50, 0]], [np.zeros((2, 2)), np.ones((2, 2))])
+        >>> bool(examples.localised(radius=30)([0, 0], [50, 0]).any())
+        False
         """
         return self * Wendland(radius)
 
@@ -164,6 +190,12 @@ class SampleCovariance(FiniteKernel):
         -------
         Kernel
             A sum with one term for each band.
+
+        Examples
+        --------
+        >>> examples = gpmm.kernels.SampleCovariance([[0, 0], [50, 0]], [np.zeros((2, 2)), np.ones((2, 2))])
+        >>> [term.label for term in examples.localised_by_level([20]).terms()]
+        ['examples above 20 mm', 'examples below 20 mm']
         """
         sigmas = sorted(sigmas, reverse=True)
         self._require(sigmas and sigmas[-1] > 0 and len(set(sigmas)) == len(sigmas), "give different positive sigmas")
@@ -372,6 +404,16 @@ class SampleCovariance(FiniteKernel):
         fields = self.displacements.swapaxes(1, 2).reshape(-1, self.dimension, *self.places.shape)
         smooth = along_axes(fields, [averages(x, x).astype(fields.dtype) for x in axes])
         return smooth.reshape(len(fields), self.dimension, -1).swapaxes(1, 2)
+
+
+def _field_image(field: ImageLike) -> sitk.Image:
+    return read_field_image(field) if isinstance(field, str | os.PathLike) else field
+
+
+def _vertices_of(mesh: SurfaceLike | ArrayLike) -> np.ndarray:
+    if isinstance(mesh, Surface | str | os.PathLike):
+        return np.asarray(as_surface(mesh).points, float)
+    return np.asarray(getattr(mesh, "points", mesh), float)
 
 
 def mesh_vertices(kernel: Kernel) -> np.ndarray | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.rotations import cross_matrix
-from gpmm.kernels.base import FiniteKernel, Kernel
+from gpmm.kernels.base import Kernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.node import node
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -31,7 +31,18 @@ class Node:
         return None
 
     def walk(self) -> Iterator[Node]:
-        """This node and all below it."""
+        """Go through the tree.
+
+        Yields
+        ------
+        Node
+            This kernel or region, and then all below it.
+
+        Examples
+        --------
+        >>> [type(node).__name__ for node in (4 * gpmm.kernels.Gaussian(20)).walk()]
+        ['Scaled', 'Gaussian']
+        """
         yield self
         for field in fields(self):
             value = getattr(self, field.name)
@@ -39,25 +50,44 @@ class Node:
                 if isinstance(child, Node):
                     yield from child.walk()
 
-    def rewritten(self, change: Callable[[Any], Any]) -> Self:
-        """The tree with `change` applied to every node, from the leaves up. Untouched branches are shared."""
+    def rewritten(self, change: Callable[[Node], Node]) -> Self:
+        """Change every node of the tree, from the leaves up.
 
-        def visit(value: Any) -> Any:
+        Parameters
+        ----------
+        change
+            Gives a kernel for each kernel, and a region for each region.
+
+        Returns
+        -------
+        Kernel or Region
+            It shares the branches that did not change.
+
+        Examples
+        --------
+        >>> from gpmm.kernels import Gaussian, Matern
+        >>> def rougher(node):
+        ...     return Matern(node.sigma, node.sd) if isinstance(node, Gaussian) else node
+        >>> (4 * Gaussian(20)).rewritten(rougher)
+        Scaled(kernel=Matern(length=20, sd=1, nu=2.5), factor=4)
+        """
+
+        def visit(value: object) -> object:
             if isinstance(value, tuple):
                 items = tuple(map(visit, value))
                 return value if all(new is old for new, old in zip(items, value)) else items
             return value.rewritten(change) if isinstance(value, Node) else value
 
         visited = {field.name: visit(getattr(self, field.name)) for field in fields(self)}
-        changed = {name: value for name, value in visited.items() if value is not getattr(self, name)}
-        return change(replace(self, **changed) if changed else self)
+        changed: dict[str, Any] = {name: value for name, value in visited.items() if value is not getattr(self, name)}
+        return cast(Self, change(replace(self, **changed) if changed else self))
 
     def __repr__(self) -> str:
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
         shown = ", ".join(f"{name}={_show(value)}" for name, value in values.items() if value is not None)
         return f"{type(self).__name__}({shown})"
 
-    def _set(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
     def _require(self, condition: object, message: str) -> None:
@@ -97,7 +127,7 @@ class Node:
         return len(array)
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     """A field's value as it would be typed, or a large one by its size."""
     if isinstance(value, float):
         return f"{value:.6g}"
@@ -114,6 +144,6 @@ def _show(value: Any) -> str:
     return repr(value)
 
 
-def function_name(function: Callable[..., Any]) -> str:
+def function_name(function: Callable[..., object]) -> str:
     """The name under which a user's function is printed and saved."""
     return getattr(function, "__name__", type(function).__name__)

@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, interpolate, linear_weights
+from gpmm.io.images import read_image
+from gpmm.io.references import read_reference
 from gpmm.kernels.node import Node, node
 from gpmm.kernels.shapes import Segments, Shape, ShapeLike, checked_softness, grid_round, occupied_box
 
@@ -56,6 +58,11 @@ class Region(Node, ABC):
         -------
         numpy.ndarray
             (n,).
+
+        Examples
+        --------
+        >>> gpmm.kernels.Sphere([0, 0], radius=10).weights(np.array([[12.5, 0]]))
+        array([0.5])
         """
 
     @property
@@ -80,6 +87,11 @@ class Region(Node, ABC):
         -------
         numpy.ndarray
             In the grid's shape, and read-only.
+
+        Examples
+        --------
+        >>> gpmm.kernels.Sphere([0, 0, 0], radius=10).on(gpmm.io.as_grid("fixed.nrrd")).shape
+        (26, 26, 26)
         """
         cached = _ON_GRIDS.setdefault(grid, WeakKeyDictionary())
         if (weights := cached.get(self)) is None:
@@ -244,8 +256,6 @@ class WeightMap(Region):
         WeightMap
         """
         if isinstance(image, str | os.PathLike):
-            from gpmm.io.images import read_image  # Kernels without files do not pay for the readers.
-
             image = read_image(image)
         return cls(Grid.of(image), sitk.GetArrayFromImage(image), smooth)
 
@@ -395,8 +405,6 @@ def as_region(source: RegionLike, softness: float | None = None) -> Region:
     if callable(source):
         return WeightFunction(source)
     if isinstance(source, str | os.PathLike):
-        from gpmm.io.references import read_reference
-
         source = read_reference(source)
     if holds_weights(source):
         return WeightMap.of(source)

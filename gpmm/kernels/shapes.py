@@ -15,6 +15,7 @@ from gpmm.geometry import rotations
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
+from gpmm.io.references import read_shape
 
 ShapeData: TypeAlias = Segmentation | sitk.Image | Surface
 ShapeLike: TypeAlias = ShapeData | str | os.PathLike[str]
@@ -29,11 +30,7 @@ _MESH_CELLS = 200_000
 
 def as_shape_data(source: ShapeLike) -> ShapeData:
     """An object as it is, or the mesh or segmentation in a file."""
-    if not isinstance(source, str | os.PathLike):
-        return source
-    from gpmm.io.references import read_shape  # Kernels without files do not pay for the readers.
-
-    return read_shape(source)
+    return read_shape(source) if isinstance(source, str | os.PathLike) else source
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import SimpleITK as sitk
 from gpmm.errors import InputError
 from gpmm.geometry.bsplines import knot_weights
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.rotations import matrix_power
 from gpmm.geometry.sampling import interpolate
-from gpmm.geometry.symmetric_matrices import matrix_power
 from gpmm.kernels.base import Kernel, Wrapper
 from gpmm.kernels.bspline import SPLINE_VARIANCE, BSpline
 from gpmm.kernels.node import node

@@ -49,6 +49,10 @@ class Spline:
     >>> spline = gpmm.transforms.Spline.through(np.ones((2, *knots.shape)), knots)
     >>> spline.at(np.array([[12.0, 5.0]])).round(6)
     array([[1., 1.]])
+    >>> spline.on(knots).shape, spline.gradient_on(knots).shape, spline.sample(knots.points().T).shape
+    ((2, 4, 4), (2, 2, 4, 4), (2, 1, 16))
+    >>> spline.faded().trimmed().knots.count > spline.knots.count
+    True
     """
 
     knots: Grid

@@ -32,54 +32,7 @@ def build(
     memory: float = MEMORY,
     progress: Progress = silent,
 ) -> Model:
-    """Make a prior finite over a reference, as a model that can be sampled, conditioned, saved and fitted.
-
-    With the method "auto", each term of the kernel gets the basis that suits it, and meets the tolerance by itself:
-
-    - A B-spline level is its own splines, and affine, rigid and constant terms and examples are their modes. These
-      are exact.
-    - A Gaussian is products of eigenfunctions along each axis, within the tolerance at every point.
-    - Any of those in a region, transformed, warped or mirrored keeps its basis and its error.
-    - Matern and Wendland kernels, products and functions get a Newton basis, from pivoted Cholesky. It is within the
-      tolerance over the vertices of a surface, or over 5,000 to 100,000 points of an image.
-
-    Parameters
-    ----------
-    prior
-        A kernel, or the name of a preset such as "general" or "long-bone".
-    domain
-        An image, a segmentation, a `Grid`, a `Surface` or points (n, d) in LPS millimetres, or the file of one. Only
-        its geometry is kept. The model holds within the box `model.domain`, and beyond it B-spline and Gaussian terms
-        fade to zero.
-    tolerance
-        The share of the variance that the basis may miss. By default 0.01, unless a `rank` is given.
-    rank
-        The most coefficients to use. It wins over the tolerance. If the terms' own bases would exceed it, "auto"
-        acts as "newton". A kernel that is alike on every axis gets a multiple of the dimension.
-    method
-        "auto"; "newton" for the Newton basis of the whole kernel; "eigen" for the same covariance as orthogonal
-        functions in falling order of variance; or "nystrom" for eigenfunctions on 1,000 random points, or as many as
-        the rank needs, whose tolerance holds on those points only.
-    memory
-        The gigabytes that one term may take. All terms together may take three times as much. A larger request is
-        refused with an estimate.
-    progress
-        Called with the fraction done and a message.
-
-    Returns
-    -------
-    Model
-        The prior. `model.accuracy` says what it misses.
-
-    Examples
-    --------
-    >>> kernel = gpmm.kernels.Gaussian(80, sd=4) + gpmm.kernels.BSpline(20, sd=1)
-    >>> model = gpmm.build(kernel, "reference.ply")
-    >>> model.names, model.accuracy.error < 0.01
-    (('Gaussian 80 mm', 'B-spline 20 mm'), True)
-    >>> gpmm.build(kernel, "reference.ply", rank=60).rank
-    60
-    """
+    """A kernel or a preset made finite. `gpmm.build`, which also takes prior files, describes the arguments."""
     tolerance = growth.checked_target(tolerance, rank)
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Choose one of {', '.join(METHODS)}.")

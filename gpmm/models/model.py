@@ -140,6 +140,12 @@ class Model:
         numpy.ndarray
             Entry m of (rank + 1,) is the share of the variance that m coefficients miss: the first m of a single
             Newton basis, and otherwise the m that hold the most.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.error_curve().round(2)
+        array([1.  , 0.67, 0.33, 0.  ])
         """
         return error_curve(self.terms)
 
@@ -184,6 +190,12 @@ class Model:
         -------
         numpy.ndarray or None
             (n, d) in millimetres, or None if it is zero everywhere.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.prior_mean() is None
+        True
         """
         return self.kernel.mean(self.reference.checked_places(places))
 
@@ -202,6 +214,12 @@ class Model:
         -------
         numpy.ndarray
             (n, d) in millimetres.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.displacement([1, 0, -2], places=[[0, 0, 0]])
+        array([[ 2.,  0., -4.]])
         """
         coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         if isinstance(places, np.ndarray) and places is not self.reference.places and len(places) > _POINTS_AT_ONCE:
@@ -280,6 +298,12 @@ class Model:
         -------
         numpy.ndarray
             (n, d) in millimetres.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.sample(seed=1).shape
+        (600, 3)
         """
         return self.displacement(self.draw(seed), places)
 
@@ -295,6 +319,12 @@ class Model:
         -------
         dict
             By the term's name, (n, d) in millimetres.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Gaussian(60) + gpmm.kernels.Constant(2).named("shift"), "reference.ply")
+        >>> list(model.parts(model.draw()))
+        ['Gaussian 60 mm', 'shift']
         """
         coefficients, places = self._checked(coefficients), self.reference.checked_places(places)
         parts = {}
@@ -316,6 +346,12 @@ class Model:
         -------
         numpy.ndarray
             (n, d, d) in square millimetres, along the reference's world axes.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.covariance([[0, 0, 0]])[0].diagonal()
+        array([4., 4., 4.])
         """
         places = self.reference.checked_places(places)
         operator = self._operator(places)
@@ -405,6 +441,12 @@ class Model:
         -------
         numpy.ndarray
             (rank,).
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.project(np.full(model.points.shape, 3.0)).round(3)
+        array([1.5, 1.5, 1.5])
         """
         places = self.reference.checked_places(places)
         field, mean = checked_field(displacements, places), self.prior_mean(places)
@@ -425,6 +467,12 @@ class Model:
         -------
         float
             The natural logarithm.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> round(model.log_probability([0, 0, 0]) - model.log_probability([2, 0, 0]), 6)
+        2.0
         """
         coefficients = self._checked(coefficients)
         prior = float(log_normal(coefficients @ coefficients, 0, self.rank))
@@ -485,6 +533,12 @@ class Model:
         Returns
         -------
         Model
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> model.with_pose(np.diag([2.0, 2, 2, 1])).instance([1, 0, 0], [[0, 0, 5]])
+        array([[ 4.,  0., 10.]])
         """
         return replace(self, pose=observations.chosen_pose(pose, self.pairs, self.domain.dimension))
 
@@ -524,6 +578,13 @@ class Model:
         -------
         float
             It is higher for a kernel that suits the landmarks better.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> near, far = (model.posterior([[0, 0, 0]], [[x, 0, 0]], sd=1) for x in (2, 9))
+        >>> near.log_marginal_likelihood() > far.log_marginal_likelihood()
+        True
         """
         if self._conditioning is None:
             raise InputError("A marginal likelihood needs landmarks. Call posterior first.")
@@ -541,6 +602,12 @@ class Model:
         -------
         Kernel
             To be built anew with `gpmm.build`.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Constant(sd=2), "reference.ply")
+        >>> round(model.posterior([[0, 0, 0]], [[9, 9, 9]], sd=0.1).tuned_kernel().sd)
+        9
         """
         if self.pairs is None:
             raise InputError("Tuning needs landmarks. Call posterior first.")
@@ -573,6 +640,12 @@ class Model:
         -------
         Model
             With the same landmarks and pose. See `adopt` for earlier coefficients.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Matern(100), "reference.ply", rank=9)
+        >>> model.refine(rank=30).rank
+        30
         """
         tolerance = growth.checked_target(tolerance, rank)
         if self.method == "auto" and self.tolerance:  # Structured terms are made anew, and must not get coarser.
@@ -601,6 +674,15 @@ class Model:
         -------
         Model
             See `adopt` for earlier coefficients.
+
+        Examples
+        --------
+        >>> model = gpmm.build(gpmm.kernels.Matern(100), "reference.ply", rank=9)
+        >>> wanted = np.sin(model.points / 20)
+        >>> fit = model.project(wanted)
+        >>> grown = model.grow(None, wanted - model.displacement(fit), count=6)
+        >>> grown.rank, np.allclose(grown.displacement(grown.adopt(model, fit)), model.displacement(fit))
+        (15, True)
         """
         points = as_points(self.reference.checked_places(places))
         return replace(self, terms=growth.grown(self.terms, points, checked_field(residuals, points), count))

@@ -16,7 +16,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike
+from gpmm.io.landmarks import read_landmarks
 from gpmm.io.references import read_reference
+from gpmm.io.warpable import is_point_file
 from gpmm.kernels.shapes import principal_axes
 from gpmm.models.bases.base import Places, as_points, shape_of
 
@@ -137,8 +139,10 @@ class Reference:
 
 
 def read_if_path(source: PlacesLike) -> PlacesLike:
-    """The image, segmentation or surface in a file, and anything else as it is."""
-    return read_reference(source) if isinstance(source, str | os.PathLike) else source
+    """The image, segmentation, surface or points in a file, and anything else as it is."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    return read_landmarks(source).points if is_point_file(source) else read_reference(source)
 
 
 def thinned(rows: np.ndarray, count: int) -> np.ndarray:

@@ -40,8 +40,14 @@ class ReferenceSeries:
 
     Examples
     --------
-    >>> gpmm.io.dicom_rt.read_reference_series("planning_ct")
+    >>> series = gpmm.io.dicom_rt.read_reference_series("planning_ct")
+    >>> series
     <ReferenceSeries: CT, ... slices>
+    >>> len(series.slices()) == len(series.instances())
+    True
+    >>> series.check_frame("The dose", gpmm.io.read_image("RD.dcm"))
+    >>> series.new_dataset(series.header.SOPClassUID, "CT", "Warped").PatientID == series.header.PatientID
+    True
     """
 
     header: Dataset

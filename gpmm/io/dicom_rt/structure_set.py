@@ -20,6 +20,7 @@ from gpmm.io.dicom_rt.slabs import draw, grid_for
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.limits import check_voxels
 from gpmm.io.files.paths import PathLike
+from gpmm.io.images import GridLike, as_grid
 from gpmm.mapping.warping import warp_labels
 
 _TYPE_TAG = "RTROIInterpretedType"
@@ -37,7 +38,7 @@ class _Region:
     markers: list[Marker]
 
 
-def read_structure_set(path: PathLike, grid: Grid | None = None, fine: bool = False) -> Segmentation:
+def read_structure_set(path: PathLike, grid: GridLike | None = None, fine: bool = False) -> Segmentation:
     """Read an RTSTRUCT, with its names, colours, holes and points.
 
     Parameters
@@ -45,7 +46,7 @@ def read_structure_set(path: PathLike, grid: Grid | None = None, fine: bool = Fa
     path
         The file.
     grid
-        Where to draw the contours. By default, on a fine grid of their own.
+        Where to draw the contours: a grid, an image or its path. By default, on a fine grid of their own.
     fine
         Use such a fine grid anyway, with the pixel centres of `grid` among its own: resampling to that loses nothing.
 
@@ -59,6 +60,7 @@ def read_structure_set(path: PathLike, grid: Grid | None = None, fine: bool = Fa
     >>> gpmm.io.dicom_rt.read_structure_set("RS.dcm").select("PTV")
     [<Segment 'PTV': value 1 in layer 0>]
     """
+    grid = None if grid is None else as_grid(grid)
     with reading_dataset(path, "RTSTRUCT", "an RT structure set") as dataset:
         frames = {roi.get("ReferencedFrameOfReferenceUID") for roi in dataset.StructureSetROISequence} - {None, ""}
         if len(frames) > 1:

@@ -9,6 +9,7 @@ import io
 import json
 import uuid
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _TYPES = {
 }
 
 
-def _h5py() -> Any:
+def _h5py() -> ModuleType:
     try:
         import h5py
     except ImportError:
@@ -38,7 +39,7 @@ def _h5py() -> Any:
 def read_hdf5(path: Path) -> Tree:
     """The datasets of an HDF5 file. No links to other files are followed."""
     h5py = _h5py()
-    items: dict[str, Any] = {}
+    items: dict[str, object] = {}
     with h5py.File(path, "r") as file:
         file.visititems(items.__setitem__)
         datasets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}

@@ -14,6 +14,9 @@ from gpmm.errors import InputError
 from gpmm.io.files.paths import check_limit
 from gpmm.io.files.text import read_text, split_lines
 
+Table = dict[str, Any]
+"""By key, whatever was typed. Its readers check each value."""
+
 MAX_BYTES = 1_000_000
 MAX_NESTING = 12
 
@@ -38,13 +41,13 @@ _HINTS = {
 """For a line that cannot be parsed, the hint of the first pattern that it matches."""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> Table:
     """The file's tables, with every key as a `word`."""
     _check_size(path, path.stat().st_size)
     return parse_toml("\n".join(split_lines(read_text(path))), path)
 
 
-def parse_toml(text: str, path: Path) -> dict[str, Any]:
+def parse_toml(text: str, path: Path) -> Table:
     """As `read_toml`, for the text of the file at `path`."""
     _check_size(path, len(text.encode("utf-8", "replace")))
     try:
@@ -63,14 +66,12 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from error
 
 
-def format_toml(table: dict[str, Any]) -> str:
+def format_toml(table: Table) -> str:
     """The text of a table whose list under "term" becomes `[[term]]` tables, to any depth. None is left out."""
     return "\n".join(_lines(table, "term")).lstrip("\n") + "\n"
 
 
-def entries(
-    table: dict[str, Any], required: Sequence[str], optional: Sequence[str], ignored: Sequence[str] = ()
-) -> dict[str, Any]:
+def entries(table: Table, required: Sequence[str], optional: Sequence[str], ignored: Sequence[str] = ()) -> Table:
     """The required and optional entries, after checking that nothing is missing and nothing is unknown."""
     allowed = [*required, *optional, *ignored]
     if unknown := [key for key in table if key not in allowed]:
@@ -82,19 +83,19 @@ def entries(
     return {key: table[key] for key in (*required, *optional) if key in table}
 
 
-def as_table(value: Any, name: str) -> dict[str, Any]:
+def as_table(value: object, name: str) -> Table:
     """The value of the key `name`, which must be a table."""
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a table such as {{ key = value }}, not {value!r}.")
     return value
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """A list as it is, and any other value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
-def word(text: Any) -> str:
+def word(text: object) -> str:
     """Text in lower case without separators, and without the accents of Matérn and Nyström."""
     return str(text).casefold().translate(str.maketrans("éö", "eo", " -_"))
 
@@ -103,7 +104,7 @@ def _check_size(path: Path, size: int) -> None:
     check_limit(path, size, MAX_BYTES, "bytes", "A prior is a short TOML text; check the file's name.")
 
 
-def _with_plain_keys(value: Any, depth: int = 0) -> Any:
+def _with_plain_keys(value: object, depth: int = 0) -> Any:
     """The same value, with every key in lower case and in one spelling."""
     if depth > MAX_NESTING:
         raise RecursionError
@@ -120,18 +121,18 @@ def _with_plain_keys(value: Any, depth: int = 0) -> Any:
     return table
 
 
-def _lines(table: dict[str, Any], header: str) -> list[str]:
+def _lines(table: Table, header: str) -> list[str]:
     lines = _assignments({key: value for key, value in table.items() if key != "term"})
     for inner in table.get("term", ()):
         lines += ["", f"[[{header}]]", *_lines(inner, f"{header}.term")]
     return lines
 
 
-def _assignments(table: dict[str, Any]) -> list[str]:
+def _assignments(table: Table) -> list[str]:
     return [f"{key} = {_inline(value)}" for key, value in table.items() if value is not None]
 
 
-def _inline(value: Any) -> str:
+def _inline(value: object) -> str:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

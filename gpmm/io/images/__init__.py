@@ -26,6 +26,8 @@ from gpmm.parallel import parallel_map
 
 ImageLike: TypeAlias = sitk.Image | PathLike
 """An image, or the path of an image file or a DICOM folder."""
+GridLike: TypeAlias = Grid | ImageLike
+"""A grid, an image of which only the geometry counts, or that image's path."""
 
 _VOLUMES = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".nii": read_nifti, ".nii.gz": read_nifti}
 _VOLUMES |= {".mha": read_metaimage, ".mhd": read_metaimage}
@@ -100,6 +102,27 @@ def as_image(image: ImageLike, series: str | int | None = None, channels: bool =
         raise InputError(f"Expected a SimpleITK image or a path, not {type(image).__name__}.")
     image = _spatial(image, "The image")
     return image if channels else _scalar(image, "The image")
+
+
+def as_grid(grid: GridLike) -> Grid:
+    """Take the geometry of an image or of its file.
+
+    Parameters
+    ----------
+    grid
+        An image, an image file, a DICOM folder, or a `Grid`, which is returned as it is.
+
+    Returns
+    -------
+    Grid
+        The voxel centres, in LPS millimetres.
+
+    Examples
+    --------
+    >>> gpmm.io.as_grid("fixed.nrrd")
+    <Grid: 26 x 26 x 26 points, 4 x 4 x 4 mm apart>
+    """
+    return Grid.of(read_image(grid, channels=True) if isinstance(grid, str | os.PathLike) else grid)
 
 
 def as_images(*images: ImageLike, series: Sequence[str | int | None] = ()) -> list[sitk.Image]:

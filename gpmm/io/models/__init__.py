@@ -18,7 +18,7 @@ MODEL_SUFFIXES = (".gpmm", *_STATISMO_SUFFIXES)
 ModelLike: TypeAlias = Model | PathLike
 
 
-def write_model(model: Model, path: PathLike) -> None:
+def write_model(model: ModelLike, path: PathLike) -> None:
     """Save a model, whole or not at all.
 
     A .gpmm file holds the kernel with its regions and examples, the basis, the reference's grid or mesh, the landmarks,
@@ -29,7 +29,7 @@ def write_model(model: Model, path: PathLike) -> None:
     Parameters
     ----------
     model
-        A prior or a posterior.
+        A prior or a posterior, or a model file to convert.
     path
         Ends in .gpmm, or in .h5 or .h5.json for Statismo and Scalismo, which keep only a mean and principal modes.
 
@@ -37,7 +37,8 @@ def write_model(model: Model, path: PathLike) -> None:
     --------
     >>> gpmm.write_model(gpmm.build("long-bone", "reference.ply"), "bone.gpmm")
     """
-    check_written(model, Model, path)
+    check_written(model, Model, path, or_path=True)
+    model = as_model(model)
     if suffix_of(path, _STATISMO_SUFFIXES):
         from gpmm.io.statismo import write_statismo
 

@@ -14,7 +14,7 @@ from gpmm.io.files.paths import check_limit
 from gpmm.io.models.archive import HINT, ArchiveReader, ArchiveWriter, FormatError, Record
 from gpmm.io.models.earlier_versions import DISCRETISATION_BEFORE_VERSION_3, TOLERANCE_BEFORE_VERSION_3
 from gpmm.kernels import Kernel
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.mapping.spline import Spline
 from gpmm.models.bases.layout import Layout
 from gpmm.models.bases.rules import unwrapped

@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gpmm.errors import InputError
 from gpmm.io.files.atomic import Outputs
 from gpmm.io.files.paths import PathLike, expanded, reading, suffix_of
 from gpmm.io.files.text import write_text
-from gpmm.io.files.toml import format_toml, parse_toml, read_toml
+from gpmm.io.files.toml import Table, format_toml, parse_toml, read_toml
 from gpmm.io.priors.reader import TermReader
 from gpmm.io.priors.writer import TermWriter
 from gpmm.io.references import read_reference as read_reference
@@ -23,7 +22,7 @@ from gpmm.models.low_rank.growth import checked_target
 from gpmm.models.model import Model
 from gpmm.models.priors.anatomy import Anatomy, ReferenceLike
 from gpmm.models.priors.assembly import terms_of
-from gpmm.models.priors.presets import PRESETS, kernel_of, kernel_of_term, preset_name, preset_terms
+from gpmm.models.priors.presets import PRESETS, PresetOption, kernel_of, kernel_of_term, preset_name, preset_terms
 from gpmm.models.priors.terms import Term, checked_terms
 
 PRIOR_SUFFIXES = (".toml", ".txt")
@@ -50,11 +49,11 @@ class Prior:
     >>> prior = gpmm.read_prior("prior.toml", "fixed.nrrd")
     >>> prior
     <Prior of ...>
-    >>> model = gpmm.build(prior.kernel, gpmm.io.read_image("fixed.nrrd"), **prior.settings)
+    >>> model = gpmm.build(prior, "fixed.nrrd")
     """
 
     kernel: Kernel
-    settings: dict[str, Any]
+    settings: Table
     files: tuple[Path, ...]
     terms: tuple[Term, ...]
 
@@ -150,7 +149,7 @@ def write_prior_files(
     prior: Iterable[Term] | Kernel | Model | PathLike,
     path: PathLike,
     reference: ReferenceLike | None,
-    settings: dict[str, Any],
+    settings: Table,
     inputs: Iterable[object] = (),
 ) -> str:
     """As `write_prior`, but it overwrites none of the `inputs`, and returns the prior's text."""
@@ -189,7 +188,7 @@ def is_model_file(source: PathLike) -> bool:
     return not suffix_of(source, PRIOR_SUFFIXES)
 
 
-def as_prior(source: PathLike, reference: ReferenceLike, **options: Any) -> Prior:
+def as_prior(source: PathLike, reference: ReferenceLike, **options: PresetOption) -> Prior:
     """A preset by its name and options, or a prior file."""
     if isinstance(source, str) and preset_name(source):
         anatomy = Anatomy.of(reference)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 
 from gpmm import kernels
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
-from gpmm.io.files.toml import as_list, as_table, entries, word
+from gpmm.io.files.toml import Table, as_list, as_table, entries, word
 from gpmm.io.images import read_image
 from gpmm.io.surfaces import is_surface_file, read_surface
-from gpmm.io.transforms.fields import read_field
+from gpmm.io.transforms.fields import read_field_image
 from gpmm.kernels.regions import as_region
-from gpmm.kernels.shapes import ShapeData, only_segments
+from gpmm.kernels.shapes import Segments, ShapeData, only_segments
 from gpmm.models.priors.assembly import TOP_LEVEL, naming_term, place_of_term
 from gpmm.models.priors.presets import checked_preset_name
 from gpmm.models.priors.terms import (
@@ -41,8 +41,6 @@ _RULES = ("times", "input", "output", "along", "region", "symmetry", "factor", "
 _PRESET_OPTIONS = ("point", "normal", "share", "bones", "segments", "softness")
 _AXIS_NAMES = {word(name): name for name in (*AXES, LONG, PRINCIPAL)}
 
-Table = dict[str, Any]
-
 
 @dataclass
 class TermReader:
@@ -53,7 +51,7 @@ class TermReader:
     ras: bool = False
     files: list[Path] = field(default_factory=list)
 
-    def top_level(self, table: Table) -> tuple[Term, dict[str, Any]]:
+    def top_level(self, table: Table) -> tuple[Term, Table]:
         """The whole file as one term, and its settings."""
         space = word(table.pop("space", "lps"))
         if space not in ("lps", "ras"):
@@ -64,8 +62,9 @@ class TermReader:
             settings["method"] = word(settings["method"])
         return self.term(table, TOP_LEVEL), settings
 
-    def term(self, table: Any, place: str) -> Term:
-        inner_tables = as_list(as_table(table, place).get("term", []))
+    def term(self, table: object, place: str) -> Term:
+        table = as_table(table, place)
+        inner_tables = as_list(table.get("term", []))
         inner = tuple(self.term(item, place_of_term(number, place)) for number, item in enumerate(inner_tables, 1))
         with naming_term(place):
             if misplaced := [key for key in table if key in (*SETTINGS, "space")]:
@@ -128,7 +127,7 @@ class TermReader:
     def along(self, table: Table) -> Table:
         values = entries(table, ("factors",), ("direction", "file", "segments"))
         factors = [float(factor) for factor in as_list(values["factors"])]
-        axis: Any = PRINCIPAL
+        axis: ArrayLike | ShapeData = PRINCIPAL
         if isinstance(values.get("direction"), str):
             axis = _AXIS_NAMES.get(word(values["direction"]), values["direction"])
         elif "direction" in values:
@@ -138,12 +137,12 @@ class TermReader:
             axis = self.shape(values["file"], values.get("segments"))
         return {"axis": axis, "factor": factors[0] if len(factors) == 1 else tuple(factors)}
 
-    def region(self, table: Any) -> Table:
+    def region(self, table: object) -> Table:
         """The `region`, `outside` and `softness` of a term."""
         if isinstance(table, str):
             table = {LUNGS: True} if word(table) == LUNGS else {"file": table}
         table, softness = as_table(table, "region"), None
-        region: Any
+        region: kernels.Region | ShapeData | str
         if "sphere" in table:
             values = entries(table, ("sphere", "radius"), ("softness",), ("outside",))
             region = kernels.Sphere(self.point(values.pop("sphere")), **values)
@@ -163,7 +162,7 @@ class TermReader:
             region, softness = self.shape(table["file"], table.get("segments")), table.get("softness")
         return {"region": region, "outside": _flag(table, "outside"), "softness": softness}
 
-    def level_region(self, table: Any) -> kernels.Region | None:
+    def level_region(self, table: object) -> kernels.Region | None:
         """The region of one level of a multi-scale B-spline, or None for everywhere."""
         if table == {}:
             return None
@@ -173,37 +172,32 @@ class TermReader:
         region = as_region(rule["region"], rule["softness"])
         return ~region if rule["outside"] else region
 
-    def shape(self, name: Any, segments: Any = None) -> ShapeData:
+    def shape(self, name: object, segments: Segments = None) -> ShapeData:
         return only_segments(self.path(name), segments)
 
-    def example(self, name: Any) -> Surface | sitk.Image:
+    def example(self, name: object) -> Surface | sitk.Image:
         path = self.path(name)
-        if is_surface_file(path):
-            return read_surface(path)
-        transform = read_field(path)
-        if not isinstance(transform, sitk.DisplacementFieldTransform):
-            raise InputError(f"{path} is marked as the inverse of its field. Save the example as a plain field.")
-        return transform.GetDisplacementField()
+        return read_surface(path) if is_surface_file(path) else read_field_image(path)
 
-    def saved_kernel(self, name: Any) -> kernels.Kernel:
+    def saved_kernel(self, name: object) -> kernels.Kernel:
         from gpmm.io.models import read_model  # Presets and most prior files do not pay for it.
 
         return read_model(self.path(name)).kernel
 
-    def path(self, name: Any) -> Path:
+    def path(self, name: object) -> Path:
         if not isinstance(name, str) or not name.isprintable():
             raise InputError(f"{name!r} is no file name. Put a path with backslashes in single quotes.")
         self.files.append(self.folder / os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111
         return self.files[-1]
 
-    def point(self, values: Any) -> np.ndarray:
+    def point(self, values: ArrayLike) -> np.ndarray:
         point = np.array(values, float)
         if point.shape != (self.dimension,):
             given = np.asarray(values).tolist()
             raise InputError(f"A point or a direction takes {self.dimension} numbers, not {given}.")
         return point * self.signs(self.dimension)
 
-    def matrix(self, rows: Any) -> np.ndarray:
+    def matrix(self, rows: ArrayLike) -> np.ndarray:
         matrix = np.array(rows, float, ndmin=2)
         return self.signs(len(matrix))[:, None] * matrix * self.signs(matrix.shape[1])
 

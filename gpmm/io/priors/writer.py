@@ -16,14 +16,14 @@ from gpmm.errors import InputError
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import expanded
+from gpmm.io.files.toml import Table
 from gpmm.io.images import write_image
 from gpmm.io.references import read_reference
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX, write_segmentation
 from gpmm.io.surfaces import write_surface
-from gpmm.kernels.regions import as_region, holds_weights
+from gpmm.kernels.regions import RegionLike, as_region, holds_weights
 from gpmm.models.priors.terms import BONES, KINDS, LUNGS, SUM, Term
 
-Table = dict[str, Any]
 _NO_FUNCTIONS = "A prior file cannot hold a Python function. Build the model, and save that."
 
 
@@ -37,7 +37,7 @@ class TermWriter:
     """For each name, the function that writes that file."""
     linked: list[Path] = field(default_factory=list)
     """The files that terms name by their paths."""
-    _names: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    _names: dict[int, tuple[object, str]] = field(default_factory=dict)
 
     def table(self, term: Term, place: str) -> Table:
         """`place`, such as "term 2", becomes part of the names of the term's files."""
@@ -65,7 +65,7 @@ class TermWriter:
             table["term"] = [self.table(inner, f"{place}-{number}") for number, inner in enumerate(term.terms, 1)]
         return table
 
-    def argument(self, key: str, value: Any, place: str) -> Any:
+    def argument(self, key: str, value: Any, place: str) -> object:
         if key == "regions":
             return [
                 {} if region is None else self.region(region, f"{place} level {number}")
@@ -77,7 +77,9 @@ class TermWriter:
             return self.table(value, f"{place} extension")
         return self.sidecar(value, place) if key in ("bones", "amplitudes", "file") else value
 
-    def region(self, region: Any, place: str, outside: bool = False, softness: float | None = None) -> Table:
+    def region(
+        self, region: RegionLike | None, place: str, outside: bool = False, softness: float | None = None
+    ) -> Table:
         table: Table
         if isinstance(region, kernels.Outside):
             return self.region(region.region, place, not outside)
@@ -99,7 +101,7 @@ class TermWriter:
             table = {"file": self.sidecar(region, place), "softness": softness}
         return table | {"outside": bool(outside) or None}
 
-    def sidecar(self, data: Any, place: str) -> str:
+    def sidecar(self, data: object, place: str) -> str:
         """The name of the file that will hold these data. Terms that share an object share its file."""
         if isinstance(data, str | os.PathLike):
             return self._link(expanded(data).absolute())
@@ -117,7 +119,7 @@ class TermWriter:
         return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
-def _writer(data: Any) -> tuple[str, Callable[[Path], None]]:
+def _writer(data: object) -> tuple[str, Callable[[Path], None]]:
     """The ending of a file for these data, and the function that writes it."""
     if isinstance(data, Surface):
         return ".vtp", partial(write_surface, data)

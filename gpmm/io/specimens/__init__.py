@@ -6,9 +6,10 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.labels import label_key, listing
@@ -56,14 +57,17 @@ def read_specimens(source: Paths, space: str | None = None, covariates: PathLike
     return specimens if covariates is None else with_covariates(specimens, covariates)
 
 
-def as_specimens(source: Any, space: str | None = None, covariates: PathLike | None = None) -> Specimens:
+def as_specimens(
+    source: Specimens | ArrayLike | Paths, space: str | None = None, covariates: PathLike | None = None
+) -> Specimens:
     """Specimens as they are, from an array (count, n, d), or from files."""
     if is_paths(source):
         return read_specimens(source, space, covariates)
-    return Specimens.of(source) if covariates is None else with_covariates(Specimens.of(source), covariates)
+    specimens = Specimens.of(cast(Specimens | np.ndarray, source))
+    return specimens if covariates is None else with_covariates(specimens, covariates)
 
 
-def is_paths(source: object) -> bool:
+def is_paths(source: object) -> TypeGuard[Paths]:
     """Whether this is a path, or a list of them."""
     parts = source if isinstance(source, list | tuple) else [source]
     return all(isinstance(part, str | os.PathLike) for part in parts)

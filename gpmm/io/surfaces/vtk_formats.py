@@ -7,12 +7,15 @@ from codecs import BOM_UTF8
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gpmm.errors import InputError
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.atomic import check_room
 from gpmm.io.files.native import native_name
+
+if TYPE_CHECKING:
+    from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm
 
 _CLASSES = {
     ".stl": ("vtkIOGeometry", "vtkSTL"),
@@ -68,7 +71,7 @@ def legacy_dataset(path: Path) -> str:
     return dataset[1].decode().upper() if dataset else ""
 
 
-def _algorithm(suffix: str, role: str, path: Path) -> Any:
+def _algorithm(suffix: str, role: str, path: Path) -> "vtkAlgorithm":
     """VTK's "Reader" or "Writer" for a file."""
     module, prefix = _CLASSES[suffix]
     algorithm = getattr(import_module(f"vtkmodules.{module}"), prefix + role)()
@@ -76,7 +79,7 @@ def _algorithm(suffix: str, role: str, path: Path) -> Any:
     return algorithm
 
 
-def _run(algorithm: Any) -> None:
+def _run(algorithm: "vtkAlgorithm") -> None:
     """Run a reader or writer, and raise what VTK would only print, as it does for a file that ends early."""
     from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
@@ -97,7 +100,7 @@ def _run(algorithm: Any) -> None:
         raise RuntimeError("".join(messages.GetOutput().strip().splitlines()[1:2]) or "VTK failed")
 
 
-def _prepare_legacy(reader: Any, path: Path) -> None:
+def _prepare_legacy(reader: "vtkAlgorithm", path: Path) -> None:
     """Set the reader of a .vtk file to read every array, and to notice a file that is cut off."""
     if (dataset := legacy_dataset(path)) not in ("POLYDATA", ""):
         raise InputError(f"{path} holds a {dataset}, and no surface. Extract its surface, and save it as POLYDATA.")

@@ -31,6 +31,14 @@ def read_field(path: PathLike) -> sitk.Transform:
     return inverse_of(transform) if header.get("displacement field type") == "modeling" else transform
 
 
+def read_field_image(path: PathLike) -> sitk.Image:
+    """The displacements themselves, as an example to learn from."""
+    transform = read_field(path)
+    if not isinstance(transform, sitk.DisplacementFieldTransform):
+        raise InputError(f"{path} is marked as the inverse of its field. Save the example as a plain field.")
+    return transform.GetDisplacementField()
+
+
 def inverse_of(transform: sitk.Transform) -> sitk.Transform:
     """The inverse of a field or a B-spline, continued past its grid smoothly, as in Slicer."""
     if isinstance(transform, sitk.BSplineTransform):

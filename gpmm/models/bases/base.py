@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,12 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.grid import Grid
 from gpmm.kernels.base import Places as Places
 from gpmm.kernels.base import as_points as as_points
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SparseMatrix: TypeAlias = "csr_array"
+Matrix: TypeAlias = "np.ndarray | csr_array"
 
 
 class BasisOperator(ABC):
@@ -37,8 +43,8 @@ class BasisOperator(ABC):
         """The diagonal of `B' W B`, for the blocks of `W` given as (d, d, n)."""
 
     @abstractmethod
-    def matrix(self) -> Any:
-        """`B` itself, (d * n, rank) with row `i * n + p` for axis i at place p: a dense or a scipy sparse array."""
+    def matrix(self) -> Matrix:
+        """`B` itself, (d * n, rank) with row `i * n + p` for axis i at place p."""
 
 
 class Basis(ABC):
@@ -109,7 +115,7 @@ class SumOperator(BasisOperator):
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
         return np.concatenate([term.hessian_diagonal(precision) for term in self.terms])
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         from scipy import sparse
 
         parts = [term.matrix() for term in self.terms]
@@ -118,7 +124,7 @@ class SumOperator(BasisOperator):
         return np.hstack(parts)
 
 
-def dense(matrix: Any) -> np.ndarray:
+def dense(matrix: Matrix) -> np.ndarray:
     """A numpy array as it is, or a scipy sparse array as a numpy array."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.bsplines import interpolation_matrix
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, reach
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.models.bases.base import Basis, BasisOperator, Places, as_points, shape_of
 from gpmm.models.bases.base import dense as dense
 from gpmm.models.bases.interpolation import DENSITY, MIN_SAMPLES, InterpolatedOperator, coarser_lattice

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.rotations import matrix_power
 from gpmm.geometry.sampling import along_axes
-from gpmm.geometry.symmetric_matrices import matrix_power
 from gpmm.kernels.varying import VaryingBSpline
-from gpmm.models.bases.base import Basis, BasisOperator, Places, SumOperator, as_points
+from gpmm.models.bases.base import Basis, BasisOperator, Matrix, Places, SumOperator, as_points
 from gpmm.models.bases.separable import SplineBasis
 
 
@@ -104,7 +103,7 @@ class ModulatedOperator(BasisOperator):
         copies = d - 1  # In 2D, (0, 1) and (1, 0) are both there. In 3D, each pair is there once and counts twice.
         return (roots * (roots * on_diagonal + copies * roots[following] * off_diagonal)).sum(0).ravel()
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         from scipy import sparse
 
         roots = [[sparse.diags_array(entry) for entry in row] for row in self.basis.roots(self.dtype)]

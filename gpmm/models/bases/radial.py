@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import reach
 from gpmm.kernels import Gaussian, Kernel, Wendland
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.node import node
 from gpmm.models.bases.base import BasisOperator, Places
 from gpmm.models.bases.features import FeatureBasis, FeatureOperator

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import Kernel, Named, Scaled, Symmetric, Transformed, Warped, Weighted
 from gpmm.kernels.base import Wrapper
-from gpmm.models.bases.base import Basis
+from gpmm.models.bases.base import Basis, SparseMatrix
 from gpmm.models.bases.layout import Discretisation
 from gpmm.models.bases.wrappers import MirroredBasis, TransformedBasis, WarpedBasis, WeightedBasis
 
@@ -47,7 +46,7 @@ class Rule:
         """The basis of the rule. `covariance` is a node like this rule's own, which states its covariance."""
         return inner
 
-    def transposed(self, points: np.ndarray, weights: Any) -> tuple[np.ndarray, Any]:
+    def transposed(self, points: np.ndarray, weights: SparseMatrix) -> tuple[np.ndarray, SparseMatrix]:
         """The transpose of the wrapping map, applied to vectors at n points. Those are sparse columns (d * n, m)."""
         return points, weights
 
@@ -94,7 +93,7 @@ class _WeightedRule(Rule):
     def wrapped_basis(self, inner: Basis, covariance: Kernel) -> Basis:
         return WeightedBasis(inner, self.node.region)
 
-    def transposed(self, points: np.ndarray, weights: Any) -> tuple[np.ndarray, Any]:
+    def transposed(self, points: np.ndarray, weights: SparseMatrix) -> tuple[np.ndarray, SparseMatrix]:
         from scipy import sparse
 
         return points, sparse.diags_array(np.tile(self.node.region(points), points.shape[1])) @ weights
@@ -113,7 +112,7 @@ class _TransformedRule(Rule):
     def wrapped_basis(self, inner: Basis, covariance: Kernel) -> Basis:
         return TransformedBasis(inner, self.node.output)
 
-    def transposed(self, points: np.ndarray, weights: Any) -> tuple[np.ndarray, Any]:
+    def transposed(self, points: np.ndarray, weights: SparseMatrix) -> tuple[np.ndarray, SparseMatrix]:
         return points, _times_each_vector(self.node.output.T, weights)
 
     def columns(self, inner: Columns, x: np.ndarray, y: np.ndarray, vectors: np.ndarray) -> np.ndarray | None:
@@ -140,7 +139,7 @@ class _WarpedRule(Rule):
     def wrapped_basis(self, inner: Basis, covariance: Kernel) -> Basis:
         return WarpedBasis(inner, self.node)
 
-    def transposed(self, points: np.ndarray, weights: Any) -> tuple[np.ndarray, Any]:
+    def transposed(self, points: np.ndarray, weights: SparseMatrix) -> tuple[np.ndarray, SparseMatrix]:
         return self.node.move(points), weights
 
 
@@ -163,7 +162,7 @@ class _SymmetricRule(Rule):
         assert isinstance(covariance, Symmetric)
         return MirroredBasis(inner, covariance)
 
-    def transposed(self, points: np.ndarray, weights: Any) -> tuple[np.ndarray, Any]:
+    def transposed(self, points: np.ndarray, weights: SparseMatrix) -> tuple[np.ndarray, SparseMatrix]:
         from scipy import sparse
 
         n, d = points.shape
@@ -202,7 +201,7 @@ def _box_around(points: np.ndarray, like: Grid) -> Grid:
     return Grid.around(points, like.spacing, like.direction)
 
 
-def _times_each_vector(matrix: np.ndarray, weights: Any) -> Any:
+def _times_each_vector(matrix: np.ndarray, weights: SparseMatrix) -> SparseMatrix:
     from scipy import sparse
 
     return sparse.kron(matrix, sparse.eye_array(weights.shape[0] // len(matrix))) @ weights

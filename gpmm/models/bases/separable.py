@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,11 +13,12 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.bsplines import bspline_matrix, nearby_knots
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import BandedAxes, reach
-from gpmm.kernels.base import Kernel, dot
+from gpmm.kernels.base import Kernel
 from gpmm.kernels.bspline import SPLINE_VARIANCE
+from gpmm.kernels.finite import dot
 from gpmm.kernels.node import node
 from gpmm.mapping.spline import Spline
-from gpmm.models.bases.base import Basis, BasisOperator, Places
+from gpmm.models.bases.base import Basis, BasisOperator, Matrix, Places, SparseMatrix
 from gpmm.models.bases.interpolation import OBLIQUE_SCALE, InterpolatedOperator, coarser_lattice
 from gpmm.parallel import chunks
 
@@ -56,7 +56,7 @@ class SeparableBasis(Basis):
             return IsotropicOperator(self, places.points(), dtype)
         return InterpolatedOperator(self.at(coarse.points(), dtype), coarse, places)
 
-    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
+    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Matrix:
         """The scalar functions at points, (n, frame.count)."""
         index = self.frame.to_index(points)
         first, *others = (factor(x) for factor, x in zip(self.factors, index.T))
@@ -75,7 +75,7 @@ class SeparableBasis(Basis):
 class SplineBasis(SeparableBasis):
     """One level of cubic B-splines, centred on the points of `frame`. Few of them reach any one point."""
 
-    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> Any:
+    def rows(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> SparseMatrix:
         from scipy import sparse
 
         n = len(points)
@@ -173,7 +173,7 @@ class LatticeOperator(BasisOperator):
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
         return self._gather(np.einsum("iip->ip", precision), self._squares)
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         from scipy import sparse
 
         factors = [sparse.csr_array(matrix) for matrix in (np.eye(self.dimension), *self.whole_matrices)]
@@ -199,15 +199,15 @@ class IsotropicOperator(BasisOperator):
         self._has_been_applied = False
 
     @cached_property
-    def rows(self) -> Any:
+    def rows(self) -> Matrix:
         return self.basis.rows(self.points, self.dtype)
 
     @cached_property
-    def _columns(self) -> Any:
+    def _columns(self) -> Matrix:
         return self.rows.T
 
     @cached_property
-    def _squares(self) -> Any:
+    def _squares(self) -> Matrix:
         if isinstance(self.rows, np.ndarray):
             return self.rows**2
         return type(self.rows)((self.rows.data**2, self.rows.indices, self.rows.indptr), self.rows.shape)
@@ -230,7 +230,7 @@ class IsotropicOperator(BasisOperator):
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
         return _times_each(self._squares.T, np.einsum("iip->ip", precision)).ravel()
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         if isinstance(self.rows, np.ndarray):
             return np.kron(np.eye(self.dimension), self.rows)
         from scipy import sparse
@@ -238,7 +238,7 @@ class IsotropicOperator(BasisOperator):
         return sparse.csr_array(sparse.block_diag([self.rows] * self.dimension))
 
 
-def _times_each(matrix: Any, vectors: np.ndarray) -> np.ndarray:
+def _times_each(matrix: Matrix, vectors: np.ndarray) -> np.ndarray:
     """The matrix times each row. scipy is faster with one vector at a time."""
     if isinstance(matrix, np.ndarray):
         return vectors @ matrix.T

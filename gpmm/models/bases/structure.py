@@ -8,8 +8,8 @@ import numpy as np
 
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import BSpline, Gaussian, Kernel, VaryingBSpline
-from gpmm.kernels.base import FiniteKernel
 from gpmm.kernels.examples import mesh_vertices
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.models.bases.base import Basis
 from gpmm.models.bases.features import FeatureBasis, TabulatedBasis
 from gpmm.models.bases.gaussian import gaussian_basis, gaussian_layout, gaussian_rank

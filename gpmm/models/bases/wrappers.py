@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpmm.geometry.grid import Grid
 from gpmm.kernels import Kernel, Region, Symmetric, Warped
-from gpmm.models.bases.base import Basis, BasisOperator, Places, as_points
+from gpmm.models.bases.base import Basis, BasisOperator, Matrix, Places, as_points
 from gpmm.models.bases.interpolation import OBLIQUE_SCALE, InterpolatedOperator, coarser_lattice
 
 Selection = tuple[slice | np.ndarray, ...]
@@ -85,7 +84,7 @@ class WeightedOperator(BasisOperator):
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
         return self.inner.hessian_diagonal(self._gather(precision, self.weights**2))
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         from scipy import sparse
 
         inner = self.inner.matrix()
@@ -141,7 +140,7 @@ class TransformedOperator(BasisOperator):
     def hessian_diagonal(self, precision: np.ndarray) -> np.ndarray:
         return self.inner.hessian_diagonal(_congruent(self.output.T, precision))
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         from scipy import sparse
 
         inner = self.inner.matrix()
@@ -222,7 +221,7 @@ class MirroredOperator(BasisOperator):
         """This leaves out the overlap of a function with its own mirror image, and is at least half the truth."""
         return self.direct.hessian_diagonal(precision) + self.image.hessian_diagonal(precision)
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         return self.direct.matrix() + self.image.matrix()
 
 

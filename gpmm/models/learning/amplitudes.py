@@ -24,8 +24,8 @@ import numpy as np
 
 from gpmm.geometry.bsplines import bspline_matrix
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.rotations import matrix_power
 from gpmm.geometry.sampling import along_axes, smoothed
-from gpmm.geometry.symmetric_matrices import matrix_power
 from gpmm.kernels import BSpline, Kernel, PrincipalComponents, Sum, VaryingBSpline
 from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.models.learning.components import leading

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError
+from gpmm.io import LandmarksLike, as_landmarks
 from gpmm.kernels import Kernel
 from gpmm.kernels.node import Node
 from gpmm.models.posterior.conditioning import log_normal, seen_covariance
@@ -32,7 +33,7 @@ def log_marginal_likelihood(kernel: Kernel, points: ArrayLike, displacements: Ar
 
 @single_threaded_blas()
 def tune(
-    kernel: Kernel, points: ArrayLike, displacements: ArrayLike, sd: ArrayLike, progress: Progress = silent
+    kernel: Kernel, points: LandmarksLike, displacements: ArrayLike, sd: ArrayLike, progress: Progress = silent
 ) -> Kernel:
     """Fit a kernel's standard deviations and lengths to displacements, by maximising their marginal likelihood.
 
@@ -43,7 +44,7 @@ def tune(
     kernel
         The start. Multiply a part that has no scale by a factor, such as 1.0, to tune that.
     points
-        (n, d), in LPS millimetres. Of more than 300, that many are used.
+        (n, d) in LPS millimetres, landmarks or their file. Of more than 300, that many are used.
     displacements
         One field (n, d) or independent examples (count, n, d), in millimetres.
     sd
@@ -98,9 +99,9 @@ def tune(
     return rescaled(optimum.x)
 
 
-def _data(points: ArrayLike, displacements: ArrayLike, sd: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _data(points: LandmarksLike, displacements: ArrayLike, sd: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points (n, d), the examples (count, n, d) and the noise (n, d, d), checked."""
-    x = checked_points(points, "The points")
+    x = checked_points(as_landmarks(points).points, "The points")
     fields, noise = np.asarray(displacements, float), np.asarray(sd, float)
     n, d = x.shape
     if fields.shape[-2:] != (n, d) or not fields.size or not np.isfinite(fields).all():

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpmm.errors import InputError
-from gpmm.kernels.base import FiniteKernel, Kernel
+from gpmm.kernels.base import Kernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.node import node
 from gpmm.models.low_rank.columns import columns, diagonal, expected_count, gram
 from gpmm.models.memory import check_memory

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpmm.kernels import Kernel, Product, Sum
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.models.bases.rules import rule_of
 from gpmm.models.reference import thinned
 from gpmm.parallel import chunks, parallel_map

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,10 +17,10 @@ from numpy.typing import DTypeLike
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.sampling import along_axes, linear_weights
 from gpmm.kernels import BSpline, Gaussian, Kernel, Product, Sum, Wendland
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.stationary import squared_distances
 from gpmm.mapping.spline import MAX_KNOTS
-from gpmm.models.bases.base import Basis, BasisOperator, Places, SumBasis
+from gpmm.models.bases.base import Basis, BasisOperator, Places, SparseMatrix, SumBasis
 from gpmm.models.bases.features import FeatureBasis, FeatureOperator, TabulatedBasis
 from gpmm.models.bases.radial import KernelColumns, LocalisedBasis, RadialBasis
 from gpmm.models.bases.rules import unwrapped
@@ -38,10 +37,10 @@ _CELLS = 2000
 
 @dataclass(frozen=True, eq=False)
 class KernelExpansion:
-    """`k(x, pivots) @ weights` as `basis` with the coefficients `matrix @ weights`. The matrix is sparse."""
+    """`k(x, pivots) @ weights` as `basis` with the coefficients `matrix @ weights`."""
 
     basis: Basis
-    matrix: Any
+    matrix: SparseMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +137,7 @@ class NewtonBasis(FeatureBasis):
         return np.where(sd * np.abs(weights) > 1e-12, weights, 0).astype(np.float32)
 
 
-def kernel_expansion(term: Kernel, points: np.ndarray, weights: Any, domain: Grid) -> KernelExpansion | None:
+def kernel_expansion(term: Kernel, points: np.ndarray, weights: SparseMatrix, domain: Grid) -> KernelExpansion | None:
     """`term(x, points) @ weights` for sparse weights (d * n, m), or None if the term has no quick expansion."""
     from scipy import sparse
 

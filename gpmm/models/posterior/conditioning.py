@@ -11,7 +11,7 @@ import numpy as np
 
 from gpmm.errors import GPMMWarning
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.symmetric_matrices import matrix_power
+from gpmm.geometry.rotations import matrix_power
 from gpmm.kernels.base import Kernel
 from gpmm.models.bases.base import Basis, BasisOperator, Places
 from gpmm.models.memory import MEMORY, check_memory

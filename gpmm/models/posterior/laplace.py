@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate
+from gpmm.io import LandmarksLike
 from gpmm.mapping.chain import Chain
 from gpmm.mapping.itk import compose, decompose
 from gpmm.mapping.spline import Spline
 from gpmm.models.bases.base import Basis, as_points
+from gpmm.models.memory import MEMORY
 from gpmm.models.model import Model, Seed
-from gpmm.models.posterior.observations import displacements, joined, observed
+from gpmm.models.posterior.observations import PoseLike, displacements, joined, observed
 from gpmm.models.posterior.solver import LandmarkTerm, Observations, posterior_step
+from gpmm.models.reference import PlacesLike
 from gpmm.parallel import single_threaded_blas
+from gpmm.progress import Progress, silent
 
 ITERATIONS = 48
 """Of conjugate gradients, for a draw or a product with the covariance."""
@@ -43,11 +47,9 @@ class Sampler:
     """Draws from `N(0, inverse(I + B' W B))`, each as the fit to a perturbed prior and perturbed data."""
 
     def __init__(self, basis: Basis, lattice: Grid, precision: np.ndarray) -> None:
-        self.rank, self.precision, self.operator = (
-            basis.rank,
-            precision,
-            basis.at(lattice, np.float32, approximate=True),
-        )
+        self.rank = basis.rank
+        self.precision = precision
+        self.operator = basis.at(lattice, np.float32, approximate=True)
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -80,7 +82,7 @@ class FittedModel(Model):
 
     @classmethod
     def of(cls, model: Model, laplace: Laplace, bend: tuple[Spline, ...] = ()) -> FittedModel:
-        return cls(**{name.name: getattr(model, name.name) for name in fields(Model)}, laplace=laplace, bend=bend)
+        return cls(**{part.name: getattr(model, part.name) for part in fields(Model)}, laplace=laplace, bend=bend)
 
     def __repr__(self) -> str:
         return f"<Model of rank {self.rank:,}, given images: {self.kernel!r}>"
@@ -89,7 +91,7 @@ class FittedModel(Model):
     def mean_coefficients(self) -> np.ndarray:
         return self.laplace.mode
 
-    def instance(self, coefficients: ArrayLike, places: Any = None) -> np.ndarray:
+    def instance(self, coefficients: ArrayLike, places: PlacesLike | None = None) -> np.ndarray:
         places = self.reference.checked_places(places)
         moved = Chain(self.bend).apply((as_points(places) + self.displacement(coefficients, places)).T).T
         return moved if self.pose is None else apply_pose(self.pose, moved)
@@ -102,7 +104,7 @@ class FittedModel(Model):
     def draw(self, seed: Seed = 0) -> np.ndarray:
         return self.laplace.mode + self.laplace.scale**0.5 * self._sampler.draw(np.random.default_rng(seed))
 
-    def covariance(self, places: Any = None) -> np.ndarray:
+    def covariance(self, places: PlacesLike | None = None) -> np.ndarray:
         lattice, d = self.laplace.lattice, self.domain.dimension
         index = lattice.to_index(as_points(self.reference.checked_places(places))).T
         entries = [interpolate(entry, index) for entry in self.laplace.covariances.reshape(d * d, *lattice.shape)]
@@ -110,7 +112,12 @@ class FittedModel(Model):
 
     @single_threaded_blas()
     def posterior(
-        self, fixed: Any, moving: Any = None, sd: Any = None, covariance: Any = None, pose: Any = "auto"
+        self,
+        fixed: LandmarksLike | LandmarkPairs,
+        moving: LandmarksLike | None = None,
+        sd: ArrayLike | None = None,
+        covariance: ArrayLike | None = None,
+        pose: PoseLike = "auto",
     ) -> Model:
         """The model given further landmarks too. It keeps its pose, and changes where the images hold it least."""
         laplace, pairs = self.laplace, observed(fixed, moving, sd, covariance, self.domain)
@@ -130,10 +137,16 @@ class FittedModel(Model):
     def prior(self) -> Model:
         return self._without_images.prior
 
-    def refine(self, *arguments: Any, **options: Any) -> Model:
-        return self._without_images.refine(*arguments, **options)
+    def refine(
+        self,
+        tolerance: float | None = None,
+        rank: int | None = None,
+        memory: float = MEMORY,
+        progress: Progress = silent,
+    ) -> Model:
+        return self._without_images.refine(tolerance, rank, memory, progress)
 
-    def grow(self, places: Any, residuals: ArrayLike, count: int) -> Model:
+    def grow(self, places: PlacesLike | None, residuals: ArrayLike, count: int) -> Model:
         return self._without_images.grow(places, residuals, count)
 
     def _covariance_product(self, coefficients: np.ndarray) -> np.ndarray:
@@ -142,7 +155,7 @@ class FittedModel(Model):
 
     @property
     def _without_images(self) -> Model:
-        return Model(**{name.name: getattr(self, name.name) for name in fields(Model)})
+        return Model(**{part.name: getattr(self, part.name) for part in fields(Model)})
 
     @cached_property
     def _sampler(self) -> Sampler:

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 
 from gpmm import kernels
 from gpmm.errors import InputError
@@ -27,6 +28,7 @@ from gpmm.models.priors.terms import (
     PRINCIPAL,
     SUM,
     VARYING,
+    Arguments,
     Term,
     term_of_arguments,
 )
@@ -85,7 +87,7 @@ def _own_kernel(term: Term, anatomy: Anatomy) -> Kernel:
     return arguments["file"]
 
 
-def _checked_arguments(term: Term) -> dict[str, Any]:
+def _checked_arguments(term: Term) -> Arguments:
     kind, arguments = KINDS[term.kind], term.arguments
     if unknown := [key for key in arguments if key not in kind.required + kind.optional]:
         raise InputError(f"A term of kind {term.kind} takes no {' or '.join(unknown)}.")
@@ -96,7 +98,7 @@ def _checked_arguments(term: Term) -> dict[str, Any]:
 
 def _examples(
     anatomy: Anatomy,
-    files: Sequence[Any],
+    files: Sequence[Surface] | Sequence[sitk.Image],
     extension: Term | None = None,
     localised: float | None = None,
     sigmas: Sequence[float] | None = None,

@@ -1,7 +1,6 @@
 """The prior for images that come without one, with scales taken from the data."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def default_prior(domain: Grid, detail: float | None = None, lungs: WeightMap | 
     affine = Affine(size / 30, 0.03)
     if lungs is None:
         return levels + affine
-    frame: dict[str, Any] = {"origin": lungs.grid.origin, "direction": lungs.grid.direction}
-    sliding = BSpline(levels.coarsest / 2, SLIDING_SD * levels.coarsest / 2, **frame).within(lungs)
-    levels = replace(levels, decay=DECAY * FINEST_SD_WHEN_SLIDING ** (1 / halvings), **frame)
+    origin, direction = lungs.grid.origin, lungs.grid.direction
+    sliding = BSpline(levels.coarsest / 2, SLIDING_SD * levels.coarsest / 2, origin, direction).within(lungs)
+    levels = replace(levels, decay=DECAY * FINEST_SD_WHEN_SLIDING ** (1 / halvings), origin=origin, direction=direction)
     return levels + sliding.named(SLIDING) + affine

@@ -31,6 +31,9 @@ LONG, PRINCIPAL = "long", "principal"
 SHARE = 0.8
 """The share of a term's variance that a plane makes symmetric, unless another is given."""
 
+Arguments = dict[str, Any]
+"""A kernel's or a preset's arguments by name, as a prior file has them. The kernel checks their types."""
+
 
 class Kind(NamedTuple):
     """How a kind of term names its values. The names are a kernel's arguments and a prior file's keys."""
@@ -131,7 +134,7 @@ class Term:
     share: float = SHARE
     axis: ArrayLike | ShapeLike | None = None
     factor: float | Sequence[float] = 2.0
-    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    options: Arguments = field(default_factory=dict, hash=False)
     terms: Sequence[Term] = ()
     times: Term | None = None
     input: ArrayLike | None = None
@@ -140,7 +143,7 @@ class Term:
     name: str | None = None
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Arguments:
         """`size`, `sd` and `options` under the names that the kernel and a prior file give them."""
         size_name = KINDS[self.kind].size if self.kind in KINDS else None
         arguments = {size_name or "size": self.size, "sd": self.sd, **self.options}
@@ -168,7 +171,7 @@ class Term:
         return f"Term({', '.join(shown)})"
 
 
-def term_of_arguments(kind: str, arguments: Mapping[str, Any]) -> Term:
+def term_of_arguments(kind: str, arguments: Arguments) -> Term:
     """The term whose kernel has these arguments: the inverse of `Term.arguments`."""
     options = {key: value for key, value in arguments.items() if value is not None}
     size = options.pop(KINDS[kind].size or "", None)
@@ -207,14 +210,14 @@ def split_levels(terms: Iterable[Term]) -> list[Term]:
             split.append(term)
             continue
         levels = kernels.MultiScaleBSpline(**term.arguments)
-        frame: dict[str, Any] = {key: term.options[key] for key in ("origin", "direction") if key in term.options}
+        frame: Arguments = {key: term.options[key] for key in ("origin", "direction") if key in term.options}
         for number in range(levels.levels):
             level = levels.level(number)
             split.append(replace(term, kind="bspline", size=level.spacing, sd=level.sd, options=frame))
     return split
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     """A value in one line. Images and meshes are shown by their type."""
     if isinstance(value, float):
         return f"{value:.6g}"

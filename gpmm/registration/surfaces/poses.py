@@ -6,7 +6,7 @@ import numpy as np
 
 from gpmm.geometry.procrustes import homogeneous
 from gpmm.geometry.rotations import nearest_rotation, rotation_generators
-from gpmm.kernels.base import FiniteKernel
+from gpmm.kernels.finite import FiniteKernel
 from gpmm.kernels.node import node
 
 
