@@ -192,8 +192,8 @@ def test_joints_that_cannot_be_freed_are_named_in_a_warning(straight):
 
 def test_a_bone_of_the_prior_may_lie_beyond_the_moving_scan(straight):
     prior = gpmm.preset("bones-in-tissue", straight[0], bones=straight[1])
-    with pytest.warns(gpmm.GPMMWarning, match="not found in the moving image"):
-        result = gpmm.register(straight[0], straight[0][:90, :], model=prior, alignment="none")
+    result = gpmm.register(straight[0], straight[0][:90, :], model=prior, alignment="none")
+    assert result.bend is not None and not result.diagnostics
     assert "rigid 2" not in result.model.names
     assert result.to_moving(UPPER_ARM[:2]) == pytest.approx(UPPER_ARM[:2], abs=0.1)
 

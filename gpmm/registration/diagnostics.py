@@ -21,7 +21,7 @@ MESSAGES = {
     "landmarks-contradicted": "The images contradict these landmarks, which were left out: {listing}.",
     "landmarks-missed": "These landmarks conflict with the images or with each other, and are missed: {listing}.",
     "bones-unmatched": "These bones were not found in the moving image, and move with the tissue round them: "
-    "{listing}. Check that both images show them.",
+    "{bones}. Check that both images show them.",
     "joints-locked": "The bones could not be matched one by one, so the joints stay locked. That takes two scans of "
     "one person, with one kind of contrast and a rigid alignment.",
     "other-side": "The target fits better mirrored. For a left and a right side, ask for mirroring (either side).",

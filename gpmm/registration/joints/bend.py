@@ -30,7 +30,7 @@ from gpmm.registration.scan import Source
 from gpmm.transforms import Spline, map_points, warp, warp_image, warp_labels
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bend:
     """The mapping `pose(B(x))`, where `B` is rigid on each bone. A registration ends as `pose(B(x + u(x)))`."""
 
@@ -43,6 +43,9 @@ class Bend:
     """The large bones of the prior that were not found in the moving scan."""
     voxel: float
     """The resolution at which the bones were matched, in millimetres."""
+
+    def __repr__(self) -> str:
+        return f"<Bend of {len(self.bones)} bones>"
 
     def transform(self, tissue: Spline) -> sitk.Transform:
         """The whole mapping, for the displacement `u` of the soft tissue."""

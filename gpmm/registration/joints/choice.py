@@ -43,7 +43,7 @@ def with_joints(problem: Problem, start: Start) -> tuple[Problem, Start, Bend | 
     if bend is not None:
         diagnostics: tuple[Diagnostic, ...] = ()
         if bend.missing:
-            diagnostics = (Diagnostic("bones-unmatched", {"listing": ", ".join(bend.missing)}),)
+            diagnostics = (Diagnostic("bones-unmatched", {"bones": ", ".join(bend.missing)}),)
         origin = "given" if start.origin == "given" else "images"
         start = Start(bend.pose, origin, "rigid", "same", multimodal=False, similar=True, diagnostics=diagnostics)
         problem = bend.straightened(problem)

@@ -79,7 +79,8 @@ def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) 
     for value, name in enumerate(bones.names, 1):
         rows = np.flatnonzero((skeleton.cells.bones == value) & (skeleton.bodies >= 0))
         if not len(rows):
-            if np.count_nonzero(skeleton.cells.bones == value) >= min(SURE_CELLS, LARGE_SHARE * len(skeleton.cells)):
+            seen = np.isfinite(skeleton.misfits[skeleton.cells.bones == value]).sum()
+            if seen >= min(SURE_CELLS, LARGE_SHARE * len(skeleton.cells)):
                 missing.append(name)
             continue
         inside = bones.labels == value

@@ -29,6 +29,8 @@ SURE_CELLS = 60
 """So many do not, so they may have left their joint, as in a dislocation."""
 JOINT_RADIUS = 3
 """In cells. The surfaces of a joint slide by up to this for each radian of its turn."""
+TAKEN_WITHIN = 0.75
+"""In cells: what lands this near a placed cell lies on the same bone."""
 MIN_MATCHING = 0.3
 """A bone is placed if this share of its cells match."""
 DOMINANT = 0.6
@@ -112,6 +114,10 @@ class Skeleton:
             if self._place(rows, rows, self._anchors(rows)):
                 self._divide(rows)
         self._merge()
+        for bone in np.unique(self.cells.bones[self.bodies < 0]):  # One beyond the moving scan is no mismatch.
+            rows = np.flatnonzero(self.cells.bones == bone)
+            is_unseen = np.isnan(self.cells[rows].misfits(self._anchors(rows)[0].motion))
+            self.misfits[rows[is_unseen]] = np.nan
 
     def _unplaced(self) -> list[np.ndarray]:
         """The cells of each bone without a motion, the largest first."""
@@ -129,11 +135,23 @@ class Skeleton:
         misfits = cells.misfits(motion)
         if (misfits < MATCH).sum() < MIN_MATCHING * np.isfinite(misfits).sum():
             return False
-        if self.motions and not _holds(anchors, motion, int((misfits < MATCH).sum()), cells.side):
+        matched = rows[misfits < MATCH]
+        if self.motions and (not _holds(anchors, motion, len(matched), cells.side) or self._collides(matched, motion)):
             return False
         self.motions.append(motion)
         self.bodies[rows], self.misfits[rows] = len(self.motions) - 1, misfits
         return True
+
+    def _collides(self, rows: np.ndarray, motion: np.ndarray) -> bool:
+        """Whether a motion lays most of these cells on bone that others have taken, as if their own were missing."""
+        others = self.matching.copy()
+        others[rows] = False
+        if not others.any():
+            return False
+        centres, motions = self.cells.centres[others], np.array(self.motions)[self.bodies[others]]
+        taken = np.einsum("nij,nj->ni", motions[:, :-1, :-1], centres) + motions[:, :-1, -1]
+        gap = np.median(_nearest(apply_pose(motion, self.cells.centres[rows]), taken))
+        return bool(gap < min(TAKEN_WITHIN * self.cells.side, np.median(self._gaps(rows, others)) / 2))
 
     def _anchors(self, rows: np.ndarray) -> list[Anchor]:
         """The joints of these cells with the nearest body, and with a second one that is about as near."""
@@ -149,9 +167,7 @@ class Skeleton:
 
     def _gaps(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """From each of some cells to the nearest of others, in millimetres."""
-        first, second = ((self.cells.centres[part] - self.cells.middle).astype(np.float32) for part in (rows, others))
-        squares = ((second**2).sum(1) - 2 * first @ second.T).min(1) + (first**2).sum(1)
-        return np.sqrt(np.maximum(squares, 0))
+        return _nearest(self.cells.centres[rows], self.cells.centres[others])
 
     def _divide(self, rows: np.ndarray) -> None:
         """Peel further bodies off a bone, for as long as a connected part of it fits a motion of its own better."""
@@ -206,9 +222,9 @@ class Skeleton:
         travel = np.linalg.norm(apply_pose(motion, centres) - apply_pose(current, centres), axis=1).mean()
         was_off = before[suited].mean() > np.interp(travel / cells.scans.voxel, *MISFIT_OF_TRAVEL)
         is_body = was_off and gain > MIN_GAIN and np.median(after[suited]) < MATCH / 1.5
-        if is_body and _holds([Anchor(cells.middle, current), *anchors], motion, len(suited), cells.side):
-            return gain, motion
-        return 0.0, motion
+        if not is_body or not _holds([Anchor(cells.middle, current), *anchors], motion, len(suited), cells.side):
+            return 0.0, motion
+        return (0.0 if self._collides(rows[suited], motion) else gain), motion
 
     def _share_out(self, rows: np.ndarray, bone: _Neighbours, bodies: list[int]) -> None:
         """Give each cell of a bone to the body that suits its neighbourhood best, and refit those; twice."""
@@ -255,6 +271,13 @@ class Skeleton:
             return False
         self.motions[first], self.bodies[both], self.misfits[both] = motion, first, np.concatenate(misfits)
         return True
+
+
+def _nearest(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The distance of each point from the nearest of the others."""
+    first, second = ((part - points.mean(0)).astype(np.float32) for part in (points, others))
+    squares = ((second**2).sum(1) - 2 * first @ second.T).min(1) + (first**2).sum(1)
+    return np.sqrt(np.maximum(squares, 0))
 
 
 def _holds(anchors: Sequence[Anchor], motion: np.ndarray, cell_count: int, cell_side: float) -> bool:
