@@ -154,12 +154,32 @@ def test_maps_show_the_colours_of_their_scales():
         np.testing.assert_allclose(shown - colours.colour_map(np.array([place]), scale.colours), 0, atol=0.01)
 
 
-def test_anatomy_that_one_scan_lacks_shows_as_no_data():
+def whole_and_blanked():
+    """A ball round (59, 59, 59), and the same with nothing below z = 49 mm."""
     grid = Grid((60, 60, 60), np.zeros(3), 2 * np.eye(3)[:, ::-1])
     body = np.linalg.norm(grid.points() - grid.centre, axis=1).reshape(grid.shape) < 50
     whole = np.where(body, 8 * sitk.GetArrayFromImage(texture(grid)) - 600, -1000).astype(np.float32)
     blanked = np.where(np.arange(60)[:, None, None] < 25, -1000, whole).astype(np.float32)
-    figures = Figures(gpmm.evaluate(grid.image(whole), grid.image(blanked), shift(0)))
+    return grid, grid.image(whole), grid.image(blanked)
+
+
+def test_segments_are_scored_and_shown_where_the_fixed_scan_holds_data():
+    grid, whole, blanked = whole_and_blanked()
+    x, y, z = grid.points().T.reshape(3, *grid.shape)
+    # Two rods that differ only where the fixed scan is blank, which is most of their length.
+    rods = [(np.hypot(x - 59, y - 59) < np.where(z < 46, radius, 10)) & (z > 12) & (z < 62) for radius in (10, 20)]
+    segments = [grid.image(rod.astype(np.uint8)) for rod in rods]
+    report = gpmm.evaluate(blanked, whole, shift(0), check_segments=segments)
+    assert (report.after.dice, report.after.segments[0].surface_mean_mm) == (1, 0)
+    assert report.after.structures[0].share_in_both_scans == pytest.approx(6 / 24, abs=0.05)
+    assert "only a part of these segments in both scans: 1 (2" in report.warnings()[-1]
+    assert Figures(report).grids[0].centre[2] > 49
+    assert gpmm.evaluate(whole, whole, shift(0), check_segments=segments).after.dice < 0.6
+
+
+def test_anatomy_that_one_scan_lacks_shows_as_no_data():
+    _, whole, blanked = whole_and_blanked()
+    figures = Figures(gpmm.evaluate(whole, blanked, shift(0)))
     height = figures.grids[1].points()[:, 2].reshape(figures.views[1].shape)
     for figure in (figures.difference(), figures.jacobian()):
         shown = figure.rows["Result"][1]

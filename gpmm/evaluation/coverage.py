@@ -92,7 +92,10 @@ def mask_on(mask: sitk.Image, grid: Grid) -> np.ndarray:
 
 def within_cuts(points: np.ndarray, cuts: Cuts) -> np.ndarray:
     """Which points (n, d) lie where a scan was not blanked."""
-    return np.all([cut.contains(points) for cut in cuts], axis=0)
+    inside = np.ones(points.shape[:-1], bool)
+    for cut in cuts:
+        inside &= cut.contains(points)
+    return inside
 
 
 def _filled_body(tissue: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ _MIN_DICE_GAP = 0.01
 """Two methods whose mean Dice scores are closer than this are called level."""
 _MAX_DICE_LOSS = 0.05
 """A segment whose Dice falls by more than this gets a warning."""
+_MIN_SHARE_IN_BOTH_SCANS = 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -189,7 +190,13 @@ class Findings:
         list of str
             Sentences, each of which names its method.
         """
-        return [sentence for method in self.methods for sentence in _warnings(method, self.before)]
+        sentences = [sentence for method in self.methods for sentence in _warnings(method, self.before)]
+        paired = self.after.structures[len(self.case.structures) :]
+        partly_seen = [change for change in paired if change.share_in_both_scans < _MIN_SHARE_IN_BOTH_SCANS]
+        if partly_seen:
+            shares = ", ".join(f"{change.name} ({change.share_in_both_scans:.0%})" for change in partly_seen)
+            sentences.append(f"{self.methods[0].name} puts only a part of these segments in both scans: {shares}.")
+        return sentences
 
 
 def failures(findings: Findings) -> list[str]:

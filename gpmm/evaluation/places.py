@@ -9,7 +9,6 @@ from gpmm.evaluation.coverage import Body
 from gpmm.evaluation.findings import Findings, Method
 from gpmm.evaluation.quality import EvaluationCase
 from gpmm.evaluation.structures import jacobian_at
-from gpmm.transforms import map_points
 
 MAX_PLACES = 3
 _MIN_SEPARATION = 0.25
@@ -46,7 +45,7 @@ def least_sure_places(findings: Findings) -> list[Place]:
         jacobians[f"{method.name}'s Jacobian"] = determinants
         logs = np.log(np.maximum(determinants, 1e-3))
         departures = np.abs(logs - np.median(logs))
-        counts = (departures > _MIN_LOG_JACOBIAN) & _in_both_scans(case, method)
+        counts = (departures > _MIN_LOG_JACOBIAN) & case.in_both_scans(method.transform, case.body.points)
         largest_departure = np.maximum(largest_departure, np.where(counts, departures, 0))
     return [Place(body.points[peak], _evidence(jacobians, peak)) for peak in _peaks(largest_departure, body)]
 
@@ -56,15 +55,13 @@ def _expected_errors(case: EvaluationCase, method: Method) -> dict[str, np.ndarr
     errors = {}
     if method.uncertainty:
         uncertainty = sitk.GetArrayFromImage(method.uncertainty(case.body.grid))[case.body.inside]
-        errors[f"{method.name}'s uncertainty"] = np.where(_in_both_scans(case, method), uncertainty, np.nan)
+        errors[f"{method.name}'s uncertainty"] = np.where(
+            case.in_both_scans(method.transform, case.body.points), uncertainty, np.nan
+        )
     if method.inverse is not None:
         inconsistency = case.consistency_errors(method.transform, method.inverse, case.body.points)
         errors[f"{method.name}'s inverse consistency error"] = inconsistency
     return errors
-
-
-def _in_both_scans(case: EvaluationCase, method: Method) -> np.ndarray:
-    return case.moving_coverage.contains(map_points(method.transform, case.body.points))
 
 
 def _peaks(values: np.ndarray, body: Body) -> list[int]:

@@ -174,7 +174,7 @@ class EvaluationCase:
         cuts = self.fixed_coverage.cuts, self.moving_coverage.cuts
         return Quality(
             landmark_scores(transform, self.check_landmarks, self.fit_landmarks),
-            self.segments.score(transform) if self.segments else [],
+            self.segments.score(transform, self.fixed_coverage.cuts) if self.segments else [],
             jacobian_range(transform, Grid.of(self.fixed)),
             similarity(self.fixed, self.moving, transform, self.fixed_mask, *cuts),
             RigidPart.of(pose, self.body.points.mean(axis=0)),
@@ -182,19 +182,22 @@ class EvaluationCase:
             consistency,
         )
 
+    def in_both_scans(self, transform: sitk.Transform, points: np.ndarray) -> np.ndarray:
+        """Which fixed points (n, d) lie where both scans hold data."""
+        return self.fixed_coverage.contains(points) & self.moving_coverage.contains(map_points(transform, points))
+
     def rigid_pose(self, transform: sitk.Transform) -> np.ndarray:
         """The rigid pose that is closest to a transform, over the part of the body that both scans show."""
         points = self.body.points
-        in_both = self.moving_coverage.contains(map_points(transform, points))
+        in_both = self.in_both_scans(transform, points)
         if in_both.sum() >= _MIN_POSE_POINTS:
             points = points[in_both]
         return closest_rigid_pose(transform, points)
 
     def structure_changes(self, transform: sitk.Transform, rigid_pose: np.ndarray) -> list[StructureChange]:
         """The changes of the structures that one scan has, and then of the fixed segments that have a partner."""
-        other_scan = {"fixed": self.moving_coverage, "moving": self.fixed_coverage}
         return [
-            structure_change(structure, transform, rigid_pose, other_scan[structure.drawn_on])
+            structure_change(structure, transform, rigid_pose, self.fixed_coverage, self.moving_coverage)
             for structure in (*self.structures, *self._paired_structures)
         ]
 

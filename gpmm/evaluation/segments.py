@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from gpmm.errors import GPMMWarning, InputError
-from gpmm.evaluation.coverage import identity
+from gpmm.evaluation.coverage import Cuts, identity, within_cuts
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.labels import label_key
 from gpmm.geometry.segmentation import Segment, Segmentation
@@ -39,7 +39,7 @@ class SegmentScore:
     used_in_fit
         Whether the fit saw it, so that it does not show accuracy.
     dice
-        The Dice coefficient, after warping by nearest neighbour.
+        The Dice coefficient, after warping by nearest neighbour, where the fixed scan holds data.
     surface_mean_mm, surface_rms_mm, surface_95_mm
         The mean, RMS and 95th percentile of the distances between the centres of boundary voxels, pooled over both
         directions. They are None if a segment has no surface in view.
@@ -82,6 +82,13 @@ class Regions:
     def mask(self, segment: Segment, box: Box | None = None) -> np.ndarray:
         """Which voxels of a box, by default its bounding box, belong to the segment."""
         return self._arrays[segment.layer][box or self.box(segment)] == segment.value
+
+    def seen(self, segment: Segment, cuts: Cuts) -> np.ndarray:
+        """Which voxels of its bounding box belong to the segment, and lie where the scan was not blanked."""
+        mask = self.mask(segment)
+        for cut in cuts:
+            mask &= cut.keeps(self.grid.crop(*self.box(segment)))
+        return mask
 
     def present(self) -> list[Segment]:
         """The segments that have any voxel."""
@@ -143,17 +150,24 @@ class SegmentPairs:
         self._used_in_fit = [segment in fixed_used or partner in moving_used for segment, partner in self.pairs]
         self._fixed_surfaces = [self.fixed_regions.surface(segment) for segment, _ in self.pairs]
 
-    def score(self, transform: sitk.Transform) -> list[SegmentScore]:
-        """Warp the moving segments to the fixed ones' grid, by nearest neighbour, and compare."""
+    def score(self, transform: sitk.Transform, fixed_cuts: Cuts = ()) -> list[SegmentScore]:
+        """Warp the moving segments to the fixed ones' grid, by nearest neighbour, and compare.
+
+        What lies beyond the fixed scan's cuts is left out, unless that is a whole segment: no outline there was drawn
+        on this scan, and no registration had anything to go by.
+        """
         scored_box = self._scored_box(transform)
         layers = tuple(warp_labels(layer, transform, self.grid.crop(*scored_box)) for layer in self.moving.layers)
         warped = Regions(replace(self.moving, layers=layers))
         scores = []
         for (segment, partner), used_in_fit, surface in zip(self.pairs, self._used_in_fit, self._fixed_surfaces):
             box, mask = self.fixed_regions.box(segment), self.fixed_regions.mask(segment)
-            shared = np.count_nonzero(mask & warped.mask(partner, _relative(box, scored_box)))
-            dice = 2 * shared / (np.count_nonzero(mask) + np.count_nonzero(warped.mask(partner)))
-            mean_mm, rms_mm, percentile_95_mm = _surface_distances(surface, warped.surface(partner))
+            cuts = fixed_cuts if self.fixed_regions.seen(segment, fixed_cuts).any() else ()
+            seen = self.fixed_regions.seen(segment, cuts)
+            shared = np.count_nonzero(seen & warped.mask(partner, _relative(box, scored_box)))
+            dice = 2 * shared / (np.count_nonzero(seen) + np.count_nonzero(warped.seen(partner, cuts)))
+            surfaces = [points[within_cuts(points, cuts)] for points in (surface, warped.surface(partner))]
+            mean_mm, rms_mm, percentile_95_mm = _surface_distances(*surfaces)
             score = SegmentScore(
                 segment.name,
                 used_in_fit,
@@ -253,7 +267,8 @@ def _pair(fixed: list[Segment], moving: list[Segment]) -> list[tuple[Segment, Se
         )
     unpaired = [segment.name for segment in fixed + moving if not any(segment in pair for pair in pairs)]
     if unpaired:
-        warnings.warn(f"Segments without a partner are not scored: {', '.join(unpaired)}.", GPMMWarning, stacklevel=2)
+        message = f"Segments without a partner are not scored: {', '.join(unpaired)}. Partners have the same name."
+        warnings.warn(message, GPMMWarning, stacklevel=2)
     return pairs
 
 

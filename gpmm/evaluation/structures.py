@@ -64,7 +64,7 @@ class StructureChange:
     volume_change_percent
         The change that the transform follows, which can be less than a small or faint lesion's true growth.
     share_in_both_scans
-        How much of it the other scan shows, from 0 to 1. For the rest, the transform is a guess.
+        How much of it lies where both scans hold data, from 0 to 1. For the rest, the transform is a guess.
 
     Examples
     --------
@@ -101,9 +101,9 @@ def sample_structures(regions: Regions, segments: Iterable[Segment], drawn_on: R
 
 
 def structure_change(
-    structure: Structure, transform: sitk.Transform, rigid_pose: np.ndarray, other_scan: Coverage
+    structure: Structure, transform: sitk.Transform, rigid_pose: np.ndarray, fixed_scan: Coverage, moving_scan: Coverage
 ) -> StructureChange:
-    """Carry a structure to the `other_scan`, and measure it. `rigid_pose` is the transform's rigid part."""
+    """Carry a structure to the other scan, and measure it. `rigid_pose` is the transform's rigid part."""
     on_fixed = structure.drawn_on == "fixed"
     carried = map_points(transform, structure.points, inverse=not on_fixed)
     fixed, moving = (structure.points, carried) if on_fixed else (carried, structure.points)
@@ -128,7 +128,7 @@ def structure_change(
         fixed_volume=fixed_volume,
         moving_volume=moving_volume,
         volume_change_percent=100 * (moving_volume / fixed_volume - 1),
-        share_in_both_scans=float(other_scan.contains(carried).mean()),
+        share_in_both_scans=float(np.mean(fixed_scan.contains(fixed) & moving_scan.contains(moving))),
     )
 
 

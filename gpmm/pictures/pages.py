@@ -25,6 +25,7 @@ mark { background: #b00020; color: #fff; padding: 1px 6px } h3 { margin: 1.2em 0
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: 3px 10px; text-align: right; border-bottom: 1px solid #e4e6ec; vertical-align: top }
 .text { text-align: left } .text + .text { white-space: pre-wrap; overflow-wrap: anywhere }
+.text:has(+ .text) { white-space: nowrap }
 th[colspan] { background: #f1f3f7; font-size: 13px }
 summary { cursor: pointer; margin: 8px 0; font-weight: 600 }
 .slices { display: grid; gap: 3px; margin-top: 8px; break-inside: avoid; text-align: center }

@@ -20,8 +20,8 @@ from gpmm.transforms import probe, warp_labels
 _BONE_OUTLINE_HU = 300.0
 
 
-def choose_views(case: EvaluationCase, window: Window) -> list[SliceView]:
-    """Planes that frame the anatomy and cut the most of the segments, or else of the strong edges."""
+def choose_views(case: EvaluationCase, window: Window, transform: sitk.Transform) -> list[SliceView]:
+    """Planes that frame the anatomy and cut the most of the segments, or else of the strong edges, in both scans."""
     box = thinning(Grid.of(case.fixed), 500_000)
     coarse = Grid.of(case.fixed).crop(*box)
     values = window.apply(sitk.GetArrayViewFromImage(case.fixed)[box])
@@ -29,11 +29,16 @@ def choose_views(case: EvaluationCase, window: Window) -> list[SliceView]:
     margin = 1 + 0.06 * (high - low)
     frame = coarse.crop(*(slice(max(int(start), 0), int(end) + 2) for start, end in zip(low - margin, high + margin)))
 
-    points = case.segments.surface_points() if case.segments else np.empty((0, coarse.dimension))
+    points = np.empty((0, coarse.dimension))
+    if case.segments:
+        points = case.segments.surface_points()
+        points = points[case.in_both_scans(transform, points)]
     if not len(points):
         edge_strength = ndimage.morphological_gradient(values, 2) * values
         is_strong = edge_strength >= np.percentile(edge_strength[edge_strength > 0], 80)
         points = coarse.to_world(np.argwhere(is_strong))
+        if (in_both := case.in_both_scans(transform, points)).any():
+            points = points[in_both]
     return slices.views(frame.corners(), np.array([_densest(coordinates) for coordinates in points.T]))
 
 

@@ -70,7 +70,7 @@ class Figures:
         self.warped_window = self.fixed_window if self.share_a_scale else self.moving_window
         self.unit = " (HU)" if _in_hounsfield_units(self.fixed_window) else ""
 
-        self.views = choose_views(case, self.fixed_window)
+        self.views = choose_views(case, self.fixed_window, findings.methods[0].transform)
         self.grids = [Grid.of(view.reference) for view in self.views]
         # The slices in the scans' units, and then from 0 to 1. They are NaN outside a scan.
         self.fixed_values, self.warped_values = self._read(self.views, self.stages)
