@@ -164,3 +164,19 @@ def test_an_edited_table_is_never_replaced(tmp_path):
         gpmm.accumulate(scan, BALL, [day], tmp_path)
     assert (tmp_path / "fractions.csv").read_text().endswith("bladder was empty")
     assert (tmp_path / "dose.nrrd").exists()
+
+
+def test_a_band_reaches_its_value_when_every_draw_is_lower():
+    structure = histograms.StructureSamples(Segment("a", 1, (1, 0, 0)), 1, np.empty(0))
+    doses = np.full(64, 20.0)
+    draws = doses[:: histograms.BAND_STRIDE] - np.linspace(1, 2, histograms.DRAWS)[:, None]
+    d98 = histograms.histogram(structure, doses, draws, np.arange(3), np.ones(2)).d98
+    assert (d98.low, d98.value, d98.high) == pytest.approx((18, 20, 20), abs=0.05)
+
+
+def test_the_blank_round_a_days_scan_does_not_count_as_scanned():
+    grid = phantoms.cube(voxel=2)
+    day = phantoms.scan(grid, values=lambda points: np.where(points[:, 2] < 0, phantoms.body(points), -1000))
+    fraction = Fraction(day, image(treatments.beam), transform=shift(0, 0, 0))
+    (curve,) = gpmm.accumulate(phantoms.scan(grid), BALL, [fraction]).histograms
+    assert curve.in_scans_percent == pytest.approx(50, abs=8)

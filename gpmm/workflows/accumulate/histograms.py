@@ -92,7 +92,7 @@ class Histogram:
     in_dose_percent
         The share that lies in the dose's grid, in the fraction where that is least. The rest counts as 0 Gy.
     in_scans_percent
-        Likewise, the share that lies in both scans. Elsewhere the registration had nothing to go by.
+        Likewise, the share that lies where both scans hold data. Elsewhere the registration had nothing to go by.
 
     Examples
     --------
@@ -132,7 +132,10 @@ def histogram(
         # Differences at the same points cancel the error of having fewer of them.
         changes = _statistics(draws, levels) - _statistics(doses[None, ::BAND_STRIDE], levels)
         # By this rule, a further draw falls into the band with just the stated probability.
-        low, high = np.maximum(central + np.quantile(changes, BAND, axis=0, method="weibull"), 0)
+        fall, rise = np.quantile(changes, BAND, axis=0, method="weibull")
+        # Almost any error lowers the D98 of a well covered target. The band still reaches the fit's own value.
+        low = np.maximum(central + np.minimum(fall, 0), 0)
+        high = central + np.maximum(rise, 0)
     d98, mean, d2 = (Estimate(float(central[k]), float(low[k]), float(high[k])) for k in range(3))
     return Histogram(
         structure.segment.name,

@@ -11,6 +11,7 @@ from pydicom.dataset import Dataset
 
 from gpmm import io
 from gpmm.errors import GPMMError, GPMMWarning, InputError, RegistrationError
+from gpmm.evaluation.coverage import Coverage
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import frame_of_reference, modality, set_modality, set_value_kind
 from gpmm.io import ImageLike, SegmentationLike, dicom_rt
@@ -131,6 +132,7 @@ class _DoseSum:
     def __init__(self, planning: sitk.Image, points: np.ndarray, options: RegisterOptions, folder: Folder | None):
         self.planning = planning
         self.points = points
+        self.in_planning = Coverage.of(planning).contains(points)
         self.options = options
         self.folder = folder
         self.on_grid = np.zeros(Grid.of(planning).shape, np.float32)
@@ -183,7 +185,7 @@ class _DoseSum:
             self.has_posterior = True
 
         in_dose = Grid.of(dose).contains(mapped)
-        in_scans = Grid.of(self.planning).contains(self.points) & Grid.of(scan).contains(mapped)
+        in_scans = self.in_planning & Coverage.of(scan).contains(mapped)
         self.covered = np.minimum(self.covered, np.column_stack([in_dose.mean(axis=1), in_scans.mean(axis=1)]))
         self.fractions.append(
             RegisteredFraction(fraction.name, fraction.weight, fit.transform, fit.doubts, file, resumed)
