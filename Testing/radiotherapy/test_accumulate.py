@@ -101,7 +101,9 @@ def test_a_course_goes_from_dicom_to_dicom_and_resumes(exports, here, capsys, mo
 
     shutil.copytree(exports / "day", "moved")
     Path("table.csv").write_text("Course 1\n\nDose;Scan;Weight\nday.dcm;moved;1,5\n\nday.dcm;moved;0,5\n")
-    assert here("accumulate @plan RS.dcm -o course --alignment none --detail 16 --fractions table.csv --weight 2") == 0
+    assert (
+        here("accumulate @plan RS.dcm -o course --alignment none --detail 16 --fractions table.csv --weight 6/3") == 0
+    )
     (more,) = rows("course/dvh.csv")
     for column in ("d98_gy", "d98_low_gy", "mean_high_gy"):  # One scan errs alike each time.
         assert float(more[column]) == pytest.approx(4 * float(once[column]), rel=1e-3)

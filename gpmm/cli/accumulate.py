@@ -8,12 +8,21 @@ hold the 90% band of the registration's uncertainty. Run the same command again 
 """
 
 from argparse import ArgumentParser, Namespace
+from fractions import Fraction
 
 from gpmm.cli.console import show, show_progress
 from gpmm.cli.settings import add_settings_arguments, given_choices
 from gpmm.workflows.accumulate.run import accumulate
 
 _FIT_OPTIONS = ("fixed_mask", "fixed_exclude", "model")
+
+
+def ratio(text: str) -> float:
+    """A number such as 0.04 or 1/25. argparse puts this function's name into its message."""
+    try:
+        return float(Fraction(text))
+    except ArithmeticError as error:
+        raise ValueError(text) from error
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fractions = parser.add_mutually_exclusive_group(required=True).add_argument
     fractions("--fraction", nargs=2, action="append", metavar=("SCAN", "DOSE"), help="one day's; repeat it for each")
     fractions("--fractions", metavar="TABLE", help="a CSV with scan, dose and, at will, weight, transform and name")
-    add("--weight", type=float, default=1, help="multiply each dose by this: 0.04, if it is that of all 25 fractions")
+    add("--weight", type=ratio, default=1, help="multiply each dose by this: 1/25, if it is that of all 25 fractions")
     add("--planning-series", metavar="N", help="the series to read, if the DICOM folder holds several")
     add = parser.add_argument_group("what is matched").add_argument
     add("--mask", dest="fixed_mask", metavar="FILE", help="match only this part of the planning scan")

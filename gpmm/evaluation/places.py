@@ -55,9 +55,8 @@ def _expected_errors(case: EvaluationCase, method: Method) -> dict[str, np.ndarr
     errors = {}
     if method.uncertainty:
         uncertainty = sitk.GetArrayFromImage(method.uncertainty(case.body.grid))[case.body.inside]
-        errors[f"{method.name}'s uncertainty"] = np.where(
-            case.in_both_scans(method.transform, case.body.points), uncertainty, np.nan
-        )
+        in_both = case.in_both_scans(method.transform, case.body.points)
+        errors[f"{method.name}'s uncertainty"] = np.where(in_both, uncertainty, np.nan)
     if method.inverse is not None:
         inconsistency = case.consistency_errors(method.transform, method.inverse, case.body.points)
         errors[f"{method.name}'s inverse consistency error"] = inconsistency
