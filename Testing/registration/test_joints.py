@@ -166,6 +166,20 @@ def test_a_prior_with_bones_moves_them_at_any_angle(form, straight, tmp_path):
     assert bone_error(result, -20 if form == "file" else 85) < 0.3
 
 
+def test_a_bent_arm_is_found_upside_down(straight, bent):
+    moving = sitk.TransformGeometry(bent[0], sitk.Euler2DTransform((0, 0), np.pi))
+    truth = np.vstack([apply_pose(turn(180), UPPER_ARM), apply_pose(turn(240), FOREARM)])
+    assert gpmm.register(straight[0], moving).to_moving(np.vstack([UPPER_ARM, FOREARM])) == pytest.approx(
+        truth, abs=0.3
+    )
+
+
+def test_a_softer_scan_with_less_contrast_is_still_followed(straight, bent):
+    values = sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(bent[0], 1.0))
+    moving = PLANE.image(np.minimum(values, 100) + 0.65 * np.maximum(values - 100, 0))
+    assert bone_error(gpmm.register(straight[0], moving), 60) < 0.5
+
+
 def test_bones_that_touch_are_told_apart_by_their_motions():
     result = gpmm.register(flat_arm(0, fused=True)[0], flat_arm(40, fused=True)[0])
     assert [bone["name"] for bone in result.summary()["bone_motions"]] == ["bone 1, part 1", "bone 1, part 2"]

@@ -20,6 +20,8 @@ MIN_CONTRAST = 0.3
 """A cell is kept if its standard deviation is this share of the upper quartile of its bone's cells."""
 BLUR_VOXELS = 1.3
 """The further blur of the images in which motions are sought before they are refined."""
+MAX_GAIN = 1.35
+"""The contrast of a cell may differ by this factor, as with another tube voltage or a softer kernel."""
 MISMATCH, UNSEEN = 0.7, 0.45
 """A cell costs its misfit, but no more than the first. Where the moving scan has no data it costs the second."""
 DAMPING = 5e-4
@@ -131,7 +133,10 @@ class Cells:
         return np.einsum("ck,ck->c", self.values, self.values)
 
     def misfits(self, motion: np.ndarray) -> np.ndarray:
-        """Of each cell under a motion: 0 for a perfect match, 1 for unrelated values, and NaN without data."""
+        """Of each cell under a motion: 0 for a perfect match, 1 for unrelated values, and NaN without data.
+
+        It is `|m - f|^2 / (|m|^2 + |f|^2)` for the centred values, which at equal contrast is 1 - their correlation.
+        """
         return self._compare(motion[None])[0][0]
 
     def costs(self, motions: np.ndarray) -> np.ndarray:
@@ -183,8 +188,10 @@ class Cells:
         moving = self.scans.moving
         index = moved_index(moving.grid, motions, self.middle, self._arms).reshape(-1, len(motions), len(self), SAMPLES)
         values = _centred(interpolate(moving.values, index))
-        residuals = values - self.values
-        energies = self.energy + np.einsum("mck,mck->mc", values, values)
+        moving_energies = np.einsum("mck,mck->mc", values, values)
+        gains = np.clip(np.sqrt(self.energy / (moving_energies + 1e-12)), 1 / MAX_GAIN, MAX_GAIN)
+        residuals = gains[..., None] * values - self.values
+        energies = self.energy + gains**2 * moving_energies
         misfits = np.einsum("mck,mck->mc", residuals, residuals) / energies
         misfits[~_has_data(moving, self.scans.moving_limits, index[..., :6]).all(-1)] = np.nan
         return misfits, residuals, energies

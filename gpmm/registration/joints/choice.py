@@ -30,6 +30,8 @@ FAT_BELOW, BLURRED_BONE = -150, 200
 MIN_MATCHING, SURE_MATCHING, SURE_TWO_BODIES = 0.4, 0.7, 0.55
 """Shares of all bone. The first must match in any case. The scans are known to show one skeleton if the second does,
 and the two largest bodies hold the third: any two skeletons match if they are cut into enough pieces."""
+SURE_SEEN = 0.5
+"""Without a known pose, the moving scan must also reach this share of all bone: short shafts match anywhere."""
 MAX_SKEW = 1.25
 """A bent limb can pass for another person's. The stretches of its affine pose then differ by more than this ratio."""
 MIN_TRAVEL_VOXELS, CLEAR_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 4.0, 0.95
@@ -64,8 +66,7 @@ def _find_bend(problem: Problem, start: Start) -> Bend | None:
     if start.origin in ("given", "landmarks"):
         poses.reverse()
     if not is_asked_for:
-        is_trusted = start.subjects == "same" and not start.diagnostics
-        motion = plainly_jointed(_bone_scans(scans, QUICK_VOXELS), poses, is_trusted)
+        motion = plainly_jointed(_bone_scans(scans, QUICK_VOXELS), poses, start)
         if motion is None:
             return None
         poses.append(motion)
@@ -75,6 +76,8 @@ def _find_bend(problem: Problem, start: Start) -> Bend | None:
     if placed is None or placed.matching < MIN_MATCHING:
         return None
     is_one_skeleton = placed.matching >= SURE_MATCHING and placed.two_bodies >= SURE_TWO_BODIES
+    if start.origin in ("images", "centred") and placed.seen < SURE_SEEN:
+        is_one_skeleton = False
     if not is_one_skeleton and not (is_asked_for and start.subjects == "same"):
         return None
     bodies = _bodies(placed)

@@ -15,6 +15,7 @@ from gpmm.models.priors.bones import components, flooded
 from gpmm.registration.joints.cells import BoneScans, Cells
 from gpmm.registration.joints.search import settled
 from gpmm.registration.joints.skeleton import FIRST_SHARE, MATCH, MIN_CELLS, SURE_CELLS, Skeleton
+from gpmm.registration.start.choice import Start
 
 LARGE_SHARE = 0.2
 """A bone with this share of all cells is large, however few they are."""
@@ -43,15 +44,14 @@ class PlacedBones:
     """The share of all bone that they lay on the moving scan, as far as that reaches."""
     two_bodies: float
     """The share of it that the two largest bodies lay there."""
+    seen: float
+    """The share of all bone that the moving scan reaches."""
     missing: Sequence[str]
     """The names of the large bones that were not found there."""
 
 
-def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray], is_trusted: bool) -> np.ndarray | None:
-    """The motion of some bone of two CTs, if it takes a second motion to match most of the rest. This is quick.
-
-    If the last pose `is_trusted` and follows enough bone, that needs no search.
-    """
+def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray], start: Start) -> np.ndarray | None:
+    """The motion of some bone of two CTs, if it takes a second motion to match most of the rest. This is quick."""
     assert scans.bone_level is not None
     labels = components(scans.fixed.values > scans.bone_level, 50)
     if not labels.any():
@@ -61,7 +61,9 @@ def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray], is_trusted: b
         return None
     motion = settled(skeleton.cells, poses)
     misfits = skeleton.cells.misfits(motion)
-    if not is_trusted or (misfits < MATCH).sum() < FIRST_SHARE * np.isfinite(misfits).sum():
+    # A pose that was searched for may owe its match to a small overlap, so it must suit a share of all bone.
+    counted = np.isfinite(misfits).sum() if start.origin in ("stored", "given") else len(misfits)
+    if start.diagnostics or start.subjects != "same" or (misfits < MATCH).sum() < FIRST_SHARE * counted:
         if not skeleton.place_first(poses):
             return None
         motion = skeleton.motions[0]
@@ -93,9 +95,17 @@ def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) 
             names.append(name if len(numbers) == 1 else f"{name}, part {count}")
             bodies.append(int(candidates[number - 1]))
             labels[box][parts == number] = len(names)
-    shares = np.bincount(skeleton.bodies[skeleton.matching]) / np.isfinite(skeleton.misfits).sum()
-    placed = BoneMap(labels, bones.grid, names)
-    return PlacedBones(placed, bodies, skeleton.motions, float(shares.sum()), float(shares[:2].sum()), missing)
+    is_seen = np.isfinite(skeleton.misfits)
+    shares = np.bincount(skeleton.bodies[skeleton.matching]) / is_seen.sum()
+    return PlacedBones(
+        BoneMap(labels, bones.grid, names),
+        bodies,
+        skeleton.motions,
+        matching=float(shares.sum()),
+        two_bodies=float(shares[:2].sum()),
+        seen=float(is_seen.mean()),
+        missing=missing,
+    )
 
 
 def _parts(skeleton: Skeleton, rows: np.ndarray, inside: np.ndarray, grid: Grid) -> np.ndarray:

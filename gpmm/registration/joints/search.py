@@ -85,6 +85,13 @@ def untwisted(cells: Cells, motion: np.ndarray, reference: np.ndarray) -> np.nda
     return allowed[angles.argmin()] if angles.min() < 0.7 * angles[0] else motion
 
 
+def flipped_poses(cells: Cells, pose: np.ndarray) -> np.ndarray:
+    """The pose after a half turn about each principal axis of the cells, with the centres of the scans together."""
+    axes = principal_axes(cells.centres)[1].T if len(cells.middle) == 3 else np.ones((1, 1))
+    rotations = pose[:-1, :-1] @ rotation_from_vector(np.pi * axes)
+    return homogeneous(rotations, cells.scans.moving.grid.centre - rotations @ cells.scans.fixed.grid.centre)
+
+
 def is_as_good(cost: np.ndarray, best: np.ndarray) -> np.ndarray:
     """Whether a cost exceeds the best one by no more than noise and the sampling of the scans can explain."""
     return cost <= 1.1 * best + 0.002

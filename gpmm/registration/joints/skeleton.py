@@ -11,9 +11,11 @@ from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.rotations import principal_axes
 from gpmm.registration.joints.cells import Cells, cost
 from gpmm.registration.joints.search import (
+    CLEAR_MATCH,
     TIGHT,
     Anchor,
     find_motion,
+    flipped_poses,
     is_as_good,
     nearest_motion,
     polished,
@@ -35,6 +37,8 @@ MIN_MATCHING = 0.3
 """A bone is placed if this share of its cells match."""
 DOMINANT = 0.6
 """The halves of a bone with this share of all cells are sought too, in place of the second largest bone."""
+FLIPPED_COST = 0.6
+"""A pose that is end for end must lower the cost to this share."""
 FIRST_SHARE, SECOND_SHARE, TWO_BODIES_SHARE = 0.25, 0.02, 0.7
 """Of all cells, for a skeleton to be plainly jointed: those that one motion suits, the largest part that it does not,
 and those that two motions suit. The ribs of a chest that breathes, and the bones of two people, stay far below."""
@@ -78,10 +82,27 @@ class Skeleton:
             centres = self.cells.centres[bones[0]]
             along = bones[0][np.argsort(centres @ principal_axes(centres)[1][:, 0])]
             tries[1:] = [(bones[0], half) for half in np.array_split(along, 2)]
+        options = []
         for rows, seed in tries:
-            if self._place(rows, seed, [Anchor(self.cells[seed].middle, pose, firmness=0) for pose in poses]):
+            motion, anchors = self._first_motion(self.cells[seed], poses)
+            share = np.mean(self.cells.misfits(motion) < MATCH)
+            if share >= FIRST_SHARE and self._place(rows, motion, anchors):
                 return True
-        return False
+            options.append((share, rows, motion, anchors))
+        options.sort(key=lambda option: -option[0])
+        return any(self._place(rows, motion, anchors) for _, rows, motion, anchors in options)
+
+    def _first_motion(self, cells: Cells, poses: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Anchor]]:
+        """With the anchors that led to it. A bent limb's pose can be end for end, so its half turns are tried too."""
+        anchors = [Anchor(cells.middle, pose, firmness=0) for pose in poses]
+        motion = find_motion(cells, anchors)
+        mean_cost = cost(cells.misfits(motion)).mean()
+        if mean_cost < CLEAR_MATCH:
+            return motion, anchors
+        flipped = [Anchor(cells.middle, pose, firmness=0) for pose in flipped_poses(self.cells, poses[-1])]
+        rival = find_motion(cells, flipped)
+        is_better = cost(cells.misfits(rival)).mean() < FLIPPED_COST * mean_cost
+        return (rival, flipped) if is_better else (motion, anchors)
 
     def has_second_body(self, first: np.ndarray) -> bool:
         """Whether a first motion and one other, for the largest part that it does not suit, match most cells."""
@@ -111,7 +132,8 @@ class Skeleton:
         while waiting:
             gaps = [self._gaps(rows, self.matching).min() for rows in waiting]
             rows = waiting.pop(int(np.argmin(np.maximum(gaps, 1.5 * self.cells.side))))
-            if self._place(rows, rows, self._anchors(rows)):
+            anchors = self._anchors(rows)
+            if self._place(rows, find_motion(self.cells[rows], anchors), anchors):
                 self._divide(rows)
         self._merge()
         for bone in np.unique(self.cells.bones[self.bodies < 0]):  # One beyond the moving scan is no mismatch.
@@ -124,10 +146,9 @@ class Skeleton:
         bones = [np.flatnonzero(self.cells.bones == bone) for bone in np.unique(self.cells.bones[self.bodies < 0])]
         return sorted((rows for rows in bones if len(rows) >= MIN_CELLS), key=len, reverse=True)
 
-    def _place(self, rows: np.ndarray, seed: np.ndarray, anchors: Sequence[Anchor]) -> bool:
-        """Give a bone the motion that is found for some of its cells, if that suits enough of all."""
+    def _place(self, rows: np.ndarray, motion: np.ndarray, anchors: Sequence[Anchor]) -> bool:
+        """Give a bone a motion that was found from these anchors, once polished, if that suits enough of its cells."""
         cells = self.cells[rows]
-        motion = find_motion(self.cells[seed], anchors)
         misfits = cells.misfits(motion)
         if (misfits < MATCH).sum() < max(0.75 * MIN_CELLS, MIN_MATCHING / 2 * np.isfinite(misfits).sum()):
             return False
