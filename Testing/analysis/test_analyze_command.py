@@ -3,15 +3,19 @@
 import json
 import subprocess
 import sys
+from base64 import b64decode
+from io import BytesIO
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from bones import bone
 from cohorts import PHASES, contrast_passage
+from PIL import Image
 
 import gpmm
 from gpmm import io
+from gpmm.analysis.figures import shape_figure
 from gpmm.cli.main import main
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
@@ -177,3 +181,25 @@ def test_a_notebook_shows_the_findings_and_every_figure(table):
     html = result._repr_html_()
     assert result.notes[1] in html and html.count("<img") == len(result.figures) == 3
     assert "=<b>" not in html
+
+
+def test_a_regression_counts_the_subjects_it_used_and_says_when_it_predicts_nothing():
+    pytest.importorskip("sklearn")
+    rng = np.random.default_rng(1)
+    luck = np.append(rng.normal(size=10), [np.nan, np.nan])
+    specimens = Specimens.of(rng.normal(0, 9, (30, 2)) + rng.normal(size=(12, 30, 2)), luck=luck)
+    with pytest.warns(gpmm.GPMMWarning, match="a covariate is unknown"):
+        result = gpmm.analyze("pls", specimens, on="luck")
+    assert result.results["subjects"] == 10
+    assert "shape predicts luck no better than the mean" in str(result)
+
+
+def test_a_meshs_modes_are_coloured_where_it_moves():
+    sphere = bone(0, 200)
+    bulge = np.outer(sphere.points[:, 2] > 30, [0, 0, 8])
+    figure = shape_figure({"": [sphere.points, sphere.points + bulge]}, ["", ""], sphere.points, sphere)
+    urls = [image.get("href") for image in ElementTree.fromstring(figure).iterfind(".//{*}image")]
+    mean, moved, _ = (np.asarray(Image.open(BytesIO(b64decode(url.split(",")[1]))), int) for url in urls)
+    assert not np.ptp(mean, axis=2).any()
+    red_rows, _ = np.nonzero(moved[..., 0] > moved[..., 2] + 40)
+    assert 0 < red_rows.max() < len(moved) / 2 and ">8<" in figure

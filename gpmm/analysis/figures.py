@@ -1,6 +1,6 @@
 """Shapes, textures and correlations as SVG. A figure with axes is a `gpmm.pictures.charts.Chart`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from math import ceil
 
@@ -9,7 +9,7 @@ from PIL import Image
 
 from gpmm.geometry.mesh import Mesh
 from gpmm.geometry.surface import Surface
-from gpmm.pictures.charts import svg_element, svg_text
+from gpmm.pictures.charts import svg_element, svg_text, ticks
 from gpmm.pictures.colours import PALETTE, colour_map, to_bytes
 from gpmm.pictures.meshes import draw_triangles
 from gpmm.pictures.pages import data_url
@@ -23,6 +23,7 @@ _MARGIN = 24
 _MAX_DOTS = 900
 _MAX_LABELS = 40
 _BLUES = ("#ffffff", "#c6dbef", "#4292c6", "#082554")
+_REDS = ("#e6e6e6", "#ffd966", "#f4802b", "#c4161c")
 
 
 def shape_figure(
@@ -30,7 +31,8 @@ def shape_figure(
 ) -> str:
     """Shapes at one scale, seen along the axis on which they are thinnest. Grey lines lead to points from the `mean`.
 
-    With `every`, each point whose number is a multiple of it gets a different colour.
+    A mesh is coloured by each vertex's distance from the `mean`. With `every`, each point whose number is a multiple
+    of it gets a different colour.
     """
     shapes = np.array([shape for row in rows.values() for shape in row])
     axes = _viewing_axes(shapes[0], mesh)
@@ -41,9 +43,10 @@ def shape_figure(
     def to_pixels(points: np.ndarray) -> np.ndarray:
         return (points @ axes.T - (low + high) / 2) * scale + _PANEL / 2
 
+    if mesh is not None and len(mesh.triangles):
+        return _mesh_figure(rows, columns, shapes[0] if mean is None else mean, mesh.triangles, to_pixels)
+
     def panel(shape: np.ndarray) -> str:
-        if mesh is not None and len(mesh.triangles):
-            return _mesh_panel(to_pixels(shape), mesh.triangles)
         return _points_panel(to_pixels(shape), to_pixels(shape if mean is None else mean), mesh, every)
 
     return _grid_of_panels({name: [panel(shape) for shape in row] for name, row in rows.items()}, columns)
@@ -88,9 +91,7 @@ def correlation_figure(correlations: np.ndarray, labels: Sequence[str], order: S
     parts += [svg_text(f"{tick:.2g}", tree_x(tick), -8) for tick in (1, (1 + lowest) / 2, lowest)]
     parts.append(svg_text("Correlation at which they join", side + 6 + tree_width / 2, -28))
 
-    ramp = Image.fromarray(to_bytes(colour_map(np.tile(np.linspace(0, 1, 240), (12, 1)), _BLUES)))
-    colour_bar = _svg_image(ramp, 240, 12) + svg_text("0", -8, 11) + svg_text("1", 248, 11)
-    parts.append(_group(colour_bar + svg_text("Canonical correlation", 120, 30), f"translate(120 {side + 14})"))
+    parts.append(_group(_colour_bar("Canonical correlation", _BLUES, 1), f"translate(120 {side + 14})"))
     body = _group("".join(parts), f"translate({label_room} {label_room})")
     return svg_element(body, label_room + side + tree_width + 36, label_room + side + 54)
 
@@ -109,11 +110,32 @@ def _viewing_axes(shape: np.ndarray, mesh: Surface | None) -> np.ndarray:
     return np.array([np.cross(down, away), down, away])
 
 
-def _mesh_panel(pixels: np.ndarray, triangles: np.ndarray) -> str:
-    """A shaded mesh, drawn at twice the panel's size so that its edges look smooth."""
-    image = Image.new("RGB", (2 * _PANEL, 2 * _PANEL), "white")
-    draw_triangles(image, 2 * pixels, triangles, np.full((len(pixels), 3), 0.88))
-    return _svg_image(image.convert("L"), _PANEL, _PANEL)
+def _mesh_figure(
+    rows: Panels,
+    columns: Sequence[str],
+    mean: np.ndarray,
+    triangles: np.ndarray,
+    to_pixels: Callable[[np.ndarray], np.ndarray],
+) -> str:
+    """Shaded meshes on one colour scale. They are drawn at twice the panel's size, so that their edges look smooth."""
+    furthest = max(np.linalg.norm(shape - mean, axis=1).max() for row in rows.values() for shape in row)
+    top = ticks(np.array([0, furthest]))[-1]
+
+    def panel(shape: np.ndarray) -> str:
+        image = Image.new("RGB", (2 * _PANEL, 2 * _PANEL), "white")
+        colours = colour_map(np.linalg.norm(shape - mean, axis=1) / top, _REDS)
+        draw_triangles(image, 2 * to_pixels(shape), triangles, colours)
+        return _svg_image(image, _PANEL, _PANEL)
+
+    panels = {name: [panel(shape) for shape in row] for name, row in rows.items()}
+    return _grid_of_panels(panels, columns, _colour_bar("Distance from the mean", _REDS, top))
+
+
+def _colour_bar(title: str, colours: Sequence[str], top: float) -> str:
+    """A scale from 0 to `top`, as wide as a panel."""
+    ramp = Image.fromarray(to_bytes(colour_map(np.tile(np.linspace(0, 1, _PANEL), (12, 1)), colours)))
+    ends = svg_text("0", -5, 11, "end") + svg_text(f"{top:g}", _PANEL + 5, 11, "start")
+    return _svg_image(ramp, _PANEL, 12) + ends + svg_text(title, _PANEL / 2, 30)
 
 
 def _points_panel(pixels: np.ndarray, origins: np.ndarray, mesh: Surface | None, every: int) -> str:
@@ -143,7 +165,7 @@ def _projection(volume: np.ndarray, axis: int, background: float) -> np.ndarray:
     return np.where(has_values, np.nan_to_num(volume, nan=background).mean(axis), np.nan)
 
 
-def _grid_of_panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str]) -> str:
+def _grid_of_panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str], colour_bar: str = "") -> str:
     frame = f'<rect width="{_PANEL}" height="{_PANEL}" fill="none" stroke="#ccc"/>'
     row_height = _PANEL + 4
     parts = [svg_text(name[:32], _MARGIN + (column + 0.5) * _PANEL, 16) for column, name in enumerate(columns)]
@@ -152,7 +174,11 @@ def _grid_of_panels(rows: Mapping[str, Sequence[str]], columns: Sequence[str]) -
         parts.append(_group(svg_text(name[:32], -top - _PANEL / 2, 16), "rotate(-90)"))
         for column, panel in enumerate(panels):
             parts.append(_group(panel + frame, f"translate({_MARGIN + column * _PANEL} {top})"))
-    return svg_element("".join(parts), _MARGIN + len(columns) * _PANEL + 2, _MARGIN + len(rows) * row_height)
+    width, height = _MARGIN + len(columns) * _PANEL + 2, _MARGIN + len(rows) * row_height
+    if colour_bar:
+        parts.append(_group(colour_bar, f"translate({(_MARGIN + width - _PANEL) / 2} {height + 6})"))
+        height += 44
+    return svg_element("".join(parts), width, height)
 
 
 def _group(elements: str, transform: str) -> str:

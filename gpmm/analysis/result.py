@@ -149,12 +149,14 @@ class Analysis:
     <Analysis: Procrustes alignment of 24 specimens>
     >>> list(result.tables["Specimens"])
     ['specimen', 'centroid_size', 'distance']
+    >>> result.svg("Distances")[:4]
+    '<svg'
     >>> result.save(folder="aligned")
     """
 
     title: str
     notes: list[str]
-    results: dict[str, Any]
+    results: dict[str, object]
     tables: dict[str, Columns] = field(default_factory=dict)
     figures: dict[str, Chart | Callable[[], str]] = field(default_factory=dict)
     files: dict[str, Instance] = field(default_factory=dict)

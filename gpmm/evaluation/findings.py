@@ -98,7 +98,7 @@ class Findings:
         """The name and the scores of "Before", and then of each method."""
         return [("Before", self.before), *((method.name, method.quality) for method in self.methods)]
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[dict[str, object]]:
         """The headline numbers.
 
         Returns

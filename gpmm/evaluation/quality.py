@@ -20,7 +20,7 @@ from gpmm.transforms import JacobianRange, jacobian_range, map_points
 _MIN_POSE_POINTS = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Quality:
     """Every measure of one transform.
 
@@ -44,9 +44,14 @@ class Quality:
 
     Examples
     --------
-    >>> report = gpmm.evaluate("fixed.nrrd", "moving.nrrd", "T.h5")
-    >>> np.round(report.after.rigid_part.shift_mm[0]).item(), report.after.jacobian.folds
-    (2.0, 0)
+    >>> points = np.array([[0, 0, 0], [10, 5, 0]])
+    >>> quality = gpmm.evaluate("fixed.nrrd", "moving.nrrd", "T.h5", check_landmarks=(points, points)).after
+    >>> quality
+    <Quality: landmark error 2.00 mm, 0 folds>
+    >>> quality.errors().round(2), quality.figures()["dice"]
+    (array([2., 2.]), None)
+    >>> round(quality.summary()["rigid_part"]["shift_mm"][0])
+    2
     """
 
     landmarks: list[LandmarkScore]
@@ -56,6 +61,20 @@ class Quality:
     rigid_part: RigidPart
     structures: list[StructureChange]
     inverse_consistency: InverseConsistency | None
+
+    def __repr__(self) -> str:
+        parts = []
+        if self.landmark_error is not None:
+            parts.append(f"landmark error {self.landmark_error:.2f} mm")
+        if self.dice is not None:
+            parts.append(f"Dice {self.dice:.3f}")
+        parts.append(f"{self.jacobian.folds:,} folds")
+        return f"<Quality: {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        return notebook.summary("Quality", self.figures())
 
     def errors(self, used_in_fit: bool = False) -> np.ndarray:
         """The errors at the landmarks.

@@ -12,7 +12,7 @@ from gpmm.pictures.colours import PALETTE
 
 # The size of a chart without its legend, and the edges of its plotting area, in pixels.
 _WIDTH, _HEIGHT = 560, 330
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 540, 14, 282
+_LEFT, _RIGHT, _TOP, _BOTTOM = 74, 540, 14, 282
 _LEGEND_ROW = 20
 _LETTER_WIDTH = 8
 

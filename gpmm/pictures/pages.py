@@ -20,8 +20,8 @@ nav { display: flex; flex-wrap: wrap; gap: 2px 16px; margin: 12px 0 }
 .failure { border-color: #600; background: #b00020; color: #fff; font-size: 20px; font-weight: 600; padding: 16px }
 mark { background: #b00020; color: #fff; padding: 1px 6px } h3 { margin: 1.2em 0 .2em; break-after: avoid }
 .review { break-inside: avoid } .blank { border-bottom: 1px solid #889; padding-top: 26px }
-.beside { display: flex; flex-wrap: wrap; gap: 16px 40px; align-items: flex-start }
-.beside svg { flex: 1 1 380px; width: 380px; max-width: 560px }
+.beside { display: flex; flex-wrap: wrap; gap: 16px 28px; align-items: flex-start }
+.beside > div, svg { max-width: 100% } .beside > svg { flex: 1 1 380px; width: 380px; max-width: 560px }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: 3px 10px; text-align: right; border-bottom: 1px solid #e4e6ec; vertical-align: top }
 .text { text-align: left } .text + .text { white-space: pre-wrap; overflow-wrap: anywhere }

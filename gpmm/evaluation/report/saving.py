@@ -37,6 +37,13 @@ class Report(Findings):
     <Report on Result: Mean Dice on 1 segment not used in the fit: 0... before, 0... after.>
     >>> report.after.segments[0].name
     'ulna'
+    >>> report.rows()[0]["folds"], report.summary()["methods"][0]["method"], report.warnings()
+    (0, 'Result', [])
+    >>> report.headlines()[0]
+    'Mean Dice on 1 segment not used in the fit: ...'
+    >>> [criterion.measure for criterion in report.criteria(report.methods[0]) if criterion.within is None]
+    ['Target registration error, mean (mm)', 'Inverse consistency, 95th percentile (mm)']
+    >>> gpmm.io.write_image(report.difference(), "difference.nrrd")
     >>> report.save("scores.csv")
     """
 

@@ -118,6 +118,12 @@ class Histogram:
     def __repr__(self) -> str:
         return f"<Histogram of {self.name}: D98 {self.d98}, mean {self.mean}, D2 {self.d2} Gy>"
 
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        facts = {"Volume (cc)": self.volume_cc, "D98 (Gy)": self.d98, "Mean (Gy)": self.mean, "D2 (Gy)": self.d2}
+        return notebook.summary(self.name, facts, histogram_chart([self]))
+
 
 def histogram(
     structure: StructureSamples, doses: np.ndarray, draws: np.ndarray | None, levels: np.ndarray, covered: np.ndarray

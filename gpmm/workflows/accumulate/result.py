@@ -61,6 +61,8 @@ class Accumulation:
     >>> result
     <Accumulation of 2 fraction(s) in 1 structure(s), up to ... Gy>
     >>> gpmm.io.write_image(result.dose, "sum.nrrd")
+    >>> result.plot()[:4]
+    '<svg'
     """
 
     dose: sitk.Image

@@ -67,8 +67,8 @@ def pls(
     space, terms = _shapes_and_terms(source, on, subject, options)
     result = new_analysis("Partial least squares regression", space)
     names, values, is_complete = _covariates(space, terms)
-    subject_numbers = _add_subjects(result, space, subject, terms)
-    fit = pls_regression(space.tangent[is_complete], values, subject_numbers[is_complete], components)
+    subject_numbers = _add_subjects(result, space, subject, terms, is_complete)
+    fit = pls_regression(space.tangent[is_complete], values, subject_numbers, components)
 
     count = fit.scores.shape[1]
     correlations = np.corrcoef(fit.scores[:, 0], values.T)[0, 1:]
@@ -82,6 +82,10 @@ def pls(
         f"{name}: correlation {r:.3f} with the first score; cross-validated R2 {r2:.3f} with {count} component(s)."
         for name, r, r2 in zip(names, correlations, fit.r2[count - 1])
     ]
+    if unpredicted := chosen(names, fit.r2[count - 1] <= 0):
+        result.notes.append(
+            f"For subjects left out, shape predicts {listing(unpredicted)} no better than the mean does."
+        )
     tried = np.arange(1, len(fit.r2) + 1)
     r2_columns = {f"R2 {name}": r2 for name, r2 in zip(names, fit.r2.T)}
     result.tables["Cross-validation"] = {"components": tried, **r2_columns}
@@ -133,7 +137,7 @@ def two_block_pls(
         is_complete = np.ones(len(shapes), bool)
         second = shapes[:, in_second].reshape(len(shapes), -1)
     first = shapes[:, in_first].reshape(len(shapes), -1)[is_complete]
-    pairs = two_blocks(first, second, _add_subjects(result, space, subject, terms)[is_complete])
+    pairs = two_blocks(first, second, _add_subjects(result, space, subject, terms, is_complete))
 
     _add_pairs(result, pairs, chosen(space.specimens.names, is_complete))
     if terms:
@@ -217,9 +221,12 @@ def _covariates(space: ShapeSpace, terms: Sequence[str]) -> tuple[list[str], np.
     return names, values, is_complete
 
 
-def _add_subjects(result: Analysis, space: ShapeSpace, subject: str | None, terms: Sequence[str]) -> np.ndarray:
-    """Say how cross-validation tells the subjects apart, and return each specimen's subject as a number."""
+def _add_subjects(
+    result: Analysis, space: ShapeSpace, subject: str | None, terms: Sequence[str], is_used: np.ndarray
+) -> np.ndarray:
+    """Say how cross-validation tells the subjects apart, and return each used specimen's subject as a number."""
     column, numbers = subjects(space.specimens, subject, terms)
+    _, numbers = np.unique(numbers[is_used], return_inverse=True)
     result.results |= {"subject_column": column, "subjects": int(numbers.max()) + 1}
     result.notes.append(subject_note(column, numbers))
     return numbers

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -91,7 +90,7 @@ def new_analysis(title: str, space: ShapeSpace) -> Analysis:
     """An analysis that so far describes its data."""
     count, n, d = space.aligned.shape
     note = f"{count} specimens of {n:,} points in {d}D, with size {'removed' if space.scaled else 'kept'}."
-    results: dict[str, Any] = {"specimens": count, "points": n, "dimension": d, "size_removed": space.scaled}
+    results: dict[str, object] = {"specimens": count, "points": n, "dimension": d, "size_removed": space.scaled}
     if space.specimens.mesh is None:
         results["mean_shape"] = space.mean
     return Analysis(title, [note], results)

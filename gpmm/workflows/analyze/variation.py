@@ -39,6 +39,9 @@ def procrustes(
         f"The median distance to the mean is {np.median(distances):.4g}; "
         f"specimen {names[furthest]} is furthest, at {distances[furthest]:.4g}."
     )
+    if not space.scaled:
+        typical = np.median(distances) / np.sqrt(len(space.mean))
+        result.notes.append(f"A distance sums over all points; the median is {typical:.3g} for each point (RMS).")
     result.results |= {"centroid_sizes": space.sizes, "distances": distances}
     result.tables["Specimens"] = specimen_table(space, {"distance": distances}, group)
     ranked = Series("", np.arange(1, len(names) + 1), np.sort(distances), line=False)
