@@ -17,6 +17,7 @@ import gpmm
 from gpmm import Fraction, InputError, io
 from gpmm.geometry.segmentation import Segment
 from gpmm.workflows.accumulate import histograms
+from gpmm.workflows.accumulate.fractions import as_fractions
 
 GRID = phantoms.cube(voxel=4)
 BALL = phantoms.ball(phantoms.cube(44, 0.5), (0, 0, 0), 20)
@@ -182,3 +183,9 @@ def test_the_blank_round_a_days_scan_does_not_count_as_scanned():
     fraction = Fraction(day, image(treatments.beam), transform=shift(0, 0, 0))
     (curve,) = gpmm.accumulate(phantoms.scan(grid), BALL, [fraction]).histograms
     assert curve.in_scans_percent == pytest.approx(50, abs=8)
+
+
+def test_weights_under_another_heading_are_not_ignored_silently(tmp_path):
+    (table := tmp_path / "table.csv").write_text("Scan,Dose,Scale factor,\ncbct_1,dose_1.dcm,0.04,\n")
+    with pytest.warns(gpmm.GPMMWarning, match=r"no column called weight\. Not read: Scale factor\.$"):
+        as_fractions(table)

@@ -144,5 +144,5 @@ def _label(name: str, used: bool) -> str:
     return f"{name} ({_USED})" if used else name
 
 
-def _number(value: float | None, form: str) -> str:
+def _number(value: object, form: str) -> str:
     return "n/a" if value is None else format(value, form)

@@ -1,6 +1,7 @@
 """The fractions of a treatment, from a list or a table."""
 
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpmm.errors import InputError
+from gpmm.errors import GPMMWarning, InputError
 from gpmm.io import ImageLike, PathLike, TransformLike
 from gpmm.io.tables import read_table
 
@@ -80,6 +81,11 @@ def _read_fractions(path: PathLike) -> list[Fraction]:
     name_column = table.column("name", "fraction")
     if scan_column is None or dose_column is None:
         raise InputError(f"{path} needs the columns scan and dose. It may also have weight, transform and name.")
+    used = (scan_column, dose_column, transform_column, name_column)
+    unread = [name for column, name in enumerate(table.header) if column not in used and any(table.texts(column))]
+    if weight_column is None and unread:
+        message = f"{path} has no column called weight. Not read: {', '.join(unread)}."
+        warnings.warn(message, GPMMWarning, stacklevel=4)
 
     def file(cell: str) -> Path:
         return table.path.parent / Path(cell.replace("\\", "/")).expanduser()

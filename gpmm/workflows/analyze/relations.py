@@ -82,7 +82,7 @@ def pls(
         f"{name}: correlation {r:.3f} with the first score; cross-validated R2 {r2:.3f} with {count} component(s)."
         for name, r, r2 in zip(names, correlations, fit.r2[count - 1])
     ]
-    if unpredicted := chosen(names, fit.r2[count - 1] <= 0):
+    if unpredicted := chosen(tuple(names), fit.r2[count - 1] <= 0):
         result.notes.append(
             f"For subjects left out, shape predicts {listing(unpredicted)} no better than the mean does."
         )
