@@ -178,6 +178,7 @@ def references(data):
         "photograph, 2D": (lambda: read_image(min((data / "faces2d/images").iterdir())), smooth),
         "head": (lambda: read_image(data / "head_neck/pt_1_ct.nii.gz"), ("general", "symmetric", "bones-in-tissue")),
         "lung": (lambda: read_image(data / "lung_4dct/dirlab02/T00.nii.gz"), ("general", "lung")),
+        "pelvis": (lambda: read_image(data / "pelvis/ct.nii.gz"), every),
         "mouse": (lambda: read_image(data / f"mouse_skulls/{REFERENCE_MOUSE}.nii.gz"), ("symmetric",)),
         "femur mesh": (lambda: read_surface(data / "femur/z009_R.ply"), smooth),
         "mandible mesh": (lambda: read_surface(data / "mandibles/specimen_01.ply"), smooth),
