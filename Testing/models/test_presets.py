@@ -101,7 +101,7 @@ def chest():
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        *((name, "2D image") for name in ("general", "long-bone", "lung", "symmetric")),
+        *((name, "2D image") for name in PRESETS),
         ("general", "chest"),
         ("lung", "chest"),
         ("long-bone", "outline"),

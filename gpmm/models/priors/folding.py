@@ -21,7 +21,7 @@ import numpy as np
 from gpmm.geometry.grid import Grid
 from gpmm.kernels.bspline import SPLINE_VARIANCE
 from gpmm.models.priors.anatomy import Anatomy
-from gpmm.models.priors.terms import Term, split_levels
+from gpmm.models.priors.terms import BONES, Term, split_levels
 
 MAX_FOLDS = 0.003
 """The expected number of folds in one sample."""
@@ -78,6 +78,8 @@ def _largest_sd(term: Term) -> float:
 
 
 def _limited_at_edge(term: Term, anatomy: Anatomy) -> Term:
+    if term.kind == BONES:
+        return replace(term, options={"edge_strain": EDGE_STRAIN} | term.options)
     if not term.in_lungs or anatomy.lungs is None:
         return term
     return replace(term, sd=min(term.arguments["sd"], EDGE_STRAIN / anatomy.lungs.steepest_slope))

@@ -197,9 +197,9 @@ def preset(name: str, reference: ReferenceLike, **options: PresetOption) -> Kern
     bones-in-tissue
         Each bone rigid, `general` between them, and one rigid motion of the whole. For two scans of one person.
 
-    The sd of the steepest terms is then lowered until over 99 samples in 100 have no fold anywhere in the reference's
-    box. `gpmm.register` leaves that step out for a preset that it is given by name or in a prior file, since it has a
-    barrier against folds of its own.
+    The sd of the steepest terms is then lowered until about 99 samples in 100 have no fold anywhere in the reference's
+    box. That holds bones almost still against their neighbours. `gpmm.register` has a barrier against folds of its
+    own, so it frees such bones, and leaves the whole step out for a preset that is given by name or in a prior file.
 
     Parameters
     ----------
