@@ -46,10 +46,14 @@ def _is_one_cycle(phases: list[Stack]) -> bool:
     return len(kinds) <= 1 and len(set(percentages)) == len(percentages) and not by_amplitude
 
 
-def _percentage(stack: Stack) -> float:
-    """The share of the cycle that a stack's description states, or NaN."""
-    match = re.search(r"(\d+(?:\.\d+)?)\s*%(?!\s*(?:in|ex))", description(stack), re.IGNORECASE)
+def stated_percentage(text: str) -> float:
+    """The share of the cycle that a series' description or a volume's name states, or NaN."""
+    match = re.search(r"(\d+(?:\.\d+)?)\s*%(?!\s*(?:in|ex))", text, re.IGNORECASE)
     return float(match[1]) if match else math.nan
+
+
+def _percentage(stack: Stack) -> float:
+    return stated_percentage(description(stack))
 
 
 def _path(stack: Stack, folder: Path) -> Path:

@@ -92,6 +92,11 @@ def cause_of(error: BaseException) -> str:
     return re.sub(r"^.*(ERROR:|\(0x\w+\):|\[nrrd\] \w+:)", "", last).strip(" .")[:200]
 
 
+def natural_key(name: PathLike) -> list[int | str]:
+    """The key that sorts a name or a path with "case 2" before one with "case 10", in any letter case."""
+    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", str(name).casefold()))]
+
+
 def check_written(thing: object, kind: type, path: object, or_path: bool = False) -> None:
     """Refuse a writer's arguments unless they are a thing of this kind, or with `or_path` its path, and a path."""
     is_usable = isinstance(thing, kind) or (or_path and isinstance(thing, str | os.PathLike))

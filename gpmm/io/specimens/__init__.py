@@ -1,7 +1,6 @@
 """Cohorts of shapes: from tables, TPS files, and folders with one markups file or mesh a specimen."""
 
 import os
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,7 @@ from gpmm.geometry.labels import label_key, listing
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.specimens import Specimens, numbered
 from gpmm.geometry.surface import Surface
-from gpmm.io.files.paths import PathLike, reading, suffix_of
+from gpmm.io.files.paths import PathLike, natural_key, reading, suffix_of
 from gpmm.io.frames_of_reference import lps_signs
 from gpmm.io.images import IMAGE_SUFFIXES
 from gpmm.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
@@ -82,7 +81,7 @@ def files_of(source: Paths, *kinds: Sequence[str]) -> list[Path]:
                 files.append(path)
                 continue
             visible = [file for file in path.iterdir() if not file.name.startswith((".", "~$"))]
-            inside = sorted(visible, key=_natural)
+            inside = sorted(visible, key=natural_key)
         for kind in kinds:
             if of_kind := [file for file in inside if suffix_of(file, kind)]:
                 files += of_kind
@@ -111,11 +110,6 @@ def name_of(path: PathLike) -> str:
     name = Path(path).name
     suffix = suffix_of(path, (*LANDMARK_SUFFIXES, *SURFACE_SUFFIXES, *IMAGE_SUFFIXES, ".tps"))
     return name[: len(name) - len(suffix or "")]
-
-
-def _natural(file: Path) -> list[str]:
-    """The key that sorts bone2 before bone10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", file.name.casefold())]
 
 
 def _stacked(tables: dict[Path, Specimens]) -> Specimens:

@@ -16,7 +16,7 @@ from typing import Literal
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.labels import label_key
 from gpmm.io import IMAGE_SUFFIXES, SURFACE_SUFFIXES, read_landmarks
-from gpmm.io.files.paths import PathLike, check_limit, reading, suffix_of
+from gpmm.io.files.paths import PathLike, check_limit, natural_key, reading, suffix_of
 from gpmm.io.surfaces import is_surface_file
 from gpmm.io.tables import read_table
 from gpmm.io.tables.numerals import MISSING
@@ -97,12 +97,12 @@ def _files(folder: Path, pattern: str | None, meshes: bool | None) -> list[Path]
                 )
             if inside or dicom is None:
                 cases += inside or [subfolder]
-    return sorted(cases, key=_natural)
+    return sorted(cases, key=natural_key)
 
 
 def visible(folder: Path, depth: int = 0) -> list[Path]:
     """What lies in a folder, or so many levels below it."""
-    paths = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=_natural)
+    paths = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=natural_key)
     if not depth:
         return paths
     return [inner for path in paths if path.is_dir() for inner in visible(path, depth - 1)]
@@ -168,11 +168,6 @@ def _modality(path: Path) -> str | None:
             return str(pydicom.dcmread(path, stop_before_pixels=True, force=True).get("Modality") or "")
     except Exception:  # pydicom's failures have no common class.
         return ""
-
-
-def _natural(path: Path) -> list[int | str]:
-    """The key that sorts case 2 before case 10."""
-    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
 
 
 def _case(path: Path) -> Case:

@@ -15,8 +15,7 @@ from gpmm import io
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.segmentation import Segmentation
-from gpmm.io.files.paths import PathLike, reading, suffix_of
-from gpmm.io.specimens import _natural
+from gpmm.io.files.paths import PathLike, natural_key, reading, suffix_of
 from gpmm.registration.inputs import lies_outside
 
 SAME_PHASE = 0.5
@@ -124,7 +123,7 @@ def _phases_in(source: PathLike, series: Sequence[str | int]) -> list[Phase]:
         if path.is_dir() and not series:
             files = [file for file in path.iterdir() if _is_volume(file)]
             if len(files) > 1:
-                return [Phase(file) for file in sorted(files, key=_natural)]
+                return [Phase(file) for file in sorted(files, key=natural_key)]
         from gpmm.io.dicom.phases import phase_series
 
         return [Phase(*entry) for entry in phase_series(path, series)]
