@@ -60,12 +60,14 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.workflows.analyze import analyze as analyze
     from gpmm.workflows.build import build as build
     from gpmm.workflows.cohort.run import cohort as cohort
+    from gpmm.workflows.cohort.table import Cohort as Cohort
     from gpmm.workflows.compare import compare as compare
     from gpmm.workflows.evaluate import assess as assess
     from gpmm.workflows.evaluate import evaluate as evaluate
     from gpmm.workflows.evaluate import structure_changes as structure_changes
     from gpmm.workflows.evaluate import subtract as subtract
     from gpmm.workflows.learn import learn as learn
+    from gpmm.workflows.learned import Learned as Learned
     from gpmm.workflows.phases.result import Breathing as Breathing
     from gpmm.workflows.phases.run import register_phases as register_phases
     from gpmm.workflows.segment.atlases import Atlas as Atlas
@@ -116,6 +118,7 @@ _HOMES = {
     "Analysis": "gpmm.analysis.result",
     "Sliders": "gpmm.analysis.result",
     "cohort": "gpmm.workflows.cohort.run",
+    "Cohort": "gpmm.workflows.cohort.table",
     "compare": "gpmm.workflows.compare",
     "Report": "gpmm.evaluation.report.saving",
     "Quality": "gpmm.evaluation.quality",
@@ -125,6 +128,7 @@ _HOMES = {
     "structure_changes": "gpmm.workflows.evaluate",
     "subtract": "gpmm.workflows.evaluate",
     "learn": "gpmm.workflows.learn",
+    "Learned": "gpmm.workflows.learned",
     "Breathing": "gpmm.workflows.phases.result",
     "register_phases": "gpmm.workflows.phases.run",
     "Atlas": "gpmm.workflows.segment.atlases",

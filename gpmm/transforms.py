@@ -124,6 +124,8 @@ def warp(
     >>> gpmm.transforms.warp([[1.0, 2.0]], sitk.TranslationTransform(2, (1, 0)))
     array([[0., 2.]])
     """
+    if isinstance(grid, Segmentation):
+        grid = grid.layers[0]
     target = grid if grid is None or isinstance(grid, Grid) else _as_image(grid)
     data = as_warpable(data, target)
     if isinstance(transform, str | os.PathLike) and isinstance(data, sitk.Image | Segmentation):

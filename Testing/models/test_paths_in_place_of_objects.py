@@ -1,6 +1,7 @@
 """Priors, examples, places and models may be given as files."""
 
 import numpy as np
+import phantoms
 import pytest
 from bones import bone
 
@@ -52,3 +53,16 @@ def test_examples_may_be_files():
         io.write_image(grid.image(np.tile(shift, (*grid.shape, 1))), f"{name}.nrrd")
     assert np.array_equal(kernels.SampleCovariance.of_fields(["a.nrrd", "b.nrrd"]).displacements[:, 0], shifts)
     assert io.as_grid("a.nrrd").matches(grid)
+
+
+def test_terms_are_built_as_their_kernel():
+    terms = gpmm.preset_terms("long-bone", "bone.vtp")
+    assert np.array_equal(gpmm.build(terms, "bone.vtp").sample(), gpmm.build("long-bone", "bone.vtp").sample())
+
+
+def test_a_segmentation_lends_its_grid_and_shows_on_its_template():
+    scan = phantoms.scan(phantoms.cube(voxel=8))
+    ball = io.as_segmentation(phantoms.ball(io.as_grid(scan), (0, 0, 0), 20))
+    for warp in (gpmm.transforms.warp, gpmm.transforms.warp_image):
+        assert io.as_grid(warp(scan[2:], gpmm.transforms.to_itk(np.eye(4)), ball)).matches(ball.grid)
+    assert "<img" in gpmm.Template(scan, ball)._repr_html_()

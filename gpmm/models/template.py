@@ -74,3 +74,10 @@ class Template:
 
     def __repr__(self) -> str:
         return f"<Template of {self.description}>"
+
+    def _repr_html_(self) -> str:
+        from gpmm.pictures import notebook
+
+        layers, segments = (self.segmentation.layers, self.segmentation.segments) if self.segmentation else ((), ())
+        outlines = [notebook.Outlined(layers[s.layer], s.value, s.name, s.colour) for s in segments]
+        return notebook.summary(f"Template of {self.description}", None, notebook.scan_picture(self.image, outlines))

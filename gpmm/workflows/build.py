@@ -9,12 +9,14 @@ from gpmm.kernels import Kernel
 from gpmm.models.build import build as build_kernel
 from gpmm.models.memory import MEMORY
 from gpmm.models.model import Model
+from gpmm.models.priors.presets import kernel_of
+from gpmm.models.priors.terms import Term
 from gpmm.models.reference import PlacesLike, read_if_path
 from gpmm.progress import Progress, silent
 
 
 def build(
-    prior: Kernel | Prior | PathLike,
+    prior: Kernel | list[Term] | tuple[Term, ...] | Prior | PathLike,
     domain: PlacesLike,
     tolerance: float | None = None,
     rank: int | None = None,
@@ -36,8 +38,8 @@ def build(
     Parameters
     ----------
     prior
-        A kernel, the name of a preset such as "general" or "long-bone", or a prior file, as its path or as a `Prior`.
-        The tolerance, rank and method of a file hold unless they are given here.
+        A kernel, a list of `Term`, the name of a preset such as "general" or "long-bone", or a prior file, as its path
+        or as a `Prior`. The tolerance, rank and method of a file hold unless they are given here.
     domain
         An image, a segmentation, a `Grid`, a `Surface` or points (n, d) in LPS millimetres, or the file of one. Only
         its geometry is kept. The model holds within the box `model.domain`, and beyond it B-spline and Gaussian terms
@@ -80,6 +82,8 @@ def build(
                 f"{prior} is no .toml prior file. Open a model with gpmm.read_model, and build its .kernel."
             )
         prior = as_prior(prior, domain)
+    elif isinstance(prior, list | tuple):
+        prior = kernel_of(prior, domain)
     kernel, settings = (prior.kernel, prior.settings) if isinstance(prior, Prior) else (prior, {})
     given = {"tolerance": tolerance, "rank": rank, "method": method}
     settings = settings | {name: value for name, value in given.items() if value is not None}

@@ -13,6 +13,7 @@ from gpmm.errors import InputError
 from gpmm.geometry import metadata
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.metadata import KIND_KEY, copy_metadata, stated_kind
+from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.atomic import check_room, writing
 from gpmm.io.files.native import hushed, native_name
 from gpmm.io.files.paths import PathLike, check_written, reading, suffix_of
@@ -26,8 +27,8 @@ from gpmm.parallel import parallel_map
 
 ImageLike: TypeAlias = sitk.Image | PathLike
 """An image, or the path of an image file or a DICOM folder."""
-GridLike: TypeAlias = Grid | ImageLike
-"""A grid, an image of which only the geometry counts, or that image's path."""
+GridLike: TypeAlias = Grid | Segmentation | ImageLike
+"""A grid, an image or a segmentation of which only the geometry counts, or the path of one."""
 
 _VOLUMES = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".nii": read_nifti, ".nii.gz": read_nifti}
 _VOLUMES |= {".mha": read_metaimage, ".mhd": read_metaimage}
@@ -110,7 +111,7 @@ def as_grid(grid: GridLike) -> Grid:
     Parameters
     ----------
     grid
-        An image, an image file, a DICOM folder, or a `Grid`, which is returned as it is.
+        An image, a segmentation, an image file, a DICOM folder, or a `Grid`, which is returned as it is.
 
     Returns
     -------
@@ -122,6 +123,8 @@ def as_grid(grid: GridLike) -> Grid:
     >>> gpmm.io.as_grid("fixed.nrrd")
     <Grid: 26 x 26 x 26 points, 4 x 4 x 4 mm apart>
     """
+    if isinstance(grid, Segmentation):
+        return grid.grid
     return Grid.of(read_image(grid, channels=True) if isinstance(grid, str | os.PathLike) else grid)
 
 

@@ -179,17 +179,19 @@ def write_prior_files(
     return text
 
 
-def is_model_file(source: PathLike) -> bool:
+def is_model_file(source: Prior | PathLike) -> bool:
     """Whether this names a saved model, and not a preset or a prior file."""
-    if isinstance(source, str) and preset_name(source):
+    if isinstance(source, Prior) or (isinstance(source, str) and preset_name(source)):
         return False
     if not Path(source).suffix and not Path(source).exists():
         raise InputError(f"{source} is no preset and no file. The presets are {', '.join(PRESETS)}.")
     return not suffix_of(source, PRIOR_SUFFIXES)
 
 
-def as_prior(source: PathLike, reference: ReferenceLike, **options: PresetOption) -> Prior:
-    """A preset by its name and options, or a prior file."""
+def as_prior(source: Prior | PathLike, reference: ReferenceLike, **options: PresetOption) -> Prior:
+    """A preset by its name and options, or a prior file, which may have been read already."""
+    if isinstance(source, Prior):
+        return source
     if isinstance(source, str) and preset_name(source):
         anatomy = Anatomy.of(reference)
         terms = tuple(preset_terms(source, anatomy, **options))
