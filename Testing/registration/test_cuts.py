@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from gpmm.geometry.grid import Grid
-from gpmm.registration.images.cuts import find_cuts, find_field_of_view
+from gpmm.registration.images.cuts import Cut, Cylinder, continued, find_cuts, find_field_of_view
 
 CUBE = Grid((90,) * 3, np.full(3, -89.0), 2 * np.eye(3))
 TURNS = [np.eye(3), *Rotation.random(3, random_state=0).as_matrix()]
@@ -61,3 +61,36 @@ def test_a_field_of_view_is_found_and_a_trunk_or_a_ball_is_none(axis):
     cylinder = found(wide * (np.hypot(x - 4, y) < 70))
     assert cylinder.radius == pytest.approx(67, abs=1.5) and abs(cylinder.axis[2 - axis]) == 1
     assert found(wide) is None and found(wide * (x**2 + y**2 + z**2 < 60**2)) is None
+
+
+@pytest.mark.parametrize("share", [0.15, 0.3, 0.5, 0.8])
+@pytest.mark.parametrize("filled", ["brightness", "area"])
+def test_a_slice_that_resampling_blended_with_the_blank_is_left_out(share, filled):
+    def slab(x, y, z):
+        last = share if filled == "brightness" else y < np.quantile(y[trunk(x, y, z) > 0], share)
+        return trunk(x, y, z) * np.where(z == 41, last, z < 41)
+
+    (cut,) = cuts_of(slab, np.eye(3))
+    assert cut.offset == pytest.approx(40)
+
+
+def test_the_noise_of_the_air_shows_a_field_of_view_that_only_cuts_off_the_flanks():
+    x, y, z = CUBE.points().T.reshape(3, *CUBE.shape)
+    air = np.abs(np.random.default_rng(0).normal(0, 0.01, CUBE.shape))
+
+    def field_of_view(width):
+        body = trunk(x / width, y, z) * (1 + 0.3 * np.sin(y / 3))
+        return find_field_of_view(((body + air) * (np.hypot(x, y) < 75)).astype(np.float32), CUBE)
+
+    assert field_of_view(1.6).radius == pytest.approx(72, abs=1.5)
+    assert field_of_view(1) is None
+
+
+def test_beyond_a_cut_the_values_at_the_cut_go_on():
+    x, y, z = CUBE.points().T.reshape(3, *CUBE.shape)
+    radius = np.hypot(x, y)
+    rim, plane = Cylinder(np.zeros(3), np.array([0, 0, 1.0]), 60), Cut(np.array([0.6, 0.8, 0]), 20)
+    along_rim, along_plane = x / radius + z / 100, (0.8 * x - 0.6 * y + z) / 100
+    assert np.abs(continued(along_rim * (radius < 63), CUBE, [rim]) - along_rim).max() < 0.03
+    filled = continued(along_plane * (0.6 * x + 0.8 * y < 23), CUBE, [plane])
+    assert np.abs(filled - along_plane)[radius < 80].max() < 0.03

@@ -14,7 +14,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, Window, bounding_box
 from gpmm.geometry.sampling import BandedAxes, interpolate, linear_weights, reach
 from gpmm.parallel import chunks, parallel_map
-from gpmm.registration.images.cuts import Cut, Cylinder, find_cuts, find_field_of_view
+from gpmm.registration.images.cuts import Cut, Cylinder, continued, find_cuts, find_field_of_view
 from gpmm.transforms import to_itk, warp_labels
 
 OVERVIEW_VOXELS = 12_000_000
@@ -169,7 +169,7 @@ class Source:
             raise InputError(f"{name} shows too little to match. Check that it is the intended image.")
         whole = Scan(values, grid, None).crop(bounding_box(body, margin=0.05))
         self.cuts: list[Cut | Cylinder] = [*find_cuts(whole.values, whole.grid)]
-        if field_of_view := find_field_of_view(whole.values, whole.grid):
+        if field_of_view := find_field_of_view(values, grid):
             self.cuts.append(field_of_view)
         self.overview = self._within_cuts(whole.values, whole.grid)
 
@@ -216,5 +216,7 @@ class Source:
             slice(max(a.start, b.start), min(a.stop, b.stop))
             for a, b in zip(bounding_box(keeps), bounding_box(body, margin=0.05))
         )
-        valid = None if keeps[box].all() else keeps[box].astype(np.float32)
-        return Scan(np.ascontiguousarray(values[box]), grid.crop(*box), valid)
+        values, grid = np.ascontiguousarray(values[box]), grid.crop(*box)
+        if keeps[box].all():
+            return Scan(values, grid, None)
+        return Scan(continued(values, grid, self.cuts), grid, keeps[box].astype(np.float32))

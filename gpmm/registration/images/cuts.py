@@ -5,7 +5,8 @@ What lies beyond is unknown; it is not air.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +21,13 @@ FLAT, FLAT_OPPOSITE = 0.36, 0.15
 needs less."""
 MAX_STICKING_OUT = 0.15
 """At most this share of the body lies beyond an oblique cut."""
+UNBLENDED = 0.95
+"""A last section with less than this share of the area or brightness of the one before was blended with the blank."""
 MIN_ARC = 0.4
 """The body follows the rim of a field of view over this share of it, or more if that spans few voxels.
 The sides of an oval trunk touch the circle round it for less."""
+MIN_CUT_ARC = 0.1
+"""Where the air shows the circle, the body need only cover this share of it. A couch covers less."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,10 @@ class Cut:
         heights = [(step * axis).astype(np.float32) for step, axis in zip(along, axes) if abs(step) > 1e-9]
         return sum(heights[1:], heights[0]) <= self.offset - self.normal @ grid.origin
 
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """The points of the face that are closest to these, (n, d)."""
+        return points - np.outer(points @ self.normal - self.offset, self.normal)
+
 
 @dataclass(frozen=True, eq=False)
 class Cylinder:
@@ -62,33 +71,75 @@ class Cylinder:
         section = grid.crop(*(slice(1 if abs(cosine) > 0.999 else None) for cosine in self.axis @ grid.direction))
         return self.contains(section.points()).reshape(section.shape)
 
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """The points of the rim that are closest to these, (n, d)."""
+        offsets = points - self.centre
+        radial = offsets - np.outer(offsets @ self.axis, self.axis)
+        return points - radial * (1 - self.radius / np.linalg.norm(radial, axis=1, keepdims=True))
+
+
+def continued(values: np.ndarray, grid: Grid, cuts: Sequence[Cut | Cylinder]) -> np.ndarray:
+    """A copy in which the blank beyond each cut has the values at that cut.
+
+    Otherwise the step to the blank, which every blur spreads into the data, would be matched to skin or diaphragm.
+    """
+    values = values.copy()
+    for cut in cuts:
+        keeps = cut.keeps(grid)
+        section, blank = grid.crop(*map(slice, keeps.shape)), np.argwhere(~keeps)
+        nearest = np.rint(section.to_index(cut.nearest(section.to_world(blank)))).astype(int)
+        nearest = np.clip(nearest, 0, np.array(keeps.shape) - 1)
+        targets, sources = (
+            tuple(along if length > 1 else slice(None) for along, length in zip(index.T, keeps.shape))
+            for index in (blank, nearest)
+        )
+        if len(blank):
+            values[targets] = values[sources]
+    return values
+
 
 def find_field_of_view(values: np.ndarray, grid: Grid) -> Cylinder | None:
-    """The cylinder, along one of a volume's axes, at which the body ends in blank, as it does in cone-beam CT."""
+    """The cylinder, along one of a volume's axes, at which the body ends in blank.
+
+    In cone-beam CT the body shows that circle itself. In a CT that only cuts off the flanks or the shoulders, the noise
+    of the air shows the rest of it.
+    """
     if grid.dimension == 2:
         return None
-    body = values > BODY
     for axis in range(3):
-        shadow = np.asarray(body.any(axis))
-        section = grid.crop(*(slice(1 if k == axis else None) for k in range(3)))
-        inner = shadow[1:-1, 1:-1] & shadow[2:, 1:-1] & shadow[:-2, 1:-1] & shadow[1:-1, 2:] & shadow[1:-1, :-2]
-        outline = np.argwhere(shadow[1:-1, 1:-1] & ~inner) + 1
-        spacing = np.delete(grid.spacing, axis)
-        circle = _enclosing_circle(outline * spacing, spacing.max())
-        if circle is None:
-            continue
-        centre, radius = circle
-        middle = section.to_world(np.insert(centre / spacing, axis, 0))
-        inside, outside = (
-            Cylinder(middle, grid.direction[:, axis], radius + voxels * spacing.max()) for voxels in (-1.5, 2)
-        )
-        rim = inside.keeps(grid) & ~Cylinder(middle, inside.axis, 0.9 * inside.radius).keeps(grid)
-        slices = np.moveaxis(values, axis, 0)[np.moveaxis(body, axis, 0).any((1, 2))]
-        face, beyond = slices[:, rim.squeeze(axis)], slices[::4, ~outside.keeps(grid).squeeze(axis)]
-        is_straight = np.mean((face > BODY).mean(1) > 0.75 * MIN_ARC) > 0.6  # A ball has a round shadow too.
-        if is_straight and _is_cut_open(face[face > BODY], beyond):
-            return inside
+        brightest = values.max(axis)
+        shows_body, shows_noise = brightest > BODY, brightest > values.min(axis)
+        for shadow, min_cut_arc in ((shows_body, 0.75 * MIN_ARC), (shows_noise, MIN_CUT_ARC)):
+            cylinder = _cylinder_round(shadow, grid, axis)
+            if cylinder is not None and _cuts_body(cylinder, values, grid, axis, min_cut_arc):
+                return replace(cylinder, radius=cylinder.radius - 1.5 * np.delete(grid.spacing, axis).max())
     return None
+
+
+def _cylinder_round(shadow: np.ndarray, grid: Grid, axis: int) -> Cylinder | None:
+    """The one whose rim a shadow, cast along an axis of the grid, follows."""
+    inner = shadow[1:-1, 1:-1] & shadow[2:, 1:-1] & shadow[:-2, 1:-1] & shadow[1:-1, 2:] & shadow[1:-1, :-2]
+    outline = np.argwhere(shadow[1:-1, 1:-1] & ~inner) + 1
+    spacing = np.delete(grid.spacing, axis)
+    circle = _enclosing_circle(outline * spacing, spacing.max())
+    if circle is None:
+        return None
+    centre, radius = circle
+    return Cylinder(grid.to_world(np.insert(centre / spacing, axis, 0)), grid.direction[:, axis], radius)
+
+
+def _cuts_body(cylinder: Cylinder, values: np.ndarray, grid: Grid, axis: int, min_arc: float) -> bool:
+    """Whether the body lies open along this share of the rim in most slices. A ball has a round shadow too."""
+    voxel = np.delete(grid.spacing, axis).max()
+
+    def within(radius: float) -> np.ndarray:
+        return replace(cylinder, radius=radius).keeps(grid).squeeze(axis)
+
+    inside = cylinder.radius - 1.5 * voxel
+    slices = np.moveaxis(values, axis, 0)
+    slices = slices[slices.max((1, 2)) > BODY]
+    face, beyond = slices[:, within(inside) & ~within(0.9 * inside)], slices[::4, ~within(cylinder.radius + 2 * voxel)]
+    return np.mean((face > BODY).mean(1) > min_arc) > 0.6 and _is_cut_open(face[face > BODY], beyond)
 
 
 def _enclosing_circle(outline: np.ndarray, voxel: float) -> tuple[np.ndarray, float] | None:
@@ -129,20 +180,28 @@ def find_cuts(values: np.ndarray, grid: Grid) -> list[Cut]:
                 continue
             last = last if sign == 1 else len(areas) - 1 - last
             face = values.take(last - sign, axis)
-            if _is_cut_open(face[face > BODY], values.take(last + 2 * sign, axis, mode="clip")):
-                length = np.linalg.norm(normal)
-                cuts.append(Cut(sign * normal / length, (sign * (normal @ grid.origin + last) + 0.5) / length))
+            if not _is_cut_open(face[face > BODY], values.take(last + 2 * sign, axis, mode="clip")):
+                continue
+            if values.take(last, axis).sum() < UNBLENDED * face.sum():
+                last -= sign
+            length = np.linalg.norm(normal)
+            cuts.append(Cut(sign * normal / length, (sign * (normal @ grid.origin + last) + 0.5) / length))
     return cuts or _oblique_cuts(values, grid)
 
 
 def _last_before_drop(areas: np.ndarray) -> int | None:
-    """The last cross-section before the area collapses. Thin structures may stick out further."""
+    """The last cross-section before the area collapses. Thin structures may stick out further.
+
+    In a scan that was resampled, one section between may be partly blank.
+    """
     sizeable = MIN_FACE_SHARE * areas.max()
     for last in range(2, len(areas) - 1):
         area, after = areas[last], areas[last + 1 :]
         # A rounded end also loses its area quickly, but has been losing it before.
         steady = area > sizeable and 0.88 < area / max(areas[last - 2], 1) < 2
-        if steady and after.max() < 0.72 * area and after[:7].min() < 0.3 * area:
+        collapses = after.max() < 0.72 * area and after[:7].min() < 0.3 * area
+        is_blended = len(after) > 1 and after[0] < UNBLENDED * area and after[1:].max() < 0.2 * area
+        if steady and (collapses or is_blended):
             return last
     return None
 
