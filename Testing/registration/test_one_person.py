@@ -9,6 +9,7 @@ from trunk import BLOCK, PLANE, bone_distance, ct, trunk, within_trunk
 import gpmm
 from gpmm.registration import problem
 from gpmm.registration.images.similarity import BlurTolerantCorrelation
+from gpmm.workflows.forearms import forearms
 
 pytestmark = pytest.mark.filterwarnings("error::gpmm.errors.GPMMWarning")
 POINTS = within_trunk(2)
@@ -49,6 +50,13 @@ def test_bones_that_have_really_deformed_are_let_go():
 
     result = gpmm.register(ct(mapping=stretch), ct(seed=1), subjects="same")
     assert result.settings.bones == "free" and misses(result, stretch, POINTS).mean() < 0.3
+
+
+def test_two_people_whose_bones_differ_mostly_at_their_ends_are_not_held_rigid():
+    fixed, moving = forearms(voxel=2, seed=4)
+    result = gpmm.register(fixed.image, moving.image, subjects="same")
+    errors = np.linalg.norm(result.to_moving(fixed.landmarks.points) - moving.landmarks.points, axis=1)
+    assert result.settings.bones == "free" and errors.mean() < 1
 
 
 def test_a_still_pair_stays_still_and_reports_small_amplitudes():

@@ -45,6 +45,9 @@ RIGIDITY_ACROSS = 80
 """Bones are rigid on levels with at least this many samples across. Coarser patches span several bones."""
 DEFORMED_BONE = 2.5
 """Bones are freed if keeping them rigid multiplies the misfit of most of their patches by more than this."""
+CLOSE_MISFIT, PARTLY_DEFORMED_BONE = 0.06, 2.0
+"""Where free bones match this closely, they are also freed if the mean misfit grows by this factor: a shaft that is too
+long still matches everywhere but at its ends. In a poorer match, a deposit of contrast agent can do as much."""
 MISFIT_FLOOR = 0.005
 
 
@@ -227,9 +230,7 @@ class OneWayFit:
         self._converge(None, max_steps, learns, progress)
         free_coefficients, free_misfits = self.active, rigidity.misfits(self.active)
         self._converge(rigidity, max_steps, learns=False)
-        ratios = (rigidity.misfits(self.active) + MISFIT_FLOOR) / (free_misfits + MISFIT_FLOOR)
-        ratios = ratios[np.isfinite(ratios)]
-        if not len(ratios) or np.median(ratios) <= DEFORMED_BONE:
+        if not _has_deformed(free_misfits, rigidity.misfits(self.active)):
             return rigidity
         self.active = free_coefficients
         self.free_bones()
@@ -246,3 +247,14 @@ class OneWayFit:
         self.active = search.coefficients
         self.amplitudes.update(self.coefficients, information, diagonal)
         search.prior_precision = self.amplitudes.precision[columns]
+
+
+def _has_deformed(free_misfits: np.ndarray, rigid_misfits: np.ndarray) -> bool:
+    """From the misfits of the patches in bone, with free bones and with rigid ones."""
+    compared = np.isfinite(free_misfits + rigid_misfits)
+    if not compared.any():
+        return False
+    free, rigid = free_misfits[compared] + MISFIT_FLOOR, rigid_misfits[compared] + MISFIT_FLOOR
+    if np.median(rigid / free) > DEFORMED_BONE:
+        return True
+    return bool(free.mean() < CLOSE_MISFIT and rigid.mean() > PARTLY_DEFORMED_BONE * free.mean())
