@@ -99,7 +99,10 @@ def test_a_deformable_transform_is_refused_as_the_alignment(files, name, monkeyp
     assert "not linear" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("words", ["evaluate moving fixed --transform"])
+@pytest.mark.parametrize(
+    "words",
+    ["evaluate moving fixed --transform", "register moving fixed --alignment", "register moving fixed --previous"],
+)
 def test_a_dicom_registration_of_the_other_direction_is_refused(files, words, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(files)
     assert main([*words.split(), "pose.dcm", "--report", str(tmp_path / "report.json")]) == 2

@@ -113,3 +113,21 @@ def test_surfaces_move_what_the_images_do_not_show():
     assert np.abs(np.linalg.norm(result.to_moving(fixed.points) - centres[1], axis=1) - 12).mean() < 0.5
     skin = grid.points()[np.abs(depth(grid.points())) < 1]
     assert np.abs(depth(result.to_moving(skin)) - depth(skin)).mean() < 0.5
+
+
+def test_landmarks_that_the_last_result_already_had_ask_for_no_refit(images):
+    points = {"fixed_landmarks": [PLACE], "moving_landmarks": bend(PLACE[None]) + np.array([1.0, 0])}
+    first = gpmm.register(*images, detail=3, landmark_sd=0.5, **points)
+    assert np.linalg.norm(first.to_moving([PLACE]) - points["moving_landmarks"]) > 0.5
+    assert gpmm.register(*images, previous=first, landmark_sd=0.5, **points).summary()["corrections"] == []
+
+
+def test_a_stated_uncertainty_is_kept_in_a_refit(images, right):
+    points = {"fixed_landmarks": [PLACE], "moving_landmarks": bend(PLACE[None]) + np.array([1.5, 0])}
+    clicked_only = gpmm.register(*images, previous=right, **points)
+    (covariance,) = clicked_only.landmarks.covariances
+    stated = gpmm.register(*images, previous=right, landmark_covariance=covariance, **points)
+    clicked_miss, stated_miss = (
+        np.linalg.norm(result.to_moving([PLACE]) - points["moving_landmarks"]) for result in (clicked_only, stated)
+    )
+    assert stated_miss > 2 * clicked_miss

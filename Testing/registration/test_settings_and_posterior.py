@@ -137,3 +137,8 @@ def test_no_scan_outlives_its_result():
         assert sum(isinstance(thing, Source) for thing in gc.get_objects()) == before
     finally:
         gc.enable()
+
+
+def test_a_misspelt_keyword_is_named_with_the_right_one():
+    with pytest.raises(TypeError, match=r"no argument or setting subject\. Did you mean subjects"):
+        gpmm.register("fixed.nrrd", "moving.nrrd", subject="same")

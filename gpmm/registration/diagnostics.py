@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from gpmm.errors import GPMMWarning
 
@@ -47,12 +47,13 @@ class Diagnostic:
 
     Examples
     --------
-    >>> gpmm.Diagnostic("no-match", {"agreement": 0.1}).failed
-    True
+    >>> finding = gpmm.Diagnostic("no-match", {"agreement": 0.1})
+    >>> finding.failed, finding.summary()
+    (True, {'code': 'no-match', 'agreement': 0.1})
     """
 
     code: str
-    values: dict[str, Any] = field(default_factory=dict)
+    values: Mapping[str, float | str | list[float] | list[str]] = field(default_factory=dict)
 
     @property
     def failed(self) -> bool:
@@ -62,7 +63,8 @@ class Diagnostic:
     @property
     def message(self) -> str:
         """The cause and a hint, in a sentence or two."""
-        misses = zip(self.values.get("labels", ())[:10], self.values.get("misses_mm", ()))
+        labels, lengths = (cast(list, self.values.get(name, [])) for name in ("labels", "misses_mm"))
+        misses = zip(labels[:10], lengths)
         listing = ", ".join(f"{label} ({miss:.1f} mm)" for label, miss in misses)
         return MESSAGES[self.code].format(listing=listing, **self.values)
 

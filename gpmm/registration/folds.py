@@ -16,6 +16,8 @@ STIFFNESS = 10.0
 MIN_VOLUME = 0.06
 """The exported spline is smoothed wherever it keeps less than this share."""
 ATTEMPTS = 24
+WIDELY_FOLDED = 0.01
+"""While this share of the control net is folded, as in a draw from a wide posterior, the net alone is looked at."""
 
 
 def barrier(displacements: np.ndarray, lattice: Grid) -> Constraints | None:
@@ -39,21 +41,27 @@ def barrier(displacements: np.ndarray, lattice: Grid) -> Constraints | None:
 
 def unfolded(spline: Spline) -> Spline:
     """The spline, smoothed locally until no place is squeezed below `MIN_VOLUME`. It is the same object if none was."""
-    d = spline.knots.dimension
-    within = (np.indices((3,) * d).reshape(d, -1).T + 0.5) / 3
     changed = np.ones(spline.knots.shape, bool)
     for attempt in range(ATTEMPTS):
-        # The control net exaggerates the spline, so cells where the net is roomy need no closer look.
-        net = spline.coefficients.astype(np.float32)
-        tight = np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots))) < 3 * MIN_VOLUME
-        cells = np.argwhere(tight & changed[(slice(-1),) * d])
-        points = spline.knots.to_world(cells[:, None] + within).reshape(-1, d)
-        slopes = spline.sample(points.T.astype(np.float32), gradient=True)[:, 1:] + np.eye(d, dtype="f4")[..., None]
-        cells = cells[determinant(slopes).reshape(len(cells), len(within)).min(1) < MIN_VOLUME]
+        cells = _squeezed_cells(spline, changed)
         if not len(cells):
             return spline
         spline, changed = _smoothed(spline, cells, attempt)
     return unfolded(Spline(spline.knots, 0.8 * spline.coefficients))  # Smoothing cannot undo a fold of the whole.
+
+
+def _squeezed_cells(spline: Spline, changed: np.ndarray) -> np.ndarray:
+    """The indices (n, d) of those `changed` cells in which the spline keeps less than `MIN_VOLUME`."""
+    d, net = spline.knots.dimension, spline.coefficients.astype(np.float32)
+    # The control net exaggerates the spline, so cells where the net is roomy need no closer look.
+    volumes = np.minimum(*(volumes for _, _, volumes in _simplices(net, spline.knots)))
+    if np.mean(volumes < 0) > WIDELY_FOLDED:
+        return np.argwhere(volumes < 3 * MIN_VOLUME)
+    cells = np.argwhere((volumes < 3 * MIN_VOLUME) & changed[(slice(-1),) * d])
+    within = (np.indices((3,) * d).reshape(d, -1).T + 0.5) / 3
+    points = spline.knots.to_world(cells[:, None] + within).reshape(-1, d)
+    slopes = spline.sample(points.T.astype(np.float32), gradient=True)[:, 1:] + np.eye(d, dtype="f4")[..., None]
+    return cells[determinant(slopes).reshape(len(cells), len(within)).min(1) < MIN_VOLUME]
 
 
 def _smoothed(spline: Spline, cells: np.ndarray, attempt: int) -> tuple[Spline, np.ndarray]:

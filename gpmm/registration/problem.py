@@ -65,12 +65,13 @@ class Problem:
             pairs = given if pairs is None else joined(pairs, given)
         elif sd is not None or covariance is not None:
             raise InputError("A landmark uncertainty was given without landmarks. Add them, or leave it out.")
+        fitted_box(prior, scans)  # A model of another reference is refused before any work.
         return cls(scans, prior, pairs, settings, adapts=prior is None or is_preset(model))
 
     def align(self) -> Start:
         """The pose, as given or as found."""
-        settings, whole = self.settings, fitted_box(self.prior, self.scans)
-        pose = given_pose(settings.alignment, whole.dimension)
+        settings, (fixed, moving) = self.settings, self.scans.sides
+        pose = given_pose(settings.alignment, fixed.grid.dimension, fixed.image, moving.image)
         kind = str(settings.alignment) if pose is None else "auto"
         if pose is None and kind == "auto" and isinstance(self.prior, Model):
             pose = self.prior.pose

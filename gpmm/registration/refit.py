@@ -19,10 +19,11 @@ from gpmm.geometry.procrustes import apply_pose, fit_pose, homogeneous
 from gpmm.geometry.sampling import smoothed
 from gpmm.kernels import BSpline, WeightMap
 from gpmm.mapping.itk import compose, decompose
-from gpmm.models.bases.base import Places, as_points
+from gpmm.models.bases.base import as_points
 from gpmm.models.build import build
 from gpmm.models.model import Model
 from gpmm.models.priors.default import default_prior
+from gpmm.models.reference import PlacesLike
 from gpmm.parallel import parallel_map
 from gpmm.progress import Progress, silent
 from gpmm.registration.folds import unfolded
@@ -61,7 +62,7 @@ class _LocalModel(Model):
 
     last: Spline = field(kw_only=True)
 
-    def prior_mean(self, places: Places | None = None) -> np.ndarray:
+    def prior_mean(self, places: PlacesLike | None = None) -> np.ndarray:
         if isinstance(places, Grid):
             return self.last.on(places).reshape(places.dimension, -1).T
         return self.last.at(as_points(self.reference.checked_places(places)))
@@ -130,9 +131,9 @@ def corrected(
     problem: Problem,
     start: Start,
     previous: sitk.Transform,
+    earlier_pairs: LandmarkPairs | None,
+    sd_is_stated: bool,
     progress: Progress,
-    earlier_pairs: LandmarkPairs | None = None,
-    sd_is_stated: bool = False,
 ) -> tuple[sitk.Transform, tuple[Correction, ...]]:
     """The previous transform, refitted round each group of a resolved problem's landmarks that it misses.
 

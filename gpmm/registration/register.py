@@ -11,6 +11,7 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from gpmm.errors import InputError, RegistrationError
+from gpmm.geometry.landmarks import pair
 from gpmm.io import ImageLike, LandmarksLike, SegmentationLike, SurfaceLike, TransformLike, as_images, as_transform
 from gpmm.models.priors.default import SLIDING
 from gpmm.parallel import single_threaded_blas
@@ -25,7 +26,7 @@ from gpmm.registration.joints.choice import with_joints
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
 from gpmm.registration.result import Refit, Registration
-from gpmm.registration.settings import Choices, Settings
+from gpmm.registration.settings import Choices, Settings, with_choices
 from gpmm.transforms import map_points, to_itk
 
 
@@ -109,7 +110,7 @@ def register(
     progress(0, "Reading")
     if settings is None:
         settings = previous.settings if isinstance(previous, Registration) else Settings()
-    requested = replace(settings, **choices)
+    requested = with_choices(settings, choices)
     check_both("landmarks", fixed_landmarks, moving_landmarks)
     check_both("segments", fixed_segments, moving_segments)
     check_both("surfaces", fixed_surface, moving_surface)
@@ -130,7 +131,8 @@ def register(
         if previous is None:
             result = _registered(problem, began, progress)
         else:
-            result = _refitted(problem, previous, began, progress)
+            sd_is_stated = landmark_sd is not None or landmark_covariance is not None
+            result = _refitted(problem, previous, sd_is_stated, began, progress)
     _raise_if_failed(result.diagnostics, requested)
     warn(result.diagnostics)
     progress(1, "Registered")
@@ -177,26 +179,33 @@ def _registered(problem: Problem, began: float, progress: Progress) -> Registrat
     )
 
 
-def _refitted(problem: Problem, previous: Registration | TransformLike, began: float, progress: Progress) -> Refit:
+def _refitted(
+    problem: Problem, previous: Registration | TransformLike, sd_is_stated: bool, began: float, progress: Progress
+) -> Refit:
+    """`sd_is_stated` says whether the call gave the landmarks' uncertainty. Their files may give it too."""
     requested, (fixed, moving) = problem.settings, problem.scans.sides
     if not requested.deformable:
         raise InputError("An alignment alone cannot be corrected locally. Leave the previous result out.")
     diagnostics: tuple[Diagnostic, ...] = ()
-    earlier_solution, earlier_corrections = None, tuple[refit.Correction, ...]()
+    earlier_solution, earlier_pairs, earlier_corrections = None, None, tuple[refit.Correction, ...]()
     if isinstance(previous, Registration):
         if not (previous.fixed.grid.matches(fixed.grid) and previous.moving.grid.matches(moving.grid)):
             raise InputError("The previous result is of other images, or of these exchanged. Register without it.")
-        last, earlier_solution = previous.transform, previous.fit
+        last, earlier_solution, earlier_pairs = previous.transform, previous.fit, previous.landmarks
         diagnostics = tuple(finding for finding in previous.diagnostics if not finding.code.startswith("landmarks"))
         if isinstance(previous, Refit):
             earlier_solution, earlier_corrections = previous.earlier, previous.corrections
     else:
-        last = as_transform(previous)
+        last = as_transform(previous, fixed.image, moving.image)
     start = refit.previous_start(problem, last)
     problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
     if problem.pairs is not None:
         landmarks.check_order(problem.pairs, start.pose)
-    transform, corrections = refit.corrected(problem, start, last, part(progress, 0.2, 0.95))
+    if fixed.landmarks is not None and moving.landmarks is not None:
+        sd_is_stated |= pair(fixed.landmarks, moving.landmarks).covariances is not None
+    transform, corrections = refit.corrected(
+        problem, start, last, earlier_pairs, sd_is_stated, part(progress, 0.2, 0.95)
+    )
     return Refit(
         transform=transform,
         pose=start.pose,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,7 +18,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import LandmarkPairs, Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
-from gpmm.io import ImageLike, as_image
+from gpmm.io import GridLike, ImageLike, LandmarksLike, PathLike, Warpable, as_grid, as_image, as_landmarks
 from gpmm.kernels import Kernel
 from gpmm.models.model import Model
 from gpmm.models.reference import checked_points
@@ -34,7 +35,7 @@ from gpmm.registration.problem import Problem
 from gpmm.registration.refit import Correction, whole_solution
 from gpmm.registration.settings import Settings
 
-Data = TypeVar("Data", sitk.Image, Segmentation, Surface, Landmarks, np.ndarray)
+Data = TypeVar("Data", bound=Segmentation | Surface | Landmarks | np.ndarray)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -70,12 +71,23 @@ class Registration(Diagnosed):
     Examples
     --------
     >>> result = gpmm.register("fixed.nrrd", "moving.nrrd")
-    >>> result.warp(gpmm.io.read_segmentation("M.seg.nrrd")).segments[0].name
+    >>> result.summary()["subjects"]
+    'same'
+    >>> result.warp("M.seg.nrrd").segments[0].name
     'ulna'
     >>> points = gpmm.io.read_landmarks("F.mrk.json").points
     >>> np.allclose(result.to_fixed(result.to_moving(points)), points, atol=0.01)
     True
+    >>> gpmm.io.write_transform(result.inverse(), "inverse.h5")
+
+    How sure it is, and where a landmark would help:
+
     >>> gpmm.io.write_image(result.uncertainty(), "uncertainty.nrrd")
+    >>> result.covariance("F.mrk.json").shape[1:]
+    (3, 3)
+    >>> result.suggest_landmarks(2).labels
+    ('S1', 'S2')
+    >>> plausible = [gpmm.transforms.map_points(other, points) for other in result.alternatives(3)]
     """
 
     transform: sitk.Transform
@@ -110,7 +122,14 @@ class Registration(Diagnosed):
         picture = notebook.overlay_picture(self.fixed.image, self.moving.image, self.transform, caption="After")
         return notebook.summary("Registration", figures, picture, warnings=self.doubts)
 
-    def warp(self, data: Data | None = None, inverse: bool = False) -> Data:
+    @overload
+    def warp(self, data: None = None, inverse: bool = False) -> sitk.Image: ...
+    @overload
+    def warp(self, data: Data, inverse: bool = False) -> Data: ...
+    @overload
+    def warp(self, data: Warpable | PathLike, inverse: bool = False) -> Warpable: ...
+
+    def warp(self, data: Warpable | PathLike | None = None, inverse: bool = False) -> Warpable:
         """Carry moving data to the fixed side, or the other way.
 
         Parameters
@@ -129,11 +148,7 @@ class Registration(Diagnosed):
         source = self.fixed if inverse else self.moving
         if data is None and self.settings.similarity != "none":  # What was matched by its intensities is no label map.
             return self._resample(transforms.warp_image, source.image, inverse)
-        if data is None:
-            data = source.image
-        if isinstance(data, sitk.Image | Segmentation):
-            return self._resample(transforms.warp, data, inverse)
-        return transforms.warp(data, self.transform, inverse=inverse)
+        return self._resample(transforms.warp, source.image if data is None else data, inverse)
 
     def warp_labels(self, labels: ImageLike, inverse: bool = False) -> sitk.Image:
         """As `warp`, always by nearest neighbour.
@@ -152,13 +167,13 @@ class Registration(Diagnosed):
         """
         return self._resample(transforms.warp_labels, as_image(labels), inverse)
 
-    def to_moving(self, points: ArrayLike) -> np.ndarray:
+    def to_moving(self, points: LandmarksLike) -> np.ndarray:
         """Where fixed points lie in the moving image.
 
         Parameters
         ----------
         points
-            (n, d), in LPS millimetres.
+            (n, d) in LPS millimetres, `Landmarks`, or their file.
 
         Returns
         -------
@@ -167,13 +182,13 @@ class Registration(Diagnosed):
         """
         return transforms.map_points(self.transform, points)
 
-    def to_fixed(self, points: ArrayLike) -> np.ndarray:
+    def to_fixed(self, points: LandmarksLike) -> np.ndarray:
         """Where moving points lie in the fixed image.
 
         Parameters
         ----------
         points
-            (n, d), in LPS millimetres.
+            (n, d) in LPS millimetres, `Landmarks`, or their file.
 
         Returns
         -------
@@ -232,7 +247,7 @@ class Registration(Diagnosed):
         """
         return self._solution.model.parts(self.coefficients, places)
 
-    def uncertainty(self, grid: Grid | ImageLike | None = None) -> sitk.Image:
+    def uncertainty(self, grid: GridLike | None = None) -> sitk.Image:
         """The expected error, `sqrt(trace(covariance))`.
 
         Parameters
@@ -245,24 +260,22 @@ class Registration(Diagnosed):
         SimpleITK.Image
             In millimetres.
         """
-        if grid is None:
-            grid = self.fixed.grid
-        return self._uncertainty.sd(grid if isinstance(grid, Grid) else Grid.of(as_image(grid)))
+        return self._uncertainty.sd(self.fixed.grid if grid is None else as_grid(grid))
 
-    def covariance(self, points: ArrayLike) -> np.ndarray:
+    def covariance(self, points: LandmarksLike) -> np.ndarray:
         """The covariance of where fixed points land.
 
         Parameters
         ----------
         points
-            (n, d), in LPS millimetres.
+            (n, d) in LPS millimetres, `Landmarks`, or their file.
 
         Returns
         -------
         numpy.ndarray
             (n, d, d), in square millimetres along the moving image's world axes.
         """
-        return self._uncertainty.covariance(checked_points(points, "The points", len(self.pose) - 1))
+        return self._uncertainty.covariance(self._fixed_points(points, "The points"))
 
     @single_threaded_blas()
     def alternatives(self, count: int = 1, seed: int = 0) -> list[sitk.Transform]:
@@ -288,7 +301,7 @@ class Registration(Diagnosed):
         return alternatives
 
     @single_threaded_blas()
-    def suggest_landmarks(self, count: int = 5, candidates: ArrayLike | None = None) -> Landmarks:
+    def suggest_landmarks(self, count: int = 5, candidates: LandmarksLike | None = None) -> Landmarks:
         """Fixed points at which a landmark would help most.
 
         Parameters
@@ -303,7 +316,7 @@ class Registration(Diagnosed):
         Landmarks
             The best first.
         """
-        points = None if candidates is None else checked_points(candidates, "The candidates", len(self.pose) - 1)
+        points = None if candidates is None else self._fixed_points(candidates, "The candidates")
         return Landmarks(self._uncertainty.suggest(count, points), tuple(f"S{k + 1}" for k in range(count)))
 
     def summary(self) -> dict[str, Any]:
@@ -367,7 +380,12 @@ class Registration(Diagnosed):
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self._solution) if self.bend is None else BentUncertainty(self._solution, self.bend)
 
-    def _resample(self, warp: Callable[..., Any], data: sitk.Image | Segmentation, inverse: bool) -> Any:
+    def _fixed_points(self, points: LandmarksLike, name: str) -> np.ndarray:
+        if isinstance(points, str | os.PathLike | Landmarks):
+            points = as_landmarks(points, reference=self.fixed.image).points
+        return checked_points(points, name, self.fixed.grid.dimension)
+
+    def _resample(self, warp: Callable[..., Any], data: Warpable | PathLike, inverse: bool) -> Any:
         return warp(data, self.transform, (self.moving if inverse else self.fixed).grid, inverse=inverse)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any, TypedDict
 
@@ -80,8 +81,9 @@ class Settings:
 
     Examples
     --------
-    >>> gpmm.Settings(subjects="Same", detail=5).subjects
-    'same'
+    >>> settings = gpmm.Settings(subjects="Same", detail=5)
+    >>> settings.subjects, settings.summary()["detail"]
+    ('same', 5)
     """
 
     subjects: str = "auto"
@@ -141,3 +143,13 @@ class Choices(TypedDict, total=False):
     moving_units: str
     grow: int
     keep_failed: bool
+
+
+def with_choices(settings: Settings, choices: Choices) -> Settings:
+    """The settings with some fields replaced. A misspelt name is refused with the one that was probably meant."""
+    names = [field.name for field in fields(Settings)]
+    for unknown in choices.keys() - set(names):
+        guesses = get_close_matches(unknown, names, 1)
+        hint = f"Did you mean {guesses[0]}?" if guesses else "See help(gpmm.register) and help(gpmm.Settings)."
+        raise TypeError(f"There is no argument or setting {unknown}. {hint}")
+    return replace(settings, **choices)

@@ -58,8 +58,13 @@ class Start:
     diagnostics: tuple[Diagnostic, ...]
 
 
-def given_pose(alignment: TransformLike | np.ndarray | None, dimension: int) -> np.ndarray | None:
-    """The pose that the user chose, or None if one is to be found."""
+def given_pose(
+    alignment: TransformLike | np.ndarray | None,
+    dimension: int,
+    fixed: sitk.Image | None = None,
+    moving: sitk.Image | None = None,
+) -> np.ndarray | None:
+    """The pose that the user chose, or None if one is to be found. A file for other DICOM scans is refused."""
     if isinstance(alignment, str) and alignment in ("auto", *KINDS):
         return None
     if alignment is None or (isinstance(alignment, str) and alignment == "none"):
@@ -67,7 +72,7 @@ def given_pose(alignment: TransformLike | np.ndarray | None, dimension: int) -> 
     if isinstance(alignment, str) and "." not in alignment:
         raise InputError(f"Unknown alignment {alignment!r}. Choose auto, {', '.join(KINDS)}, none or a transform.")
     if isinstance(alignment, str | os.PathLike | sitk.Transform):
-        transform = as_transform(alignment)
+        transform = as_transform(alignment, fixed, moving)
         if not transform.IsLinear():
             raise InputError("The initial transform is not linear. Warp the moving image with it first.")
         alignment = from_itk(transform)[0]

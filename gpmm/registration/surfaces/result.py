@@ -43,6 +43,8 @@ class SurfaceFit(Diagnosed):
     >>> len(result.surface.points) == len(result.reference.points) == len(result.uncertainty())
     True
     >>> gpmm.io.write_surface(result.annotated(), "fitted.vtp")
+    >>> result.to_target(result.reference.points[:2]).shape, result.summary()["doubts"]
+    ((2, 3), [])
     """
 
     reference: Surface

@@ -90,6 +90,9 @@ class Breathing:
     >>> breathing = gpmm.register_phases("4dct")
     >>> gpmm.io.write_transform(breathing.transform(35), "T35.h5")
     >>> gpmm.io.write_image(breathing.mid_position(), "mid.nrrd")
+    >>> paths = breathing.paths("F.seg.nrrd")
+    >>> gpmm.io.write_segmentation(breathing.envelope("F.seg.nrrd"), "itv.seg.nrrd")
+    >>> gpmm.io.write_image(breathing.ventilation(lungs="F.seg.nrrd"), "ventilation.nrrd")
     """
 
     phases: tuple[Phase, ...]
