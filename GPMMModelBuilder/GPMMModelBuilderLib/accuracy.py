@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
 from gpmm.scene.calls.models import ModelNodes, accuracy_of
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 
 
@@ -29,14 +28,14 @@ class AccuracySection(Section):
         self.on_click("refineButton", self.refine, "model")
         self.on_click("errorButton", self.show, "model", lambda: accuracy_of(self.form["model"]).find("plot"))
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         return {
             "tolerance": self.form["tolerance"] / 100,
             "rank": self.form["rank"] or None,
             "method": self.form["method"],
         }
 
-    def adopt(self, settings: dict[str, Any]) -> None:
+    def adopt(self, settings: Keywords) -> None:
         """Show a prior file's settings."""
         if "tolerance" in settings:
             self.form["tolerance"] = 100 * settings["tolerance"]

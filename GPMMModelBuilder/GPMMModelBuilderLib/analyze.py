@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
+from gpmm.analysis.result import Slider
 from gpmm.errors import InputError
 from gpmm.scene.calls.analysis import AnalysisNodes
 from gpmm.scene.calls.base import SceneTask
@@ -84,7 +84,8 @@ class AnalyzeSection(Section):
 
     def reset(self) -> None:
         self.result: AnalysisNodes | None = None
-        self.listed: list[dict[str, Any]] = []
+        self.listed: list[dict[str, slicer.vtkMRMLNode]] = []
+        """For each row of the list of views, its argument of `show_figures`."""
 
     def refresh(self) -> None:
         takes = TAKES[self.form["analyzeMethod"]]
@@ -96,7 +97,7 @@ class AnalyzeSection(Section):
         for k, name in enumerate(_SLIDERS):
             self.set_visible(name, k < len(self.sliders()))
 
-    def sliders(self) -> list[Any]:
+    def sliders(self) -> Sequence[Slider]:
         if self.result is None or self.result.shape is None or not slicer.mrmlScene.IsNodePresent(self.result.shape):
             return []
         return self.result.analysis.sliders.sliders
@@ -112,7 +113,7 @@ class AnalyzeSection(Section):
             raise InputError(_("Give the specimens in one way: as a file or folder, or as nodes of the scene."))
         if method in _PACKAGES and not ensure_package(*_PACKAGES[method]):
             return
-        options: dict[str, Any] = {}
+        options = {}
         for option in set(_OPTIONS) & set(TAKES[method]):
             name = f"analyze{option.capitalize()}"
             value = getattr(self.ui, name).text.strip() if option in _TYPED else self.form[name]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import qt
 import slicer
@@ -65,7 +64,7 @@ class LearningSection(Section):
         if folder := self.ask_for_folder(title):
             self.learn(examples=folder)
 
-    def learn(self, **source: Any) -> None:
+    def learn(self, **source: str | list[slicer.vtkMRMLModelNode]) -> None:
         form = self.form
         options = {"modes": form["learnModes"]}
         if form["learnUpdate"]:

@@ -6,15 +6,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import InputError, scene
 from gpmm.models.priors.terms import LUNGS, Term
-from gpmm.scene.gui.form import VISIBLE
+from gpmm.scene.gui.form import VISIBLE, Value
 from gpmm.scene.gui.listing import Listing
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.jobs.priors import EditedTerm, PriorTerms, form_part
 from gpmm.scene.nodes.convert import node_of
 from gpmm.scene.nodes.models import write_text
@@ -93,7 +93,7 @@ class TermsSection(Listing):
     def terms(self) -> list[Term | EditedTerm]:
         return [self.term(number) for number in self.numbers()]
 
-    def preset_nodes(self) -> dict[str, Any]:
+    def preset_nodes(self) -> Keywords:
         """What the chosen preset needs besides the reference."""
         preset = self.form["preset"]
         bones = self.form.segments("bones") if preset == "bones-in-tissue" else None
@@ -215,7 +215,7 @@ def _region_name(region: slicer.vtkMRMLNode, segment_id: str) -> str:
     return region.GetName()
 
 
-def _widget_values(term: Term) -> dict[str, Any]:
+def _widget_values(term: Term) -> dict[str, Value]:
     size, unit = _size_widget(term.kind)
     values = {
         "termKind": term.kind,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import slicer
 from slicer.i18n import tr as _
 
@@ -30,7 +28,7 @@ class AtlasesSection(Section):
     def with_model(self) -> None:
         self.segment(model=self.form["segmentModel"])
 
-    def segment(self, **source: Any) -> None:
+    def segment(self, **source: str | slicer.vtkMRMLTextNode) -> None:
         scan = self.form["segmentedVolume"]
 
         def done(result: SegmentationNodes) -> str:

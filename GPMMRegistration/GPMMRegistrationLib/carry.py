@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
@@ -11,6 +10,7 @@ from slicer.i18n import tr as _
 from gpmm import InputError, scene
 from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.nodes.origins import POINTS, SCAN, dicom_file, origin_of
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
@@ -27,7 +27,7 @@ class CarrySection(Section):
         self.on_click("loadRtButton", lambda: self.load(self.form["movingVolume"], self.tick), "movingVolume")
         self.on_click("exportButton", self.export, "exported")
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         return {"carry": self.form["carry"], "carry_back": self.form["carryBack"]}
 
     def carry(self) -> None:
@@ -49,7 +49,7 @@ class CarrySection(Section):
     def tick(self, node: slicer.vtkMRMLNode) -> None:
         self.form["carry"] = [*self.form["carry"], node, *filter(None, [node.GetNodeReference(POINTS)])]
 
-    def load(self, scan: slicer.vtkMRMLScalarVolumeNode, use: Callable[[Any], None]) -> None:
+    def load(self, scan: slicer.vtkMRMLScalarVolumeNode, use: Callable[[slicer.vtkMRMLNode], None]) -> None:
         """Ask for a DICOM file that belongs to a scan, and give its node to `use`."""
 
         def done(node: slicer.vtkMRMLNode) -> str:

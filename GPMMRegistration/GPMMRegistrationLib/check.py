@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import qt
 import slicer
@@ -15,6 +14,7 @@ from gpmm.scene.calls.pairs import RegistrationNodes, results_of
 from gpmm.scene.calls.registration import OUTPUTS, automatic_choices
 from gpmm.scene.gui.section import Section
 from gpmm.scene.gui.watch import Watch
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.settings import FitSection
 
@@ -83,7 +83,7 @@ class ViewSection(Section):
         pair = self.form["fixedVolume"], self.form["movingVolume"]
         return results_of(*pair).latest(role) if all(pair) else None
 
-    def with_output(self, role: str, action: Callable[[], Any]) -> Any:
+    def with_output(self, role: str, action: Callable[[], str | None]) -> str | None:
         """Act now or, if the last run did not make this output, once a job has made it."""
         if self.latest(role) is not None:
             return action()
@@ -201,7 +201,7 @@ class ScoringSection(Section):
 
     ui_file, tab, order = "GPMMRegistrationChecks.ui", "check", 50
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         pairs = {
             "check_landmarks": [self.form[f"{side}CheckLandmarks"] for side in ("fixed", "moving")],
             "check_segments": [self.form.segments(f"{side}CheckSegments") for side in ("fixed", "moving")],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import NamedTuple
 
 import slicer
 from slicer.i18n import tr as _
@@ -13,12 +13,21 @@ from gpmm.models.model import Model
 from gpmm.scene.calls.live import live_model
 from gpmm.scene.gui.section import Section
 from gpmm.scene.gui.watch import Watch, single_shot
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
 
 _LISTS = ("fixedLandmarks", "movingLandmarks")
 _MOVED = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
 _POINT_EVENTS = (slicer.vtkMRMLMarkupsNode.PointModifiedEvent, slicer.vtkMRMLMarkupsNode.PointRemovedEvent, _MOVED)
+
+
+class LiveSources(NamedTuple):
+    """What a live warp is made for."""
+
+    fixed: slicer.vtkMRMLScalarVolumeNode
+    moving: slicer.vtkMRMLScalarVolumeNode
+    prior: slicer.vtkMRMLTextNode | str
 
 
 class LandmarksSection(Section):
@@ -29,8 +38,7 @@ class LandmarksSection(Section):
         self.on_click("placeFixedButton", lambda: self.place("fixed"), *volumes)
         self.on_click("placeMovingButton", lambda: self.place("moving"), *volumes)
         self.live: scene.LiveLandmarks | None = None
-        self.sources: tuple[Any, ...] | None = None
-        """The two volumes and the prior for which the live warp was made."""
+        self.sources: LiveSources | None = None
         self.revealed: list[slicer.vtkMRMLMarkupsNode] = []
         """The lists that the live warp has made visible. The user may hide them again."""
         # The timer turns the many events of one drag into one update for each turn of the event loop.
@@ -48,7 +56,7 @@ class LandmarksSection(Section):
         self.stop()
         self.say("")
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         fixed, moving = (self.form[name] for name in _LISTS)
         if not any(node and node.GetNumberOfDefinedControlPoints() for node in (fixed, moving)):
             return {}
@@ -91,10 +99,9 @@ class LandmarksSection(Section):
             return
         if self.live and not slicer.mrmlScene.IsNodePresent(self.live.warped):
             form["live"] = False
-        sources = form["fixedVolume"], form["movingVolume"], form["model"] or form["preset"]
-        if (
-            self.live is None and self.sources is not None and self.panel.job is None
-        ):  # Its start failed or was cancelled.
+        sources = LiveSources(form["fixedVolume"], form["movingVolume"], form["model"] or form["preset"])
+        has_failed_to_start = self.live is None and self.sources is not None and self.panel.job is None
+        if has_failed_to_start:
             form["live"] = False
         if not form["live"] or None in sources:
             self.stop()
@@ -111,7 +118,7 @@ class LandmarksSection(Section):
                 self.sources = None
             self.say(str(error))
 
-    def prepare(self, sources: tuple[Any, ...]) -> None:
+    def prepare(self, sources: LiveSources) -> None:
         """Start the warp now if the prior is a model, or else once the worker has built the preset."""
         fixed, moving, prior = sources
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
 from gpmm.scene.calls.phases import BreathingNodes, SequenceNodes
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
 from GPMMRegistrationLib.settings import FitSection, MasksSection
@@ -22,7 +21,7 @@ class SequenceSection(Section):
         self.on_click("sequenceButton", self.register, "sequence")
         self.on_click("midPositionButton", self.summarise, "sequence")
 
-    def fit_options(self) -> dict[str, Any]:
+    def fit_options(self) -> Keywords:
         given = self.panel.section(FitSection).options() | self.panel.section(MasksSection).options()
         options = {name: given[name] for name in ("model", "settings", "fixed_mask", "fixed_exclude")}
         options |= {"subjects": "same", "mirror": False}

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from slicer.i18n import tr as _
 
 from gpmm import RegistrationError, Settings
 from gpmm.scene.calls.registration import OUTPUTS
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.data import AutomaticChoices, Keywords
 from gpmm.scene.nodes.models import MODEL
 
 _WIDGETS = {
@@ -69,7 +67,7 @@ class FitSection(Section):
         self.ui.preset.enabled = self.form["model"] is None
         self.ui.alignment.enabled = self.form["initial"] is None
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         form = self.form
         words = {name: form[widget] for name, widget in _WIDGETS.items()}
         settings = Settings(
@@ -77,7 +75,7 @@ class FitSection(Section):
         )
         return {"model": form["model"] or form["preset"], "initial": form["initial"], "settings": settings}
 
-    def describe(self, automatic: Mapping[str, Any]) -> str:
+    def describe(self, automatic: AutomaticChoices) -> str:
         """What a run has chosen by itself, in the words of this section."""
         labels = self.choices()
         lines = []
@@ -101,7 +99,7 @@ class FitSection(Section):
 class MasksSection(Section):
     ui_file, tab, order = "GPMMRegistrationMasks.ui", "settings", 40
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         return {
             f"{side}_{kind}": self.form.segments(side + kind.title())
             for side in ("fixed", "moving")
@@ -112,7 +110,7 @@ class MasksSection(Section):
 class OutputsSection(Section):
     ui_file, tab, order = "GPMMRegistrationOutputs.ui", "settings", 60
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         return {
             "outputs": [name for name in OUTPUTS if name == "warped" or self.form[name]],
             "output_transform": self.form["outputTransform"],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from slicer.i18n import tr as _
 
@@ -11,6 +10,7 @@ from gpmm import InputError, scene
 from gpmm.scene.calls.base import nodes_in
 from gpmm.scene.calls.pairs import RegistrationNodes
 from gpmm.scene.gui.section import Section
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.jobs.refitting import POSTERIOR_OUTPUTS
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
@@ -29,7 +29,7 @@ class VolumesSection(Section):
     def reset(self) -> None:
         self.last_result: RegistrationNodes | None = None
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         fixed, moving = self.form["fixedVolume"], self.form["movingVolume"]
         if fixed is moving:
             raise InputError(_("The fixed and the moving volume are the same. Choose the other scan for one of them."))
@@ -41,16 +41,15 @@ class VolumesSection(Section):
     def refit(self, present: Presenter) -> None:
         """Correct the last result for the landmarks as they are now. The outputs that need a full fit are left out."""
         options = self.panel.options()
-        options["outputs"] = set(options["outputs"]) - POSTERIOR_OUTPUTS
-        self.run(options | {"previous": self.last_result}, present)
+        outputs = set(options["outputs"]) - POSTERIOR_OUTPUTS
+        self.run({**options, "outputs": outputs, "previous": self.last_result}, present)
 
     def add_outputs(self, outputs: Collection[str], present: Presenter) -> None:
         """Make further outputs of the last result, with its corrections."""
         options = self.panel.options()
-        options["outputs"] = {*options["outputs"], *outputs}
-        self.run(options | {"previous": self.last_result}, present)
+        self.run({**options, "outputs": {*options["outputs"], *outputs}, "previous": self.last_result}, present)
 
-    def run(self, options: dict[str, Any], present: Presenter | None = None) -> None:
+    def run(self, options: Keywords, present: Presenter | None = None) -> None:
         """Register with these arguments. `present` shows the result, in place of the Check tab's usual way."""
 
         def done(result: RegistrationNodes) -> str:
@@ -71,7 +70,7 @@ class VolumesSection(Section):
         self.start(scene.register.task(**options), done)
 
 
-def _notes(options: dict[str, Any], result: RegistrationNodes) -> Iterator[str]:
+def _notes(options: Keywords, result: RegistrationNodes) -> Iterator[str]:
     """What steered the fit, since another tab may still hold another patient's nodes; and what was carried."""
     steering = [value for name, value in options.items() if name.startswith(("fixed_", "moving_", "model", "initial"))]
     for text, nodes in (

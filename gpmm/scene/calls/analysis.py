@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,12 +13,14 @@ import slicer
 from gpmm.analysis.result import Analysis
 from gpmm.errors import InputError
 from gpmm.geometry.landmarks import Landmarks
+from gpmm.geometry.specimens import Specimens
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike
 from gpmm.io.specimens import of_landmarks, of_meshes
 from gpmm.pictures.charts import Chart
 from gpmm.pictures.tables import TextTable
 from gpmm.scene.calls.base import SceneCall, SceneTask
+from gpmm.scene.calls.options import Option
 from gpmm.scene.nodes.changes import stamp
 from gpmm.scene.nodes.convert import read_node, write_node
 from gpmm.scene.nodes.outputs import OutputNodes
@@ -44,8 +45,8 @@ class AnalysisNodes:
 
 @SceneCall
 def analyze(
-    scene: slicer.vtkMRMLScene, method: str, source: PathLike | Sequence[slicer.vtkMRMLNode], **options: Any
-) -> SceneTask:
+    scene: slicer.vtkMRMLScene, method: str, source: PathLike | Sequence[slicer.vtkMRMLNode], **options: Option
+) -> SceneTask[AnalysisNodes]:
     """Analyse shapes or images as `gpmm.analyze` does, and put the tables, the charts and the mean in the scene.
 
     Parameters
@@ -72,15 +73,7 @@ def analyze(
     >>> shapes.shape.GetName()
     'PCA instance'
     """
-    specimens: Any = source
-    if not isinstance(source, str | os.PathLike):
-        if workflow.METHODS.get(method, ("",))[0] not in ("variation", "relations"):
-            raise InputError(f"The method {method} reads files. Give a file or a folder.")
-        names = [node.GetName() for node in specimens]
-        shapes = [read_node(node) for node in specimens]
-        if {type(shape) for shape in shapes} not in ({Landmarks}, {Surface}):
-            raise InputError("Choose either point lists or models, one for each specimen.")
-        specimens = of_meshes(names, shapes) if isinstance(shapes[0], Surface) else of_landmarks(names, shapes)
+    specimens = source if isinstance(source, str | os.PathLike) else _read_specimens(method, source)
 
     def deliver(analysis: Analysis) -> AnalysisNodes:
         notes = next((node for node in scene.GetNodes() if node.GetAttribute(METHOD) == method), None)
@@ -104,6 +97,18 @@ def analyze(
         return AnalysisNodes(analysis, tables, plots, shape)
 
     return SceneTask(workflow.analyze, {"method": method, "source": specimens, **options}, deliver)
+
+
+def _read_specimens(method: str, nodes: Sequence[slicer.vtkMRMLNode]) -> Specimens:
+    if workflow.METHODS.get(method, ("",))[0] not in ("variation", "relations"):
+        raise InputError(f"The method {method} reads files. Give a file or a folder.")
+    names = [node.GetName() for node in nodes]
+    shapes = [read_node(node) for node in nodes]
+    meshes = [shape for shape in shapes if isinstance(shape, Surface)]
+    point_lists = [shape for shape in shapes if isinstance(shape, Landmarks)]
+    if not shapes or len(shapes) not in (len(meshes), len(point_lists)):
+        raise InputError("Choose either point lists or models, one for each specimen.")
+    return of_meshes(names, meshes) if meshes else of_landmarks(names, point_lists)
 
 
 def _in_space(item: Surface | Landmarks | sitk.Image) -> Surface | Landmarks | sitk.Image:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import update_wrapper
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import slicer
 
@@ -17,36 +17,39 @@ from gpmm.progress import Progress, silent
 from gpmm.scene.nodes.changes import version
 from gpmm.scene.worker.process import Worker, take_worker
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
 
 class Interrupted(GPMMError):
     """An input left the scene while its job ran."""
 
 
 @dataclass(frozen=True)
-class SceneTask:
+class SceneTask(Generic[Result]):
     """A job for the worker, and what to do with its value."""
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     """It runs in the worker, with `arguments` and `progress`. Its module must not import Slicer."""
-    arguments: Mapping[str, Any]
-    deliver: Callable[[Any], Any] = lambda value: value
+    arguments: Mapping[str, object]
+    deliver: Callable[[Any], Result] = lambda value: value
     """It puts the function's value into the scene, and returns what the caller gets."""
     inputs: tuple[slicer.vtkMRMLNode, ...] = ()
     """The nodes that must stay in their scene. `SceneCall` fills this in."""
 
 
-class SceneCall:
+class SceneCall(Generic[Parameters, Result]):
     """Decorates a function that returns a `SceneTask`. Calling it waits for the result; a panel starts its `task`."""
 
-    def __init__(self, prepare: Callable[..., SceneTask]) -> None:
+    def __init__(self, prepare: Callable[Parameters, SceneTask[Result]]) -> None:
         self._prepare = prepare
         update_wrapper(self, prepare)
 
-    def task(self, *arguments: Any, **options: Any) -> SceneTask:
+    def task(self, *arguments: Parameters.args, **options: Parameters.kwargs) -> SceneTask[Result]:
         inputs = {name: value for name, value in options.items() if name != "previous"}  # Its nodes are outputs.
         return replace(self._prepare(*arguments, **options), inputs=tuple(nodes_in([arguments, inputs])))
 
-    def __call__(self, *arguments: Any, progress: Progress = silent, **options: Any) -> Any:
+    def __call__(self, *arguments: Any, progress: Progress = silent, **options: Any) -> Result:
         with closing(take_worker()) as worker:  # It loads its libraries while the nodes are read.
             job = Job(self.task(*arguments, **options), worker)
             while not job.poll(progress):
@@ -54,11 +57,13 @@ class SceneCall:
         return job.result
 
 
-class Job:
+class Job(Generic[Result]):
     """A running task. Poll it from the main thread."""
 
-    def __init__(self, task: SceneTask, worker: Worker | None = None) -> None:
-        self.result: Any = None
+    result: Result
+    """It is there once `poll` has returned True."""
+
+    def __init__(self, task: SceneTask[Result], worker: Worker | None = None) -> None:
         self._deliver = task.deliver
         self._inputs = [(node, node.GetScene()) for node in task.inputs]
         self._versions = {node: version(node) for node in task.inputs}

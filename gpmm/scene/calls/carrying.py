@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import slicer
 
@@ -11,8 +11,11 @@ from gpmm.errors import InputError
 from gpmm.mapping.itk import compose
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of
-from gpmm.scene.jobs.carrying import carry_all
-from gpmm.scene.nodes.convert import read_node
+from gpmm.scene.jobs.carrying import Copies, carry_all
+from gpmm.scene.jobs.data import (
+    SceneData,
+)
+from gpmm.scene.nodes.convert import NodeContent, read_node
 from gpmm.scene.nodes.looks import false_colours
 from gpmm.scene.nodes.origins import POINTS, carried_origin, check_belongs, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
@@ -30,7 +33,7 @@ def carry(
     moving: slicer.vtkMRMLScalarVolumeNode,
     carry: Sequence[slicer.vtkMRMLNode] = (),
     carry_back: Sequence[slicer.vtkMRMLNode] = (),
-) -> SceneTask:
+) -> SceneTask[RegistrationNodes]:
     """Copy nodes from one scan to the other through the pair's last result, without registering again.
 
     Parameters
@@ -61,8 +64,8 @@ def carry(
         raise InputError(f"{transform.GetName()} has been changed since it was made. Register again.")
     check_under_result(transform, moving, to_fixed)
 
-    def deliver(outputs: dict[str, Any]) -> RegistrationNodes:
-        return RegistrationNodes(transform, **put_copies(outputs, results, to_fixed, to_moving))
+    def deliver(copies: Copies) -> RegistrationNodes:
+        return put_copies(copies, RegistrationNodes(transform), results, to_fixed, to_moving)
 
     arguments = {
         "to_fixed": read_to_carry(to_fixed, moving, without=transform),
@@ -78,7 +81,7 @@ def read_to_carry(
     nodes: Sequence[slicer.vtkMRMLNode],
     scan: slicer.vtkMRMLScalarVolumeNode,
     without: slicer.vtkMRMLTransformNode | None = None,
-) -> list[Any]:
+) -> list[NodeContent | None]:
     """The data of nodes that lie on a scan, for the worker."""
     data = []
     for node in nodes:
@@ -92,32 +95,38 @@ def read_to_carry(
 
 
 def put_copies(
-    outputs: Mapping[str, Any],
+    copies: Copies,
+    nodes: RegistrationNodes,
     results: OutputNodes,
     to_fixed: Sequence[slicer.vtkMRMLNode],
     to_moving: Sequence[slicer.vtkMRMLNode],
-) -> dict[str, Any]:
-    """Write the copies and the table of their volumes, and return them by their fields of `RegistrationNodes`."""
+) -> RegistrationNodes:
+    """Write the copies of `to_fixed` and `to_moving` and the table of their volumes, and add them to `nodes`."""
     fixed, moving = results.sources
-    routes: dict[str, tuple[Sequence[slicer.vtkMRMLNode], slicer.vtkMRMLScalarVolumeNode, str, ViewRow]] = {
-        "carried": (to_fixed, fixed, f"on {fixed.GetName()}", "GPMM"),
-        "carried_back": (to_moving, moving, f"on {moving.GetName()}", "moving"),
-        "elastix_carried": (to_fixed, fixed, "by Elastix", "Elastix"),
-    }
-    nodes: dict[str, Any] = {role: [] for role in routes}
-    for role, (sources, scan, ending, row) in routes.items():
-        for source, data in zip(sources, outputs.get(role, ())):
-            copy = results.put(role, f"{source.GetName()} {ending}", data, like=source)
-            origin = carried_origin(source, scan)
+
+    def put(
+        role: str, originals: Iterable[tuple[slicer.vtkMRMLNode, SceneData]], scan: slicer.vtkMRMLNode, row: ViewRow
+    ) -> list[slicer.vtkMRMLNode]:
+        ending = "by Elastix" if row == "Elastix" else f"on {scan.GetName()}"
+        copy_of = {}
+        for original, data in originals:
+            copy = copy_of[original] = results.put(role, f"{original.GetName()} {ending}", data, like=original)
+            origin = carried_origin(original, scan)
             set_origin(copy, origin, scan)
             if origin.is_dose:
                 false_colours(copy, "Dose")
             assign_row(copy, row)
-            nodes[role].append(copy)
-        copies = dict(zip(sources, nodes[role]))
-        for source, copy in copies.items():
-            points = copies.get(source.GetNodeReference(POINTS))
+        for original, copy in copy_of.items():
+            points = copy_of.get(original.GetNodeReference(POINTS))
             copy.SetNodeReferenceID(POINTS, None if points is None else points.GetID())
-    if "volumes" in outputs:
-        nodes["volumes"] = results.put("volumes", f"{moving.GetName()} volumes", outputs["volumes"])
-    return nodes
+        return list(copy_of.values())
+
+    nodes = replace(
+        nodes,
+        carried=put("carried", zip(to_fixed, copies.carried), fixed, "GPMM"),
+        carried_back=put("carried_back", zip(to_moving, copies.carried_back), moving, "moving"),
+        elastix_carried=put("elastix_carried", zip(to_fixed, copies.elastix_carried), fixed, "Elastix"),
+    )
+    if copies.volumes is None:
+        return nodes
+    return replace(nodes, volumes=results.put("volumes", f"{moving.GetName()} volumes", copies.volumes))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import slicer
 
@@ -13,9 +12,12 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.parallel import single_threaded_blas
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.priors import read_reference
-from gpmm.scene.jobs.data import PackedModel
+from gpmm.scene.jobs.data import (
+    Keywords,
+    PackedModel,
+)
 from gpmm.scene.jobs.previews import SD, PriorPreview, folds, preview_prior, sample
-from gpmm.scene.nodes.convert import node_of, read_node
+from gpmm.scene.nodes.convert import node_of, read_points
 from gpmm.scene.nodes.looks import colour_by, limits_of
 from gpmm.scene.nodes.models import packed_model
 from gpmm.scene.nodes.outputs import OutputNodes
@@ -36,7 +38,7 @@ class Exploration:
     sd: slicer.vtkMRMLScalarVolumeNode
     amplitudes: dict[str, slicer.vtkMRMLScalarVolumeNode]
     preview: PriorPreview
-    posterior: dict[str, Any]
+    posterior: Keywords
     """The model and the landmarks that hold it, as the worker takes them."""
 
     @single_threaded_blas()
@@ -62,7 +64,7 @@ def explore(
     reference: slicer.vtkMRMLNode | Segments | None = None,
     landmarks: slicer.vtkMRMLMarkupsNode | None = None,
     landmark_sd: float | None = None,
-) -> SceneTask:
+) -> SceneTask[Exploration]:
     """Show a model's mean and variance on its reference.
 
     Parameters
@@ -124,7 +126,7 @@ def explore(
 
 
 @SceneCall
-def show_sample(exploration: Exploration, seed: int = 0) -> SceneTask:
+def show_sample(exploration: Exploration, seed: int = 0) -> SceneTask[bool]:
     """Show a random deformation of a model that is being explored.
 
     Parameters
@@ -151,13 +153,12 @@ def show_sample(exploration: Exploration, seed: int = 0) -> SceneTask:
         write_deformation(exploration.transform, spline)
         return folded
 
-    return SceneTask(sample, exploration.posterior | {"seed": seed}, deliver)
+    return SceneTask(sample, {**exploration.posterior, "seed": seed}, deliver)
 
 
 def _held_pairs(model: PackedModel, landmarks: slicer.vtkMRMLMarkupsNode | None) -> LandmarkPairs | None:
     """Pairs that ask for no displacement at the points."""
-    points = read_node(landmarks)
-    if points is None or not points.placed.any():
+    if landmarks is None or not (points := read_points(landmarks)).placed.any():
         return None
     held = points.points[points.placed]
     pose = model.unpack().pose

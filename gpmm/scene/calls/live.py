@@ -20,7 +20,7 @@ from gpmm.scene.jobs.data import PackedModel, unpacked
 from gpmm.scene.jobs.models import build_on_image
 from gpmm.scene.jobs.previews import folds, spline_on
 from gpmm.scene.nodes.changes import stamp
-from gpmm.scene.nodes.convert import read_node
+from gpmm.scene.nodes.convert import read_node, read_points
 from gpmm.scene.nodes.looks import copy_look
 from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.outputs import OutputNodes
@@ -40,7 +40,7 @@ class LiveUpdate:
 
 
 @SceneCall
-def live_model(fixed: slicer.vtkMRMLScalarVolumeNode, prior: str | Kernel) -> SceneTask:
+def live_model(fixed: slicer.vtkMRMLScalarVolumeNode, prior: str | Kernel) -> SceneTask[Model]:
     """Build a preset or a kernel for `LiveLandmarks`. That reads all the voxels, and so is left to the worker."""
     return SceneTask(build_on_image, {"image": read_node(fixed, deferred=True), "prior": prior}, PackedModel.unpack)
 
@@ -129,7 +129,7 @@ class LiveLandmarks:
             whether the warp is `folded`.
         """
         check_under_result(self._last_result, self._moving, moving_landmarks)
-        pairs = pair(read_node(fixed_landmarks), read_node(moving_landmarks, without=self._last_result))
+        pairs = pair(read_points(fixed_landmarks), read_points(moving_landmarks, without=self._last_result))
         pose = self._pose(pairs, mirror)
         posterior = self._model.posterior(pairs, sd=sd, pose=pose)
         spline = spline_on(self._lattice, posterior, posterior.mean_coefficients)

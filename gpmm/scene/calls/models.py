@@ -44,7 +44,7 @@ def build_model(
     rank: int | None = None,
     method: str = "auto",
     into: slicer.vtkMRMLTextNode | None = None,
-) -> SceneTask:
+) -> SceneTask[ModelNodes]:
     """Build a prior on a reference, as `gpmm.build` does.
 
     Parameters
@@ -93,7 +93,7 @@ def build_model(
 @SceneCall
 def refine_model(
     model: slicer.vtkMRMLTextNode, *, tolerance: float | None = None, rank: int | None = None
-) -> SceneTask:
+) -> SceneTask[ModelNodes]:
     """Make a node's model more accurate, keeping the basis functions that it has.
 
     Parameters
@@ -125,7 +125,7 @@ def refine_model(
 
 
 @SceneCall
-def load_model(scene: slicer.vtkMRMLScene, path: PathLike) -> SceneTask:
+def load_model(scene: slicer.vtkMRMLScene, path: PathLike) -> SceneTask[slicer.vtkMRMLTextNode]:
     """Open a model's file as a new node.
 
     Parameters
@@ -150,7 +150,7 @@ def load_model(scene: slicer.vtkMRMLScene, path: PathLike) -> SceneTask:
 
 
 @SceneCall
-def save_model(node: slicer.vtkMRMLTextNode, path: PathLike) -> SceneTask:
+def save_model(node: slicer.vtkMRMLTextNode, path: PathLike) -> SceneTask[None]:
     """Write a node's model to a file.
 
     Parameters
@@ -159,6 +159,11 @@ def save_model(node: slicer.vtkMRMLTextNode, path: PathLike) -> SceneTask:
         The model's node.
     path
         A `.gpmm` file, or Statismo's `.h5` or `.h5.json`.
+
+    Returns
+    -------
+    None
+        Once the file is written.
 
     Examples
     --------

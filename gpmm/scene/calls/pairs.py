@@ -1,20 +1,20 @@
-"""What the calls on a fixed and a moving volume share: their results and their options."""
+"""What the calls on a fixed and a moving volume share: their results, and the checks of their inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from inspect import signature
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import slicer
 
 from gpmm.errors import InputError
 from gpmm.registration.diagnostics import Diagnostic
-from gpmm.registration.register import register
 from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import nodes_in
 from gpmm.scene.calls.refitting import FitHistory
+from gpmm.scene.jobs.data import (
+    Summary,
+)
 from gpmm.scene.nodes.convert import checked_volume
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import ancestors
@@ -26,7 +26,7 @@ class RegistrationNodes:
 
     transform: slicer.vtkMRMLTransformNode
     """It takes the moving volume, as it is seen, onto the fixed one."""
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: Summary = field(default_factory=dict)
     warped: slicer.vtkMRMLScalarVolumeNode | None = None
     jacobian: slicer.vtkMRMLScalarVolumeNode | None = None
     uncertainty: slicer.vtkMRMLScalarVolumeNode | None = None
@@ -81,12 +81,3 @@ def check_under_result(
                 "the volume as it was scanned, put it under the transform too. If it was placed on the volume as it "
                 "is shown now, harden the volume's transform."
             )
-
-
-def with_settings(options: Mapping[str, Any], defaults: Settings | None = None) -> dict[str, Any]:
-    """Options of `gpmm.register`, with those that are single fields of `Settings` gathered into "settings"."""
-    choices = {name: options[name] for name in options.keys() & {setting.name for setting in fields(Settings)}}
-    rest = {name: value for name, value in options.items() if name not in choices}
-    if unknown := rest.keys() - (signature(register).parameters.keys() - {"choices", "previous"}):
-        raise InputError(f"There is no option {min(unknown)!r}. See help(gpmm.register) for the options.")
-    return rest | {"settings": replace(options.get("settings") or defaults or Settings(), **choices)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import SimpleITK as sitk
 import slicer
@@ -13,11 +13,13 @@ from gpmm.errors import InputError
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
-from gpmm.scene.calls.pairs import with_settings
+from gpmm.scene.calls.options import FitOptions, read_fit_options, with_settings
+from gpmm.scene.jobs.data import (
+    Keywords,
+)
 from gpmm.scene.jobs.phases import plan_on_phases, warp_phases
 from gpmm.scene.nodes.convert import NodeData, checked, class_for, read_node, write_node
 from gpmm.scene.nodes.looks import copy_look
-from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments
@@ -38,7 +40,9 @@ class BreathingNodes:
 
 
 @SceneCall
-def register_sequence(sequence: slicer.vtkMRMLSequenceNode, phase: int = 0, **options: Any) -> SceneTask:
+def register_sequence(
+    sequence: slicer.vtkMRMLSequenceNode, phase: int = 0, **options: Unpack[FitOptions]
+) -> SceneTask[SequenceNodes]:
     """Fit the volumes of a sequence together, to one of them.
 
     Parameters
@@ -88,8 +92,8 @@ def mid_position(
     sequence: slicer.vtkMRMLSequenceNode,
     phase: int = 0,
     structures: slicer.vtkMRMLSegmentationNode | Segments | None = None,
-    **options: Any,
-) -> SceneTask:
+    **options: Unpack[FitOptions],
+) -> SceneTask[BreathingNodes]:
     """Fit the phases of a 4DCT together, and make its mid-position scan and its structures' envelopes.
 
     Parameters
@@ -127,7 +131,7 @@ def mid_position(
     return SceneTask(plan_on_phases, arguments, deliver)
 
 
-def _read_phases(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: dict[str, Any]) -> dict[str, Any]:
+def _read_phases(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: Keywords) -> dict[str, object]:
     """The arguments that both jobs take."""
     checked(sequence, "vtkMRMLSequenceNode", "The input", "a sequence")
     options = with_settings(options, Settings(subjects="same", alignment="none"))  # The phases share their frame.
@@ -139,11 +143,9 @@ def _read_phases(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: dict
     for name in options:
         if name.startswith("moving_") or "landmark" in name or name in ("fixed_segments", "fixed_surface"):
             raise InputError(f"{name} belongs to one pair of phases. Leave it out, or register that pair alone.")
-    options |= {name: read_node(options.get(name)) for name in ("fixed_mask", "fixed_exclude")}
-    options["model"] = pack_prior(options.get("model"))
     placement = _placement(sequence)
     phases = [read_volume(item, placement, deferred=True) for item in items]
-    return {"phases": phases, "fixed": phase, "options": options}
+    return {"phases": phases, "fixed": phase, "options": read_fit_options(options)}
 
 
 def _placement(sequence: slicer.vtkMRMLSequenceNode) -> Placement:

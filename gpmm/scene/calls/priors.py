@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import slicer
@@ -18,8 +18,12 @@ from gpmm.models.priors.presets import preset_name
 from gpmm.models.priors.terms import BONES, Term
 from gpmm.scene.calls.base import SceneCall, SceneTask
 from gpmm.scene.jobs import priors as jobs
+from gpmm.scene.jobs.data import (
+    BuildSettings,
+    Keywords,
+)
 from gpmm.scene.jobs.priors import EditedTerm, PriorTerms, form_part
-from gpmm.scene.nodes.convert import add_node, checked, node_of, read_node
+from gpmm.scene.nodes.convert import NodeContent, add_node, checked, node_of, read_node, read_points
 from gpmm.scene.nodes.segmentations import Segments
 from gpmm.scene.nodes.transforms import SIGNS
 
@@ -34,7 +38,7 @@ def preset_terms(
     *,
     plane: slicer.vtkMRMLMarkupsPlaneNode | None = None,
     bones: slicer.vtkMRMLSegmentationNode | Segments | None = None,
-) -> SceneTask:
+) -> SceneTask[list[Term]]:
     """List the terms of a preset, sized for a reference, so that they can be edited.
 
     Parameters
@@ -73,8 +77,11 @@ def preset_terms(
 
 @SceneCall
 def save_prior(
-    terms: Sequence[Term | EditedTerm], reference: slicer.vtkMRMLNode | Segments, path: PathLike, **settings: Any
-) -> SceneTask:
+    terms: Sequence[Term | EditedTerm],
+    reference: slicer.vtkMRMLNode | Segments,
+    path: PathLike,
+    **settings: Unpack[BuildSettings],
+) -> SceneTask[None]:
     """Write terms as a prior file, which `gpmm build` and `gpmm register --model` take.
 
     Parameters
@@ -88,6 +95,11 @@ def save_prior(
     **settings
         `tolerance`, `rank` and `method`, as for `build_model`.
 
+    Returns
+    -------
+    None
+        Once the file is written.
+
     Examples
     --------
     >>> ulna = gpmm.scene.Segments(fixed.segmentation, "ulna")
@@ -100,7 +112,7 @@ def save_prior(
 
 
 @SceneCall
-def load_prior(path: PathLike, reference: slicer.vtkMRMLNode | Segments) -> SceneTask:
+def load_prior(path: PathLike, reference: slicer.vtkMRMLNode | Segments) -> SceneTask[PriorTerms]:
     """Read a prior file as terms to edit. Its segments, meshes, planes and directions become new nodes.
 
     Parameters
@@ -132,7 +144,7 @@ def load_prior(path: PathLike, reference: slicer.vtkMRMLNode | Segments) -> Scen
 
 def preset_options(
     name: str, plane: slicer.vtkMRMLMarkupsPlaneNode | None, bones: slicer.vtkMRMLSegmentationNode | Segments | None
-) -> dict[str, Any]:
+) -> Keywords:
     """What `gpmm.preset` takes for this preset besides the reference."""
     if preset_name(name) == "symmetric":
         point, normal = _read_plane(plane)
@@ -142,7 +154,7 @@ def preset_options(
     return {}
 
 
-def read_reference(reference: slicer.vtkMRMLNode | Segments) -> Any:
+def read_reference(reference: slicer.vtkMRMLNode | Segments) -> NodeContent:
     """A model's reference, as the worker takes it."""
     data = read_node(reference, deferred=True)
     if data is None or isinstance(data, Landmarks):
@@ -177,7 +189,7 @@ def _read_plane(node: slicer.vtkMRMLMarkupsPlaneNode | None) -> tuple[np.ndarray
 
 
 def _read_direction(node: slicer.vtkMRMLMarkupsLineNode) -> np.ndarray:
-    ends = read_node(checked(node, "vtkMRMLMarkupsLineNode", "The axis", "a markups line"))
+    ends = read_points(checked(node, "vtkMRMLMarkupsLineNode", "The axis", "a markups line"))
     if ends.placed.sum() < 2:
         raise InputError(f"{node.GetName()} has not been placed. Place both of its ends first.")
     return ends.points[1] - ends.points[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,12 +16,13 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
-from gpmm.scene.calls.pairs import with_settings
+from gpmm.scene.calls.options import FitOptions, read_fit_options, with_settings
 from gpmm.scene.jobs import radiotherapy as jobs
-from gpmm.scene.jobs.data import DicomOrigin
+from gpmm.scene.jobs.data import (
+    DicomOrigin,
+)
 from gpmm.scene.nodes.convert import NodeData, add_node, checked, checked_volume, node_of, read_node
 from gpmm.scene.nodes.looks import false_colours, set_window
-from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.origins import POINTS, SCAN, check_belongs, dicom_file, origin_of, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import Placement
@@ -37,7 +38,7 @@ class AccumulationNodes:
 
 
 @SceneCall
-def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask:
+def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask[slicer.vtkMRMLNode]:
     """Load an RTSTRUCT, a SEG or an RTDOSE, which Slicer itself can only with extensions.
 
     Parameters
@@ -87,9 +88,9 @@ def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask:
 def accumulate(
     planning: slicer.vtkMRMLScalarVolumeNode,
     structures: slicer.vtkMRMLSegmentationNode | Segments,
-    fractions: Sequence[Sequence[Any]],
-    **options: Any,
-) -> SceneTask:
+    fractions: Sequence[Sequence[slicer.vtkMRMLScalarVolumeNode | float]],
+    **options: Unpack[FitOptions],
+) -> SceneTask[AccumulationNodes]:
     """Register each fraction's scan to the planning scan, and sum the doses there, as `gpmm.accumulate` does.
 
     Parameters
@@ -142,7 +143,7 @@ def accumulate(
         "structures": read_node(structures, deferred=True),
         "fractions": rows,
         "origins": [origin_of(fraction[1]) for fraction in fractions],
-        "options": options | {"model": pack_prior(options.get("model"))},
+        "options": read_fit_options(options),
     }
     return SceneTask(jobs.sum_doses, arguments, deliver)
 
@@ -153,7 +154,7 @@ def export_dicom(
     path: PathLike,
     scan: slicer.vtkMRMLScalarVolumeNode | None = None,
     series: PathLike | None = None,
-) -> SceneTask:
+) -> SceneTask[None]:
     """Write a segmentation as an RTSTRUCT, a dose as an RTDOSE, or another volume as a series.
 
     Parameters
@@ -167,6 +168,11 @@ def export_dicom(
         `node` was carried.
     series
         That scan's DICOM folder, if it was not loaded through Slicer's DICOM module.
+
+    Returns
+    -------
+    None
+        Once the file is written.
 
     Examples
     --------

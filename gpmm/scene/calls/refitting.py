@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import slicer
@@ -18,6 +17,10 @@ import slicer
 from gpmm.geometry.landmarks import pair
 from gpmm.registration.result import Registration
 from gpmm.registration.settings import Settings
+from gpmm.scene.jobs.data import (
+    AutomaticChoices,
+    Keywords,
+)
 from gpmm.scene.jobs.refitting import LANDMARK_OPTIONS, RefitStart
 from gpmm.scene.nodes.changes import content_version, is_edited
 from gpmm.scene.nodes.models import MODEL
@@ -29,9 +32,8 @@ from gpmm.scene.nodes.segmentations import Segments
 class EarlierFit:
     registration: Registration
     """Without its images."""
-    automatic: dict[str, Any]
-    """The values that the images gave to the settings that were left open."""
-    landmarks: dict[str, Any]
+    automatic: AutomaticChoices
+    landmarks: Keywords
     """Its `LANDMARK_OPTIONS`, as data."""
 
 
@@ -45,7 +47,7 @@ class FitHistory:
     warped: tuple[slicer.vtkMRMLScalarVolumeNode, object] | None
     """The volume that was warped through the last fit, and its `content_version` then."""
 
-    def fits_to_keep(self, fingerprint: object, inputs: Mapping[str, Any]) -> tuple[EarlierFit, ...]:
+    def fits_to_keep(self, fingerprint: object, inputs: Keywords) -> tuple[EarlierFit, ...]:
         """The fits up to the one from which a registration of these inputs can start. Other inputs get none."""
         if fingerprint != self.fingerprint or not inputs["settings"].deformable:
             return ()
@@ -62,7 +64,7 @@ class FitHistory:
         return warped is not None and self.warped == (warped, content_version(warped)) and not is_edited(warped)
 
 
-def landmark_options(inputs: Mapping[str, Any]) -> dict[str, Any]:
+def landmark_options(inputs: Keywords) -> Keywords:
     return {name: inputs.get(name) for name in LANDMARK_OPTIONS}
 
 
@@ -94,7 +96,7 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-def _pairs_in(options: Mapping[str, Any]) -> set[tuple[Any, ...]]:
+def _pairs_in(options: Keywords) -> set[tuple[float | bytes, ...]]:
     """Each pair of landmarks as its two points and the uncertainty that it was given."""
     if options.get("fixed_landmarks") is None or options.get("moving_landmarks") is None:
         return set()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import slicer
@@ -15,10 +15,15 @@ from gpmm.evaluation.elastix import Elastix
 from gpmm.io.files.atomic import writing
 from gpmm.io.files.paths import PathLike
 from gpmm.io.files.text import write_text
+from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.carrying import put_copies, read_to_carry
-from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of, with_settings
+from gpmm.scene.calls.options import CompareOptions, PairOptions, with_settings
+from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of
 from gpmm.scene.calls.refitting import EarlierFit, FitHistory, fingerprint, landmark_options
+from gpmm.scene.jobs.data import (
+    AutomaticChoices,
+)
 from gpmm.scene.jobs.refitting import LANDMARK_OPTIONS
 from gpmm.scene.jobs.registration import RegistrationData, register_pair
 from gpmm.scene.nodes.changes import content_version
@@ -60,8 +65,8 @@ def register(
     outputs: Collection[str] = ("warped",),
     output_transform: slicer.vtkMRMLTransformNode | None = None,
     output_volume: slicer.vtkMRMLScalarVolumeNode | None = None,
-    **options: Any,
-) -> SceneTask:
+    **options: Unpack[PairOptions],
+) -> SceneTask[RegistrationNodes]:
     """Register two volumes as they are seen, under their parent transforms. The inputs stay as they are.
 
     Parameters
@@ -105,27 +110,27 @@ def register(
     for side, node in (("fixed", fixed), ("moving", moving)):
         if node.IsA("vtkMRMLLabelMapVolumeNode"):
             raise InputError(f"{node.GetName()} is a label map. Give its scan here, and it as the {side} segments.")
-    options = with_settings(options)
+    given = with_settings(options)
     checks = _checks(check_landmarks=check_landmarks, check_segments=check_segments)
     to_fixed, to_moving = list(nodes_in(carry)), list(nodes_in(carry_back))
-    given = nodes_in([fixed, moving, initial, checks, to_fixed, to_moving, options])
-    results = results_of(fixed, moving, keep=[*given, *ancestors(fixed)])
+    input_nodes = nodes_in([fixed, moving, initial, checks, to_fixed, to_moving, given])
+    results = results_of(fixed, moving, keep=[*input_nodes, *ancestors(fixed)])
     overwritten = _nodes_to_overwrite(output_transform, output_volume, results.keep)
-    roles = _roles(outputs, options["settings"].deformable) | overwritten.keys()
+    roles = _roles(outputs, given["settings"].deformable) | overwritten.keys()
     if checks:
         roles.add("quality")
     last_result = output_transform or results.find("transform")
-    moving_side = [options.get(f"moving_{kind}") for kind in _SIDE_INPUTS] + [pair[1] for pair in checks.values()]
+    moving_side = [given.get(f"moving_{kind}") for kind in _SIDE_INPUTS] + [pair[1] for pair in checks.values()]
     check_under_result(last_result, moving, [to_fixed, moving_side])
 
-    inputs = dict(options, model=pack_prior(options.get("model")))
+    inputs = dict(given, model=pack_prior(given.get("model")))
     for side, volume, without in (("fixed", fixed, None), ("moving", moving, last_result)):
         inputs[side] = read_node(volume, without, deferred=True)
         for kind in _SIDE_INPUTS:
-            inputs[f"{side}_{kind}"] = read_node(options.get(f"{side}_{kind}"), without, deferred=True)
+            inputs[f"{side}_{kind}"] = read_node(given.get(f"{side}_{kind}"), without, deferred=True)
     if initial is not None:
-        inputs["settings"] = replace(options["settings"], alignment=_pose(initial, moving))
-    other_inputs = {name: value for name, value in options.items() if name not in LANDMARK_OPTIONS}
+        inputs["settings"] = replace(given["settings"], alignment=_pose(initial, moving))
+    other_inputs = {name: value for name, value in given.items() if name not in LANDMARK_OPTIONS}
     inputs_now = fingerprint({"fixed": fixed, "moving": moving, "initial": initial, **other_inputs}, last_result)
     history = None if previous is None else previous.history
     earlier_fits = () if history is None else history.fits_to_keep(inputs_now, inputs)
@@ -145,18 +150,16 @@ def register(
     def deliver(data: RegistrationData) -> RegistrationNodes:
         for role, node in overwritten.items():
             results.adopt(role, node)
-        nodes = _put_outputs(data.outputs, results) | put_copies(data.outputs, results, to_fixed, to_moving)
-        if (
-            data.patch is not None and history is not None and history.can_patch(warped)
-        ):  # Else it was edited meanwhile.
+        nodes = _put_outputs(data, results)
+        is_unedited = history is not None and history.can_patch(warped)  # The user may have changed it meanwhile.
+        if data.patch is not None and is_unedited:
             results.put_patch(warped, data.patch)
             nodes["warped"] = warped
-        results.mark_outdated()
         automatic = earlier_fits[0].automatic if earlier_fits else data.automatic
         nodes["transform"].SetAttribute(_AUTOMATIC, json.dumps(automatic))
         fits = (*earlier_fits, EarlierFit(data.registration, automatic, landmark_options(inputs)))
         written = (nodes["warped"], content_version(nodes["warped"])) if "warped" in nodes else None
-        return RegistrationNodes(
+        result = RegistrationNodes(
             summary=data.summary,
             conclusions=data.conclusions,
             settings=data.registration.settings,
@@ -164,6 +167,9 @@ def register(
             history=FitHistory(inputs_now, fits, written),
             **nodes,
         )
+        result = put_copies(data.copies, result, results, to_fixed, to_moving)
+        results.mark_outdated()
+        return result
 
     return SceneTask(register_pair, arguments, deliver)
 
@@ -177,8 +183,8 @@ def compare(
     elastix_settings: str | Sequence[PathLike] = "default",
     elastix_start: str = "own",
     outputs: Collection[str] = (),
-    **options: Any,
-) -> SceneTask:
+    **options: Unpack[CompareOptions],
+) -> SceneTask[RegistrationNodes]:
     """Register two volumes with GPMM and with Elastix, on the same inputs, and score both.
 
     Parameters
@@ -214,9 +220,9 @@ def compare(
     if options.get("previous") is not None:
         raise InputError("A comparison runs both methods from the start. Leave the previous result out.")
     peer = {"peer": Elastix(elastix_settings, elastix), "aligned": elastix_start == "gpmm"}
-    task = register.task(fixed, moving, outputs={"warped", "quality", "report", *_roles(outputs, True)}, **options)
-    if not task.arguments["inputs"]["settings"].deformable:
+    if not options.get("deformable", (options.get("settings") or Settings()).deformable):
         raise InputError("An alignment alone cannot be compared with Elastix's deformable fit. Leave that option out.")
+    task = register.task(fixed, moving, outputs={"warped", "quality", "report", *_roles(outputs, True)}, **options)
     return replace(task, arguments={**task.arguments, "elastix": peer})
 
 
@@ -239,7 +245,7 @@ def save_report(report: slicer.vtkMRMLTextNode, path: PathLike) -> None:
         write_text(checked(report, "vtkMRMLTextNode", "The report", "a text").GetText(), file)
 
 
-def automatic_choices(transform: slicer.vtkMRMLTransformNode) -> dict[str, Any]:
+def automatic_choices(transform: slicer.vtkMRMLTransformNode) -> AutomaticChoices:
     """The fields of `Settings` that the run which made this node left to the images, with the values that they got."""
     return json.loads(transform.GetAttribute(_AUTOMATIC) or "{}")
 
@@ -253,7 +259,9 @@ def _roles(outputs: Collection[str], deformable: bool) -> set[str]:
     return roles
 
 
-def _checks(**pairs: Sequence[Any] | None) -> dict[str, Sequence[Any]]:
+def _checks(
+    **pairs: Sequence[slicer.vtkMRMLNode | Segments] | None,
+) -> dict[str, Sequence[slicer.vtkMRMLNode | Segments]]:
     """Those of the pairs of nodes that were given."""
     checks = {name: pair for name, pair in pairs.items() if pair is not None}
     for name, pair in checks.items():
@@ -294,10 +302,10 @@ def _pose(initial: slicer.vtkMRMLTransformNode, moving: slicer.vtkMRMLScalarVolu
     return np.linalg.inv(matrix)
 
 
-def _put_outputs(outputs: Mapping[str, Any], results: OutputNodes) -> dict[str, Any]:
+def _put_outputs(data: RegistrationData, results: OutputNodes) -> dict[str, slicer.vtkMRMLNode]:
     """Write all but the carried copies, and return the nodes by their fields of `RegistrationNodes`."""
     fixed, moving = results.sources
-    name = moving.GetName()
+    name, outputs = moving.GetName(), data.outputs
     nodes = {}
     for role, ending in _NAME_ENDINGS.items():
         if role not in outputs:
@@ -318,6 +326,6 @@ def _put_outputs(outputs: Mapping[str, Any], results: OutputNodes) -> dict[str, 
     if (uncertainty := outputs.get("uncertainty")) is not None:
         limits = 0, limits_of(uncertainty)[1]
         nodes["uncertainty"] = results.put_map("uncertainty", f"{name} uncertainty", uncertainty, "SD (mm)", limits)
-    if "plot" in outputs:
-        nodes["plot"] = results.put_plot("plot", f"{name} comparison", outputs["plot"])
+    if data.plot is not None:
+        nodes["plot"] = results.put_plot("plot", f"{name} comparison", data.plot)
     return nodes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import slicer
 
@@ -13,9 +12,12 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike
 from gpmm.pictures.tables import TextTable
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
-from gpmm.scene.jobs.data import DicomOrigin
+from gpmm.scene.calls.options import Option
+from gpmm.scene.jobs.data import (
+    DicomOrigin,
+)
 from gpmm.scene.jobs.shapes import fill, segment_scan
-from gpmm.scene.nodes.convert import checked, checked_volume, read_node
+from gpmm.scene.nodes.convert import NodeContent, checked, checked_volume, read_node
 from gpmm.scene.nodes.models import pack_prior
 from gpmm.scene.nodes.origins import carried_origin, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
@@ -37,8 +39,8 @@ def segment(
     atlases: PathLike | Sequence[Sequence[slicer.vtkMRMLNode]] | None = None,
     *,
     model: slicer.vtkMRMLTextNode | None = None,
-    **options: Any,
-) -> SceneTask:
+    **options: Option,
+) -> SceneTask[SegmentationNodes]:
     """Segment a volume from atlases or with a learned model, as `gpmm.segment` does, ready for Segment Editor.
 
     Parameters
@@ -87,7 +89,9 @@ def segment(
 
 
 @SceneCall
-def fill_surface(surface: slicer.vtkMRMLModelNode, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask:
+def fill_surface(
+    surface: slicer.vtkMRMLModelNode, scan: slicer.vtkMRMLScalarVolumeNode
+) -> SceneTask[slicer.vtkMRMLSegmentationNode]:
     """Make a segmentation of a closed surface, such as a fitted one, on the voxels of a scan.
 
     Parameters
@@ -119,7 +123,9 @@ def fill_surface(surface: slicer.vtkMRMLModelNode, scan: slicer.vtkMRMLScalarVol
     return SceneTask(fill, arguments, deliver)
 
 
-def read_atlases(atlases: PathLike | Sequence[Sequence[slicer.vtkMRMLNode]] | None) -> Any:
+def read_atlases(
+    atlases: PathLike | Sequence[Sequence[slicer.vtkMRMLNode]] | None,
+) -> PathLike | list[tuple[NodeContent | None, ...]] | None:
     """Atlases as the worker takes them. A path stays as it is."""
     if atlases is None or isinstance(atlases, str | os.PathLike):
         return atlases

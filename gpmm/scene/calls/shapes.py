@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import slicer
 
@@ -14,8 +13,12 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.io.files.paths import PathLike
 from gpmm.kernels import Kernel
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
+from gpmm.scene.calls.options import Option
 from gpmm.scene.calls.segmenting import read_atlases
 from gpmm.scene.jobs import shapes as jobs
+from gpmm.scene.jobs.data import (
+    Summary,
+)
 from gpmm.scene.nodes.convert import node_of, read_node
 from gpmm.scene.nodes.looks import colour_by
 from gpmm.scene.nodes.models import packed_model, store_model
@@ -34,7 +37,7 @@ _WHOLE_MATCH = 0.95
 class FitNodes:
     surface: slicer.vtkMRMLModelNode
     healthy: slicer.vtkMRMLModelNode | None
-    summary: dict[str, Any]
+    summary: Summary
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class CohortNodes:
 class LearnedNodes:
     model: slicer.vtkMRMLTextNode
     plots: dict[str, slicer.vtkMRMLPlotChartNode]
-    summary: dict[str, Any]
+    summary: Summary
 
 
 @SceneCall
@@ -60,8 +63,8 @@ def fit_surface(
     reference_landmarks: slicer.vtkMRMLMarkupsNode | None = None,
     target_landmarks: slicer.vtkMRMLMarkupsNode | None = None,
     pathology: slicer.vtkMRMLNode | Segments | None = None,
-    **options: Any,
-) -> SceneTask:
+    **options: Option,
+) -> SceneTask[FitNodes]:
     """Fit a reference surface or a shape model to a target surface, as `gpmm.fit` does.
 
     Parameters
@@ -140,8 +143,8 @@ def register_cohort(
     model: slicer.vtkMRMLTextNode | Kernel | str | None = None,
     reference_landmarks: slicer.vtkMRMLMarkupsNode | None = None,
     template: bool = False,
-    **options: Any,
-) -> SceneTask:
+    **options: Option,
+) -> SceneTask[CohortNodes]:
     """Register a folder or a table of cases to a node, as `gpmm.cohort` does.
 
     Parameters
@@ -176,9 +179,13 @@ def register_cohort(
         raise InputError("A cohort needs a reference. Choose a volume, a model or a segment.")
     data = _for_worker(reference)
     source = node_of(reference)
-    options |= {"reference": data, "reference_landmarks": _for_worker(reference_landmarks), "template": template}
+    keywords = options | {
+        "reference": data,
+        "reference_landmarks": _for_worker(reference_landmarks),
+        "template": template,
+    }
     if isinstance(data, Segmentation) and len(data.segments) == 1:
-        options.setdefault("segment", data.segments[0].name)
+        keywords.setdefault("segment", data.segments[0].name)
 
     def deliver(result: jobs.CohortResult) -> CohortNodes:
         name = source.GetName()
@@ -188,7 +195,7 @@ def register_cohort(
         results.mark_outdated()
         return CohortNodes(table, mean, result.counts)
 
-    arguments = {"cases": cases, "output": output, "model": _for_worker(model), "options": options}
+    arguments = {"cases": cases, "output": output, "model": _for_worker(model), "options": keywords}
     return SceneTask(jobs.register_cohort, arguments, deliver)
 
 
@@ -200,8 +207,8 @@ def learn_model(
     atlases: PathLike | Sequence[Sequence[slicer.vtkMRMLNode]] | None = None,
     reference: slicer.vtkMRMLNode | None = None,
     update: slicer.vtkMRMLTextNode | None = None,
-    **options: Any,
-) -> SceneTask:
+    **options: Option,
+) -> SceneTask[LearnedNodes]:
     """Learn a model from examples, as `gpmm.learn` does, and put it in a new node.
 
     Parameters
@@ -230,14 +237,12 @@ def learn_model(
     >>> gpmm.scene.learn_model(slicer.mrmlScene, bones).model.GetName()
     'Learned from 4'
     """
-    if atlases is not None:
-        options["atlases"] = read_atlases(atlases)
     if examples is not None and not isinstance(examples, str | os.PathLike):
         examples = [_for_worker(example) for example in examples]
     arguments = {
         "examples": examples,
         "update": _for_worker(update),
-        "options": options | {"reference": _for_worker(reference)},
+        "options": options | {"atlases": read_atlases(atlases), "reference": _for_worker(reference)},
     }
 
     def deliver(result: jobs.LearningResult) -> LearnedNodes:
@@ -256,7 +261,7 @@ def curves_of(model: slicer.vtkMRMLTextNode) -> OutputNodes:
     return OutputNodes("learning", model, folder=f"{model.GetName()} curves")
 
 
-def _for_worker(source: object) -> Any:
+def _for_worker(source: object) -> object:
     """What the worker gets for a node. Anything else, such as a kernel or a path, goes as it is."""
     if isinstance(source, slicer.vtkMRMLTextNode):
         return packed_model(source)

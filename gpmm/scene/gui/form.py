@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import qt
 import slicer
@@ -16,6 +16,8 @@ from gpmm.errors import InputError
 from gpmm.scene.nodes.segmentations import Segments
 
 ALL, VISIBLE = "", "*visible*"
+Value: TypeAlias = Any
+"""A node, a list of nodes, a choice's key, a number or a tick. Which it is depends on the widget in the `.ui` file."""
 _ONE_NODE, _MANY_NODES, _CHOICE = "qMRMLNodeComboBox", "qMRMLCheckableNodeComboBox", "QComboBox"
 _PLAIN = {
     "QCheckBox": ("checked", "toggled(bool)"),
@@ -36,7 +38,7 @@ class _Input:
     kind: str
     key: Callable[[str], str]
     """It gives the parameter's name from the widget's."""
-    default: Any
+    default: str | float | bool
     choices: list[tuple[str, str]]
 
 
@@ -69,13 +71,13 @@ class Form:
             widget.setMRMLScene(slicer.mrmlScene)
         widget.connect(_SIGNALS[kind], lambda *_signalled: self._store(name))
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Value:
         return self.get(name, self._inputs[name].key(name))
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: Value) -> None:
         self.set(name, self._inputs[name].key(name), value)
 
-    def get(self, name: str, key: str) -> Any:
+    def get(self, name: str, key: str) -> Value:
         """The value for a widget that is stored under this key."""
         field = self._inputs[name]
         if field.kind == _ONE_NODE:
@@ -86,7 +88,7 @@ class Form:
         text = self.node.GetParameter(key)
         return json.loads(text) if text else field.default
 
-    def set(self, name: str, key: str, value: Any) -> None:
+    def set(self, name: str, key: str, value: Value) -> None:
         kind = self._inputs[name].kind
         with slicer.util.NodeModify(self.node):
             if kind == _ONE_NODE:

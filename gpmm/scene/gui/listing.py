@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from gpmm.scene.gui.form import Value
 from gpmm.scene.gui.section import Section
 
 
@@ -43,7 +44,7 @@ class Listing(Section):
     def numbers(self) -> list[int]:
         return json.loads(self.form.node.GetParameter(f"{self.item}s") or "[]")
 
-    def values(self, number: int) -> Callable[[str], Any]:
+    def values(self, number: int) -> Callable[[str], Value]:
         """A function that gives an item's value for the widget of each name."""
         return lambda name: self.form.get(name, f"{name}{number}")
 

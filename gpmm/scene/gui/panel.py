@@ -16,11 +16,14 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic, ScriptedLoadableModuleWidget
 
 from gpmm.errors import GPMMError, GPMMWarning
-from gpmm.scene.calls.base import Interrupted, Job, SceneTask
+from gpmm.scene.calls.base import Interrupted, Job, Result, SceneTask
 from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.section import AnySection, Section
 from gpmm.scene.gui.status import Status
 from gpmm.scene.gui.watch import Watch, single_shot
+from gpmm.scene.jobs.data import (
+    Keywords,
+)
 from gpmm.scene.views import layouts
 from gpmm.scene.worker.exchange import warning_messages
 from gpmm.scene.worker.process import cool_down, warm_up
@@ -80,7 +83,9 @@ class Panel:
         self._observe(scene, [scene.EndBatchProcessEvent, scene.NodeRemovedEvent], self._resume, -100)
         self.refresh()
 
-    def _observe(self, subject: vtk.vtkObject, events: list[int], action: Callable[[], Any], priority: int = 0) -> None:
+    def _observe(
+        self, subject: vtk.vtkObject, events: list[int], action: Callable[[], object], priority: int = 0
+    ) -> None:
         """Call an action on these events until the panel is cleaned up."""
         watch = Watch(action, priority)
         watch.follow([subject], events)
@@ -89,7 +94,7 @@ class Panel:
     def section(self, kind: type[AnySection]) -> AnySection:
         return next(section for section in self.sections if isinstance(section, kind))
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         """The arguments that all sections give the module's main call."""
         return {name: value for section in self.sections for name, value in section.options().items()}
 
@@ -116,7 +121,7 @@ class Panel:
         if self.job is None and (hint or self._warnings):
             self.status.hint(hint or "", self._warnings)
 
-    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None:
+    def start(self, task: SceneTask[Result], done: Callable[[Result], str]) -> None:
         """Run a job. `done` gets its result and returns the outcome in words, or starts another job."""
         self.job = Job(task)
         self._done = done

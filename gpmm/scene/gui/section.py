@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from gpmm.scene.calls.base import Job, SceneTask
+from gpmm.scene.calls.base import Job, Result, SceneTask
 from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.status import make_note
+from gpmm.scene.jobs.data import (
+    Keywords,
+)
 
 AnySection = TypeVar("AnySection", bound="Section")
 
@@ -24,10 +27,10 @@ class SectionHost(Protocol):
     job: Job | None
 
     def section(self, kind: type[AnySection]) -> AnySection: ...
-    def options(self) -> dict[str, Any]: ...
+    def options(self) -> Keywords: ...
     def refresh(self) -> None: ...
     def attempt(self, action: Callable[[], str | None]) -> None: ...
-    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None: ...
+    def start(self, task: SceneTask[Result], done: Callable[[Result], str]) -> None: ...
 
 
 class Section:
@@ -42,7 +45,7 @@ class Section:
         self.form = panel.form
         self.widget = widget
         self.ui = slicer.util.childWidgetVariables(widget)
-        self.buttons: list[tuple[qt.QPushButton, Callable[[], Any]]] = []
+        self.buttons: list[tuple[qt.QPushButton, Callable[[], object]]] = []
         self._visible: dict[str, bool] = {}
         choices = self.choices()
         for name, child in vars(self.ui).items():
@@ -67,7 +70,7 @@ class Section:
     def refresh(self) -> None:
         """Bring everything but the input widgets up to date with `form`."""
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Keywords:
         """This section's arguments for the module's main call."""
         return {}
 
@@ -83,7 +86,7 @@ class Section:
 
     # To use
 
-    def on_click(self, name: str, action: Callable[[], Any], *needs: str | Callable[[], Any]) -> None:
+    def on_click(self, name: str, action: Callable[[], str | None], *needs: str | Callable[[], object]) -> None:
         """Connect a button. It is enabled while no job runs and the named inputs, or the given tests, hold."""
 
         def ready() -> bool:
@@ -93,7 +96,7 @@ class Section:
         button.connect("clicked()", lambda: self.panel.attempt(action))
         self.buttons.append((button, ready))
 
-    def start(self, task: SceneTask, done: Callable[[Any], str]) -> None:
+    def start(self, task: SceneTask[Result], done: Callable[[Result], str]) -> None:
         """Run a scene call's task. `done` gets its result, and returns what to tell the user."""
         self.panel.start(task, done)
 
@@ -135,7 +138,7 @@ class Section:
         getattr(self.ui, name).text = text
         self.set_visible(name, text)
 
-    def after_layout(self, action: Callable[[], Any]) -> None:
+    def after_layout(self, action: Callable[[], object]) -> None:
         """Move the views once the event loop has run: a new slice view has a queued signal that resets its offset."""
         qt.QTimer.singleShot(0, action)
 

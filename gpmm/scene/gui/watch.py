@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import qt
 import vtk
@@ -12,7 +11,7 @@ import vtk
 class Watch:
     """Calls an action on the events that it was last told to follow."""
 
-    def __init__(self, action: Callable[[], Any], priority: float = 0.0) -> None:
+    def __init__(self, action: Callable[[], object], priority: float = 0.0) -> None:
         self._action = action
         self._priority = priority
         self._tags: dict[tuple[vtk.vtkObject, int], int] = {}
@@ -25,7 +24,7 @@ class Watch:
             self._tags[node, event] = node.AddObserver(event, lambda *_event: self._action(), self._priority)
 
 
-def single_shot(action: Callable[[], Any], milliseconds: int = 0) -> qt.QTimer:
+def single_shot(action: Callable[[], object], milliseconds: int = 0) -> qt.QTimer:
     """A timer that acts once after it is started, however often that happens meanwhile."""
     timer = qt.QTimer()
     timer.setInterval(milliseconds)

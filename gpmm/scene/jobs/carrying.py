@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,6 +16,9 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.mapping.lattices import thinning
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
+from gpmm.scene.jobs.data import (
+    SceneData,
+)
 
 _PROBES = 24
 """The number of points along each axis of a box by which its landing place is found."""
@@ -32,33 +35,46 @@ class SegmentVolumes(NamedTuple):
     moving: float
 
 
+@dataclass
+class Copies:
+    """Data that have been carried: to the fixed scan, to the moving one, and to the fixed one by Elastix's result."""
+
+    carried: list[SceneData] = field(default_factory=list)
+    carried_back: list[SceneData] = field(default_factory=list)
+    elastix_carried: list[SceneData] = field(default_factory=list)
+    volumes: TextTable | None = None
+    """The segments' volumes on both scans."""
+
+
 def carry_all(
-    to_fixed: Sequence[Any],
-    to_moving: Sequence[Any],
+    to_fixed: Sequence[SceneData],
+    to_moving: Sequence[SceneData],
     transform: sitk.Transform,
     fixed: Grid,
     moving: Grid,
     progress: Progress,
     outlined: Sequence[SegmentVolumes] = (),
-) -> dict[str, Any]:
-    """The copies that were "carried" and "carried_back", and a table of the "volumes" of their segments.
-
-    The table starts with the segments that the user has `outlined` on both scans.
-    """
-    outputs: dict[str, Any] = {"carried": [], "carried_back": []}
+) -> Copies:
+    """Carry data both ways. The table of volumes starts with the segments that are `outlined` on both scans."""
+    copies = Copies()
     rows = list(outlined)
     for number, data in enumerate([*to_fixed, *to_moving]):
         progress(number / (len(to_fixed) + len(to_moving)), "Carrying")
         inverse = number >= len(to_fixed)
         copy, volumes = carry(data, transform, moving if inverse else fixed, inverse)
-        outputs["carried_back" if inverse else "carried"].append(copy)
+        if inverse:
+            copies.carried_back.append(copy)
+        else:
+            copies.carried.append(copy)
         rows += volumes
     if rows:
-        outputs["volumes"] = _volume_table(rows)
-    return outputs
+        copies.volumes = _volume_table(rows)
+    return copies
 
 
-def carry(data: Any, transform: sitk.Transform, grid: Grid, inverse: bool) -> tuple[Any, list[SegmentVolumes]]:
+def carry(
+    data: SceneData, transform: sitk.Transform, grid: Grid, inverse: bool
+) -> tuple[SceneData, list[SegmentVolumes]]:
     """Moving data on the fixed grid or, with `inverse`, fixed data on the moving one; and the volumes of any segments.
 
     An image is interpolated linearly, since a label map's node has been read as a segmentation.

@@ -3,23 +3,42 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import SimpleITK as sitk
 
+from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import QUANTITY_MODALITIES, set_frame_of_reference, set_modality, set_value_kind
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io.models import read_model, write_model
 from gpmm.models.model import Model
+from gpmm.registration.prior import PriorLike
 from gpmm.scene.worker.exchange import using_temporary_files
 
 ReferenceData: TypeAlias = sitk.Image | Segmentation | Surface
 """What a model can be built on."""
+SceneData: TypeAlias = sitk.Image | Segmentation | Surface | Landmarks
+"""What a node that the views draw can hold, and so what can be carried to another scan."""
+Keywords: TypeAlias = Mapping[str, Any]
+"""Arguments on their way to a function of the core, which checks them."""
+Summary: TypeAlias = dict[str, Any]
+"""The `summary` of one of the core's results, which JSON can hold."""
+AutomaticChoices: TypeAlias = dict[str, str | float]
+"""The values that the images gave to the fields of `Settings` that were left open."""
+Other = TypeVar("Other")
+
+
+class BuildSettings(TypedDict, total=False):
+    """The accuracy of a model, as for `gpmm.build`."""
+
+    tolerance: float | None
+    rank: int | None
+    method: str
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,11 @@ class PackedModel:
             return read_model(file)
 
 
-def unpacked(prior: Any) -> Any:
+PriorData: TypeAlias = PackedModel | PriorLike | None
+"""A prior as it travels to the worker. None is the default one."""
+
+
+def unpacked(prior: PackedModel | Other) -> Model | Other:
     """A packed model as a `Model`, and any other prior as it is."""
     return prior.unpack() if isinstance(prior, PackedModel) else prior
 

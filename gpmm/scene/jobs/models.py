@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,7 +19,12 @@ from gpmm.models.priors.terms import Term
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress, part
-from gpmm.scene.jobs.data import PackedModel, ReferenceData
+from gpmm.scene.jobs.data import (
+    BuildSettings,
+    Keywords,
+    PackedModel,
+    ReferenceData,
+)
 from gpmm.scene.jobs.priors import EditedTerm, whole_terms
 
 
@@ -36,8 +40,8 @@ class BuildResult:
 def build_prior(
     prior: Path | str | list[Term | EditedTerm] | Kernel,
     reference: ReferenceData,
-    options: dict[str, Any],
-    settings: dict[str, Any],
+    options: Keywords,
+    settings: BuildSettings,
     progress: Progress,
 ) -> BuildResult:
     progress(0, "Building")
@@ -57,7 +61,7 @@ def build_on_image(prior: str | Kernel, image: sitk.Image, progress: Progress) -
     return PackedModel.of(build(preset(prior, image) if isinstance(prior, str) else prior, image))
 
 
-def refine(model: PackedModel, settings: dict[str, Any], progress: Progress) -> BuildResult:
+def refine(model: PackedModel, settings: Keywords, progress: Progress) -> BuildResult:
     return _measured(model.unpack().refine(progress=part(progress, 0, 0.8), **settings), progress)
 
 

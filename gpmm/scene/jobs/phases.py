@@ -1,20 +1,19 @@
 """The phases of a sequence, which are taken for even steps through one cycle."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import SimpleITK as sitk
 
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.progress import Progress, part
-from gpmm.scene.jobs.data import unpacked
+from gpmm.scene.jobs.data import Keywords, unpacked
 from gpmm.transforms import warp_image
 from gpmm.workflows.phases.result import Breathing
 from gpmm.workflows.phases.run import register_phases
 
 
 def warp_phases(
-    phases: Sequence[sitk.Image], fixed: int, options: Mapping[str, Any], progress: Progress
+    phases: Sequence[sitk.Image], fixed: int, options: Keywords, progress: Progress
 ) -> tuple[list[sitk.Transform], list[sitk.Image]]:
     """Each phase's transform, and each phase warped onto the one with the number `fixed`."""
     breathing = _register(phases, fixed, options, part(progress, 0, 0.85))
@@ -28,7 +27,7 @@ def warp_phases(
 def plan_on_phases(
     phases: Sequence[sitk.Image],
     fixed: int,
-    options: Mapping[str, Any],
+    options: Keywords,
     structures: Segmentation | None,
     progress: Progress,
 ) -> tuple[sitk.Image, Segmentation | None]:
@@ -38,6 +37,6 @@ def plan_on_phases(
     return breathing.mid_position(), None if structures is None else breathing.envelope(structures)
 
 
-def _register(phases: Sequence[sitk.Image], fixed: int, options: Mapping[str, Any], progress: Progress) -> Breathing:
+def _register(phases: Sequence[sitk.Image], fixed: int, options: Keywords, progress: Progress) -> Breathing:
     options = {**options, "model": unpacked(options.get("model"))}
     return register_phases(phases, 100 * fixed / len(phases), progress=progress, **options)

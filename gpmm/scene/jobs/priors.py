@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,12 @@ from gpmm.io.priors import read_prior, write_prior
 from gpmm.models.priors.presets import preset_terms
 from gpmm.models.priors.terms import AXES, BONES, KINDS, LONG, Term, split_levels
 from gpmm.progress import Progress
-from gpmm.scene.jobs.data import ReferenceData, temporary_folder
+from gpmm.scene.jobs.data import (
+    BuildSettings,
+    Keywords,
+    ReferenceData,
+    temporary_folder,
+)
 
 FORM_KINDS = ("gaussian", "bspline", "matern", "wendland", "affine", "rigid", BONES)
 """The kinds of term that the Model Builder offers."""
@@ -31,7 +35,7 @@ _PRIOR_FILE = "term.toml"
 @dataclass(frozen=True)
 class PriorTerms:
     terms: list[Term]
-    settings: dict[str, Any]
+    settings: Keywords
     """Arguments for `build_model`."""
     remainders: list[str]
     """For each term, what `form_part` leaves out of it, as a text that a scene can keep; or "" if that is nothing."""
@@ -45,7 +49,7 @@ class EditedTerm:
     remainder: str
 
 
-def of_preset(name: str, reference: ReferenceData, options: Mapping[str, Any], progress: Progress) -> list[Term]:
+def of_preset(name: str, reference: ReferenceData, options: Keywords, progress: Progress) -> list[Term]:
     progress(0, "Measuring the reference")
     return _editable(preset_terms(name, reference, **options))
 
@@ -60,7 +64,7 @@ def load(path: PathLike, reference: ReferenceData, progress: Progress) -> PriorT
 def save(
     terms: Sequence[Term | EditedTerm],
     reference: ReferenceData,
-    settings: Mapping[str, Any],
+    settings: BuildSettings,
     path: PathLike,
     progress: Progress,
 ) -> None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,7 +23,11 @@ from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.colours import to_hex
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
-from gpmm.scene.jobs.data import DicomOrigin, unpacked
+from gpmm.scene.jobs.data import (
+    DicomOrigin,
+    Keywords,
+    unpacked,
+)
 from gpmm.workflows.accumulate.fractions import Fraction
 from gpmm.workflows.accumulate.histograms import Histogram
 from gpmm.workflows.accumulate.run import accumulate
@@ -94,7 +97,7 @@ def sum_doses(
     structures: Segmentation,
     fractions: Sequence[tuple[sitk.Image, sitk.Image, float]],
     origins: Sequence[DicomOrigin],
-    options: Mapping[str, Any],
+    options: Keywords,
     progress: Progress,
 ) -> DoseSum:
     """Sum the doses of the fractions, each a scan, a dose and a weight. `origins` are those of the doses."""

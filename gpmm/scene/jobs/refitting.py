@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,6 +16,9 @@ from gpmm.progress import Progress, part
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
+from gpmm.scene.jobs.data import (
+    Keywords,
+)
 from gpmm.transforms import warp_image
 
 LANDMARK_OPTIONS = ("fixed_landmarks", "moving_landmarks", "landmark_sd", "landmark_covariance")
@@ -34,7 +36,7 @@ class RefitStart:
 
     registration: Registration
     """The result to correct, from `without_images`."""
-    first_landmarks: Mapping[str, Any]
+    first_landmarks: Keywords
     """The `LANDMARK_OPTIONS` of the full fit from which that result descends."""
     shown: sitk.Transform | None
     """The transform through which the scene's registered volume was warped, if that volume can be patched."""
@@ -47,7 +49,7 @@ class Patch(NamedTuple):
     image: sitk.Image
 
 
-def refit(inputs: Mapping[str, Any], start: RefitStart, needs_posterior: bool, progress: Progress) -> Registration:
+def refit(inputs: Keywords, start: RefitStart, needs_posterior: bool, progress: Progress) -> Registration:
     """Correct a result round the landmarks of `inputs`, which are the arguments of `gpmm.register`."""
     if needs_posterior:  # The same inputs give the same fit again.
         previous = register(**{**inputs, **start.first_landmarks}, progress=part(progress, 0, 0.7))

@@ -1,22 +1,30 @@
 """A registration, and what is made from it."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 
 from gpmm import transforms
 from gpmm.errors import GPMMWarning
 from gpmm.evaluation.findings import Findings
 from gpmm.evaluation.report import tables
+from gpmm.geometry.landmarks import Landmarks
 from gpmm.pictures.charts import Chart, Series
+from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress, part
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
-from gpmm.scene.jobs.carrying import SegmentVolumes, carry, carry_all
-from gpmm.scene.jobs.data import unpacked
+from gpmm.scene.jobs.carrying import Copies, SegmentVolumes, carry, carry_all
+from gpmm.scene.jobs.data import (
+    AutomaticChoices,
+    Keywords,
+    SceneData,
+    Summary,
+    unpacked,
+)
 from gpmm.scene.jobs.refitting import POSTERIOR_OUTPUTS, Patch, RefitStart, patch, refit, without_images
 
 SUGGESTIONS = 5
@@ -24,27 +32,28 @@ SUGGESTIONS = 5
 
 @dataclass
 class RegistrationData:
-    summary: dict[str, Any]
+    summary: Summary
     registration: Registration
     """Without its images."""
-    automatic: dict[str, Any]
-    """The values that the images gave to the settings that were left open."""
-    outputs: dict[str, Any]
+    automatic: AutomaticChoices
+    outputs: dict[str, sitk.Transform | sitk.Image | Landmarks | TextTable | str]
     """The data for each node, by its field of `RegistrationNodes`."""
+    copies: Copies = field(default_factory=Copies)
+    plot: Chart | None = None
     conclusions: list[str] = field(default_factory=list)
     patch: Patch | None = None
     """In place of the output "warped", the part of it that a refit has changed."""
 
 
 def register_pair(
-    inputs: Mapping[str, Any],
-    checks: Mapping[str, Any],
+    inputs: Keywords,
+    checks: Keywords,
     outputs: Collection[str],
-    to_fixed: Sequence[Any],
-    to_moving: Sequence[Any],
+    to_fixed: Sequence[SceneData],
+    to_moving: Sequence[SceneData],
     progress: Progress,
     start: RefitStart | None = None,
-    elastix: Mapping[str, Any] | None = None,
+    elastix: Keywords | None = None,
 ) -> RegistrationData:
     """Register, score on the `checks`, make the `outputs`, and carry data to either scan.
 
@@ -68,7 +77,11 @@ def register_pair(
         for score in findings.after.segments:
             outlined.append(SegmentVolumes(score.name, "both", score.fixed_volume, score.moving_volume))
         if elastix is not None:
-            data.outputs |= _elastix_outputs(findings, result, to_fixed)
+            by_elastix, grid = findings.methods[1].transform, result.fixed.grid
+            data.outputs["elastix_transform"] = by_elastix
+            data.outputs["elastix_warped"] = transforms.warp_image(result.moving.image, by_elastix, grid)
+            data.copies.elastix_carried = [carry(original, by_elastix, grid, inverse=False)[0] for original in to_fixed]
+            data.plot = _plot(findings)
         if "report" in outputs:
             from gpmm.evaluation.report.page import page  # Its pictures need a library that a plain run does not.
 
@@ -87,11 +100,12 @@ def register_pair(
     if "suggested" in outputs:
         data.outputs["suggested"] = result.suggest_landmarks(SUGGESTIONS)
     grids = result.fixed.grid, result.moving.grid
-    data.outputs |= carry_all(to_fixed, to_moving, result.transform, *grids, part(progress, 0.95, 1), outlined)
+    copies = carry_all(to_fixed, to_moving, result.transform, *grids, part(progress, 0.95, 1), outlined)
+    data.copies = replace(copies, elastix_carried=data.copies.elastix_carried)
     return data
 
 
-def _automatic(result: Registration) -> dict[str, Any]:
+def _automatic(result: Registration) -> AutomaticChoices:
     requested, chosen = result.requested.summary(), result.settings.summary()
     left_open = [name for name, value in requested.items() if value in ("auto", None)]
     return {name: chosen[name] for name in left_open if chosen[name] != requested[name]}
@@ -99,9 +113,9 @@ def _automatic(result: Registration) -> dict[str, Any]:
 
 def _score(
     result: Registration,
-    checks: Mapping[str, Any],
+    checks: Keywords,
     for_report: bool,
-    elastix: Mapping[str, Any] | None,
+    elastix: Keywords | None,
     progress: Progress,
 ) -> Findings:
     """The scores of the result and of any Elastix run. Whatever is doubtful about them is warned of."""
@@ -117,16 +131,6 @@ def _score(
     for message in replace(findings, methods=(gpmm_method, *others)).warnings():
         warnings.warn(message, GPMMWarning, stacklevel=2)
     return findings
-
-
-def _elastix_outputs(findings: Findings, result: Registration, to_fixed: Sequence[Any]) -> dict[str, Any]:
-    transform, grid = findings.methods[1].transform, result.fixed.grid
-    return {
-        "elastix_transform": transform,
-        "elastix_warped": transforms.warp_image(result.moving.image, transform, grid),
-        "elastix_carried": [carry(data, transform, grid, inverse=False)[0] for data in to_fixed],
-        "plot": _plot(findings),
-    }
 
 
 def _plot(findings: Findings) -> Chart:

@@ -1,7 +1,6 @@
 """Surface fits, segmenting, cohorts, learning and analyses."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import SimpleITK as sitk
 
@@ -17,15 +16,23 @@ from gpmm.io.priors import read_reference
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.tables import TextTable, cell_text
 from gpmm.progress import Progress, part
-from gpmm.scene.jobs.data import PackedModel, unpacked
+from gpmm.scene.jobs.data import (
+    Keywords,
+    PackedModel,
+    PriorData,
+    ReferenceData,
+    Summary,
+    unpacked,
+)
 from gpmm.workflows.learn import CURVES
+from gpmm.workflows.segment.atlases import Atlases
 
 
 @dataclass(frozen=True)
 class FittedSurfaces:
     surface: Surface
     healthy: Surface | None
-    summary: dict[str, Any]
+    summary: Summary
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,16 @@ class CohortResult:
 class LearningResult:
     model: PackedModel
     plots: dict[str, Chart]
-    summary: dict[str, Any]
+    summary: Summary
 
 
-def fit(reference: Any, target: Any, model: Any, options: dict[str, Any], progress: Progress) -> FittedSurfaces:
+def fit(
+    reference: ReferenceData | PackedModel,
+    target: ReferenceData,
+    model: PriorData,
+    options: Keywords,
+    progress: Progress,
+) -> FittedSurfaces:
     result = gpmm.fit(unpacked(reference), target, model=unpacked(model), **options, progress=part(progress, 0, 0.8))
     progress(0.8, "Finding the uncertainty")
     return FittedSurfaces(
@@ -73,15 +86,13 @@ def fill(surface: Surface, name: str, grid: Grid, progress: Progress) -> Segment
 
 
 def segment_scan(
-    scan: sitk.Image, atlases: Any, model: Any, options: dict[str, Any], progress: Progress
+    scan: sitk.Image, atlases: Atlases | None, model: PriorData, options: Keywords, progress: Progress
 ) -> gpmm.Segmented:
-    if model is not None:
-        options = options | {"model": unpacked(model)}
-    return gpmm.segment(scan, atlases, **options, progress=progress)
+    return gpmm.segment(scan, atlases, model=unpacked(model), **options, progress=progress)
 
 
 def register_cohort(
-    cases: Any, output: PathLike, model: Any, options: dict[str, Any], progress: Progress
+    cases: PathLike, output: PathLike, model: PriorData, options: Keywords, progress: Progress
 ) -> CohortResult:
     result = gpmm.cohort(cases, output, model=unpacked(model), **options, progress=progress)
     header = ["name", "status", "notes", *(key for key in result.rows[0] if key not in ("name", "status", "notes"))]
@@ -91,7 +102,9 @@ def register_cohort(
     return CohortResult(TextTable(header, rows, 3), template, counts)
 
 
-def learn(examples: Any, update: Any, options: dict[str, Any], progress: Progress) -> LearningResult:
+def learn(
+    examples: PathLike | list[Surface] | None, update: PackedModel | None, options: Keywords, progress: Progress
+) -> LearningResult:
     model = gpmm.learn(examples, update=unpacked(update), **options, progress=progress)
     plots = {}
     for name, values in model.curves.items():

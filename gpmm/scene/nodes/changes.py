@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import slicer
@@ -18,7 +17,7 @@ from gpmm.scene.nodes.transforms import to_array
 _CONTENT = "GPMM.Content"
 
 
-def version(node: slicer.vtkMRMLNode) -> list[Any]:
+def version(node: slicer.vtkMRMLNode) -> list[object]:
     """A value that differs once the node shows something else. It is quick, and holds only within one run of Slicer."""
     content = content_version(node)
     if node.IsA("vtkMRMLTransformableNode"):
@@ -28,7 +27,7 @@ def version(node: slicer.vtkMRMLNode) -> list[Any]:
     return content
 
 
-def content_version(node: slicer.vtkMRMLNode) -> list[Any]:
+def content_version(node: slicer.vtkMRMLNode) -> list[object]:
     """As `version`, whatever transforms the node is under."""
     return list(_content(node, lambda data: data.GetMTime()))
 
@@ -49,7 +48,7 @@ def _checksum(node: slicer.vtkMRMLNode) -> str | None:
     return str(zlib.crc32(repr(content).encode())) if content else None
 
 
-def _content(node: slicer.vtkMRMLNode, digest: Callable[[vtk.vtkDataSet], int]) -> Iterator[Any]:
+def _content(node: slicer.vtkMRMLNode, digest: Callable[[vtk.vtkDataSet], int]) -> Iterator[object]:
     """What a node holds, with `digest` in place of its voxels and meshes."""
     matrix = vtk.vtkMatrix4x4()
     if node.IsA("vtkMRMLVolumeNode"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,7 +17,11 @@ from gpmm.geometry.polydata import from_polydata, to_polydata
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.surface import Surface
 from gpmm.io.tables.delimited import harmless
+from gpmm.models.model import Model
 from gpmm.pictures.tables import TextTable
+from gpmm.scene.jobs.data import (
+    SceneData,
+)
 from gpmm.scene.nodes.models import packed_model, write_text
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments, read_roi, read_segmentation, write_segmentation
@@ -25,14 +29,17 @@ from gpmm.scene.nodes.transforms import SIGNS, write_transform
 from gpmm.scene.nodes.volumes import read_volume, write_volume
 from gpmm.scene.worker.exchange import Deferred
 
-NodeData: TypeAlias = sitk.Image | sitk.Transform | Segmentation | Landmarks | Surface | TextTable | str
+NodeContent: TypeAlias = SceneData | Model
+"""What can be read from a node."""
+NodeData: TypeAlias = SceneData | sitk.Transform | TextTable | str
+"""What can be written to a node."""
 
 
 def read_node(
     source: slicer.vtkMRMLNode | Segments | None,
     without: slicer.vtkMRMLTransformNode | None = None,
     deferred: bool = False,
-) -> Any:
+) -> NodeContent | None:
     """Copy what a node shows, under its parent transforms, as the rest of `gpmm` takes it: in world LPS millimetres.
 
     Parameters
@@ -67,7 +74,7 @@ def read_node(
     if node.IsA("vtkMRMLLabelMapVolumeNode"):
         labels = read_volume(node, placement, deferred)
         if deferred:
-            return Deferred(Segmentation.of, labels, node.GetName())
+            return cast(Segmentation, Deferred(Segmentation.of, labels, node.GetName()))
         return Segmentation.of(labels, node.GetName())
     if node.IsA("vtkMRMLVolumeNode"):
         return read_volume(node, placement, deferred)
@@ -76,7 +83,7 @@ def read_node(
     if node.IsA("vtkMRMLMarkupsROINode"):
         return read_roi(node, placement)
     if node.IsA("vtkMRMLMarkupsNode"):
-        return _read_points(node, placement)
+        return read_points(node, without)
     if node.IsA("vtkMRMLModelNode"):
         return _read_mesh(node, placement)
     raise InputError(f"{node.GetName()} is no volume, segmentation, model or markups. Choose one of those.")
@@ -125,7 +132,9 @@ def node_of(source: slicer.vtkMRMLNode | Segments) -> slicer.vtkMRMLNode:
     return source.node if isinstance(source, Segments) else source
 
 
-def _read_points(node: slicer.vtkMRMLMarkupsNode, placement: Placement) -> Landmarks:
+def read_points(node: slicer.vtkMRMLMarkupsNode, without: slicer.vtkMRMLTransformNode | None = None) -> Landmarks:
+    """As `read_node`, for markups. A point that has not been placed is NaN."""
+    placement = Placement.of(checked(node, "vtkMRMLMarkupsNode", "A list of points", "a markups"), without)
     rows = range(node.GetNumberOfControlPoints())
     points = placement.points(np.reshape([node.GetNthControlPointPosition(n) for n in rows], (-1, 3)) * SIGNS)
     points[[n for n in rows if node.GetNthControlPointPositionStatus(n) != node.PositionDefined]] = np.nan
@@ -176,7 +185,7 @@ def _write_table(node: slicer.vtkMRMLTableNode, table: TextTable) -> None:
     node.SetLocked(True)
 
 
-_KINDS: dict[type, tuple[str, Callable[[Any, Any], None]]] = {
+_KINDS: dict[type, tuple[str, Callable[..., None]]] = {
     sitk.Image: ("vtkMRMLScalarVolumeNode", write_volume),
     sitk.Transform: ("vtkMRMLTransformNode", write_transform),
     Segmentation: ("vtkMRMLSegmentationNode", write_segmentation),

@@ -10,7 +10,11 @@ import vtk
 
 from gpmm.errors import InputError
 from gpmm.models.model import Model
-from gpmm.scene.jobs.data import PackedModel
+from gpmm.registration.prior import PriorLike
+from gpmm.scene.jobs.data import (
+    PackedModel,
+    PriorData,
+)
 
 MODEL = "GPMM.Model"
 """The attribute that marks such a node. Its value is a checksum of the model."""
@@ -79,7 +83,7 @@ def packed_model(node: slicer.vtkMRMLTextNode | None) -> PackedModel:
         raise InputError(f"The text of {node.GetName()} was edited. Build or load the model again.") from error
 
 
-def pack_prior(prior: object) -> object:
+def pack_prior(prior: slicer.vtkMRMLTextNode | PriorLike | None) -> PriorData:
     """A model's node as the worker takes it, and any other prior, such as a kernel or a preset's name, as it is."""
     return packed_model(prior) if isinstance(prior, slicer.vtkMRMLNode) else prior
 

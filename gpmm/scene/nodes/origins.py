@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import slicer
 
@@ -11,6 +11,9 @@ from gpmm.errors import InputError
 from gpmm.geometry.metadata import frame_digest
 from gpmm.io.frames_of_reference import check_frame
 from gpmm.scene.jobs.data import DicomOrigin
+
+if TYPE_CHECKING:
+    from ctk import ctkDICOMDatabase
 
 SCAN = "GPMMScan"
 """The role of an output's reference to the scan on which it lies."""
@@ -92,7 +95,7 @@ def _frame_uid(node: slicer.vtkMRMLNode) -> str:
     return ""
 
 
-def _database() -> Any:
+def _database() -> ctkDICOMDatabase | None:
     database = getattr(slicer, "dicomDatabase", None)
     return database if database is not None and database.isOpen else None
 

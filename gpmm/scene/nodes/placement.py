@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -79,13 +78,13 @@ class Placement:
         warp: Callable[..., sitk.Image],
         deferred: bool = False,
         origin: DicomOrigin | None = None,
-    ) -> Any:
+    ) -> sitk.Image:
         """Voxels on their own grid as a world image. Only a deforming or shearing placement resamples them.
 
         With `deferred`, the result is only good for sending to the worker, which does the copying and resampling.
         """
         grid, resampling = self._placed(grid)
-        image: Any = ImageView(array, grid) if deferred else grid.image(array)
+        image = ImageView(array, grid) if deferred else grid.image(array)
         if origin is not None:
             image = Deferred(origin.describe, image) if deferred else origin.describe(image)
         if resampling is None:

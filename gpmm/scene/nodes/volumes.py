@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import SimpleITK as sitk
 import slicer
@@ -19,7 +17,7 @@ from gpmm.scene.nodes.transforms import FLIP, to_array, to_matrix
 from gpmm.transforms import warp_image, warp_labels
 
 
-def read_volume(node: slicer.vtkMRMLVolumeNode, placement: Placement, deferred: bool = False) -> Any:
+def read_volume(node: slicer.vtkMRMLVolumeNode, placement: Placement, deferred: bool = False) -> sitk.Image:
     """A volume as a world image, or with `deferred` as what becomes one in the worker."""
     warp = warp_labels if node.IsA("vtkMRMLLabelMapVolumeNode") else warp_image
     return placement.image(*_node_voxels(node), warp, deferred, origin_of(node, placement.moves))

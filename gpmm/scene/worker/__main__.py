@@ -14,13 +14,14 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from gpmm.errors import GPMMError, GPMMWarning
 from gpmm.scene.worker.exchange import (
     ANSWER,
     PROGRESS,
     REQUEST,
+    Answer,
     kill_tree,
     receive,
     send,
@@ -57,15 +58,15 @@ def main() -> None:
     tempfile.tempdir = str(folder.parent)  # A message must name a folder that will still be there.
     try:
         with using_temporary_files():
-            send((value, error, messages), folder / ANSWER)
+            send(Answer(value, error, messages), folder / ANSWER)
     except GPMMError as no_room:
         for file in folder.glob(f"{ANSWER}.*"):
             file.unlink()
-        send((None, no_room, []), folder / ANSWER)
+        send(Answer(None, no_room, []), folder / ANSWER)
     threading.Event().wait()  # Slicer ends the process when it has the answer.
 
 
-def _outcome(folder: Path) -> tuple[Any, GPMMError | None]:
+def _outcome(folder: Path) -> tuple[object, GPMMError | None]:
     """The job's value, or its error."""
     try:
         with (folder / PROGRESS).open("w", buffering=1) as file:

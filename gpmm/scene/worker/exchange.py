@@ -32,13 +32,21 @@ class ImageView(NamedTuple):
     grid: Grid
 
 
+class Answer(NamedTuple):
+    """How a job has ended."""
+
+    value: object
+    error: GPMMError | None
+    warnings: list[str]
+
+
 class Deferred:
     """A call that arrives as its value, so that the worker spends the time and not Slicer's window."""
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self._call = function, arguments
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         return self._call
 
 
@@ -54,7 +62,7 @@ def using_temporary_files() -> Iterator[None]:
         ) from error
 
 
-def send(value: Any, path: Path) -> None:
+def send(value: object, path: Path) -> None:
     """Write a value, whose file appears only when it is whole. Each image's voxels get a file beside it."""
     partial = path.with_suffix(".partial")
     with partial.open("wb") as stream:
@@ -108,9 +116,9 @@ class _Pickler(pickle.Pickler):
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self.path = path
         self.images: dict[Path, ImageView] = {}
-        self._owners: list[Any] = []
+        self._owners: list[sitk.Image | ImageView] = []
 
-    def persistent_id(self, value: Any) -> str | None:
+    def persistent_id(self, value: object) -> str | None:
         if not isinstance(value, sitk.Image | ImageView):
             return None
         file = self.path.with_suffix(f".{len(self.images)}.voxels")
@@ -120,7 +128,7 @@ class _Pickler(pickle.Pickler):
         self.images[file] = value
         return file.name
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, sitk.CompositeTransform):  # SimpleITK would turn every coefficient into a Python number.
             return compose, (decompose(value),)
         return NotImplemented

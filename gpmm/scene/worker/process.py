@@ -15,7 +15,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from gpmm.errors import GPMMError, InputError
 from gpmm.scene.worker.exchange import (
@@ -23,6 +22,7 @@ from gpmm.scene.worker.exchange import (
     NO_WINDOW,
     PROGRESS,
     REQUEST,
+    Answer,
     kill_tree,
     receive,
     send,
@@ -59,12 +59,13 @@ class Worker:
     """One process for one job: `submit` it, ask for the `answer` until there is one, and `close`."""
 
     folder: Path
-    _transfer: Future[Any]
+    _transfer: Future[Answer | None]
+    """The writing of the request, or the reading of the answer."""
 
     def __init__(self) -> None:
         with using_temporary_files():
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process: Any = subprocess.Popen(
+        self.process = subprocess.Popen(
             [shutil.which("PythonSlicer") or sys.executable, "-m", "gpmm.scene.worker"],
             cwd=Path(__file__).parents[3],
             env=os.environ | {"ITK_AUTOLOAD_PATH": ""},
@@ -75,13 +76,15 @@ class Worker:
             start_new_session=True,
             creationflags=NO_WINDOW,
         )
+        assert self.process.stdin is not None
+        self._lifeline = self.process.stdin
         atexit.register(self.close)
 
     @property
     def closed(self) -> bool:
         return self._log.closed
 
-    def submit(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    def submit(self, function: Callable[..., object], arguments: Mapping[str, object]) -> None:
         with using_temporary_files():
             self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
         self._say(json.dumps(str(self.folder)))
@@ -93,8 +96,8 @@ class Worker:
         whole_lines = file.read_text().split("\n")[:-1] if file.exists() else []
         return tuple(json.loads(whole_lines[-1])) if whole_lines else (0.0, "Starting")
 
-    def answer(self) -> tuple[Any, GPMMError | None, list[str]] | None:
-        """The value, the error and the warnings, or None while the job runs."""
+    def answer(self) -> Answer | None:
+        """The answer, or None while the job runs."""
         # Slicer lets other threads run only while the main one is in Python, and so this waits a little.
         if not wait([self._transfer], timeout=0.02).done:
             return None
@@ -111,7 +114,7 @@ class Worker:
         )
         self._log.seek(0)
         error.add_note(self._log.read().decode(errors="replace")[-3000:])
-        return None, error, []
+        return Answer(None, error, [])
 
     def close(self) -> None:
         """End the process with its children, and delete its files."""
@@ -125,13 +128,13 @@ class Worker:
             self.process.wait(5)
         if hasattr(self, "_transfer"):
             wait([self._transfer])
-        self.process.stdin.close()
+        self._lifeline.close()
         self._log.close()
         deadline = time.monotonic() + 0.8
         while hasattr(self, "folder") and self.folder.exists() and time.monotonic() < deadline:
             shutil.rmtree(self.folder, ignore_errors=True)  # A dying child may still hold or write a file.
 
-    def _send(self, request: Any) -> None:
+    def _send(self, request: object) -> None:
         try:
             with using_temporary_files():
                 send(request, self.folder / REQUEST)
@@ -144,4 +147,4 @@ class Worker:
 
     def _say(self, line: str) -> None:
         with suppress(OSError):  # `answer` reports a process that has ended.
-            self.process.stdin.write(f"{line}\n".encode())
+            self._lifeline.write(f"{line}\n".encode())
