@@ -7,25 +7,35 @@ widened, or if Slicer's log has gained an error or a flood of warnings. GPMM_STE
 GPMM_PICTURES a folder for a picture of the window after each.
 """
 
+# ruff: noqa: E402
 import os
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 from types import ModuleType
+from unittest import TestCase
 
 import numpy as np
 import SimpleITK as sitk
 import slicer
+from pydicom import dcmread
+from pydicom.uid import generate_uid
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
+sys.modules.setdefault("pytest", ModuleType("pytest"))  # Slicer lacks it, and these helpers do not call it.
 
+import jointed
+import phantoms
+import treatments
+from bones import bone
 from slicer_host import cases
 from slicer_host.desktop import User, answer_dialogs, settle
 
-from gpmm import io, transforms
+from gpmm import InputError, io, transforms
 from gpmm.geometry.grid import Grid
-from gpmm.scene import read_node
+from gpmm.scene import load_rt, read_node
 from gpmm.scene.nodes.convert import add_node
 from gpmm.scene.views import layouts
 
@@ -77,6 +87,21 @@ def moving_volume_under_a_transform(user, builder, arms, folder):
     assert error(arms) < 2
 
 
+def bent_elbow(user, builder, arms, folder):
+    """Each bone gets its own motion, which must hold in the views and in the file that Slicer saves."""
+    elbow = jointed.elbow(60, spacing=(VOXEL,) * 3)
+    user.choose(fixedVolume=add("straight", elbow.fixed), movingVolume=add("bent", elbow.moving))
+    user.press("registerButton")
+    assert "Each bone moves by itself" in user["choicesNote"].text
+    find("bent").SetAndObserveTransformNodeID(find("bent transform").GetID())
+    user.choose(shown="Moving volume, before registration")
+    assert slicer.util.saveNode(find("bent transform"), str(folder / "bend.h5"))
+    saved = sitk.ReadTransform(folder / "bend.h5")
+    for points, motion in zip(elbow.bone_points(), elbow.motions):
+        misses = [saved.TransformPoint(point) - motion[:3] @ [*point, 1] for point in points[::50]]
+        assert np.linalg.norm(misses, axis=1).mean() < VOXEL / 2
+
+
 def correct(user, builder, arms, folder):
     user.press("registerButton")
     fixed, moving = (cases.points_of(arm.landmarks)[7] for arm in arms)
@@ -91,7 +116,8 @@ def correct(user, builder, arms, folder):
     slicer.app.layoutManager().sliceWidget("Red+").mrmlSliceNode().JumpSliceByCentering(*moving)
     user.drag_in("Red+", moving, np.add(moving, [4, 0, 0]))
     assert user.wait().startswith("Corrected") and cases.points_of(find("Moving points"))[0, 0] > moving[0] + 2
-    assert cases.error_under(find("Moving forearm transform"), find("Fixed points"), find("Moving points")) < 1
+    miss = cases.error_under(find("Moving forearm transform"), find("Fixed points"), find("Moving points"))
+    assert miss < 1, user.status()
     yield "dragged"
     assert "Used" not in user.press("undoButton")
 
@@ -168,13 +194,14 @@ def segmenting(user, builder, arms, folder):
     yield "amplitudes"
     user.choose(segmentModel=builder["model"].currentNode())
     assert user.press("segmentModelButton").startswith("Made") and dice() > 0.8
+    yield "model"
+    slicer.util.selectModule("SegmentEditor")
+    editor = slicer.util.getModuleWidget("SegmentEditor").editor
+    editor.setSegmentationNode(find("Fixed forearm segments"))
+    assert editor.sourceVolumeNode() is arms[0].volume
 
 
 def radiotherapy(user, builder, arms, folder):
-    sys.modules.setdefault("pytest", ModuleType("pytest"))  # Slicer lacks it, and these helpers do not call it.
-    import phantoms
-    import treatments
-
     shift = np.array([4.0, -3, 2])
     treatments.series(folder / "day", "Treated", phantoms.scan(treatments.GRID, lambda points: points + shift))
     plan, day = add("plan", phantoms.scan(treatments.GRID)), add("day", io.read_image(folder / "day"))
@@ -194,6 +221,28 @@ def radiotherapy(user, builder, arms, folder):
     assert abs(slicer.util.arrayFromVolume(find("plan summed dose")).max() - 0.08) < 0.005
 
 
+def dicom_module(user, builder, arms, folder):
+    """Scans from Slicer's own database: a 4DCT as four series, its ITV, and structures of another frame."""
+    from DICOMLib import DICOMUtils
+
+    for percentage, drop in ((0, 0), (25, 4), (50, 8), (75, 4)):
+        scan = phantoms.scan(treatments.GRID, lambda points, drop=drop: points + np.array([0, 0, drop]))
+        tags = {"SeriesInstanceUID": generate_uid(), "SeriesDescription": f"{percentage}%", "SeriesNumber": 2}
+        treatments.series(folder / str(percentage), "Planned", scan, **tags)
+    with DICOMUtils.TemporaryDICOMDatabase(str(folder / "database")) as database:
+        DICOMUtils.importDicom(str(folder), database)
+        phases = [find(identifier) for identifier in DICOMUtils.loadPatientByUID(database.patients()[0])]
+        user.choose(phases=phases, fixedPhase=find("2: 0%"))
+        with TestCase().assertRaisesRegex(InputError, "frame of reference"):
+            load_rt(treatments.structures(folder / "other.dcm", "Other"), phases[0])
+        paths.extend([treatments.structures(folder / "RS.dcm", "Planned"), folder / "ITV.dcm"])
+        user.press("loadTumourButton")
+        assert user.press("midPositionButton").startswith("Made")
+        yield "ITV"
+        assert user.press("exportButton").startswith("Saved")
+        assert dcmread(folder / "ITV.dcm").PatientID == "ID-Planned"
+
+
 def design_a_prior(user, builder, arms, folder):
     builder.choose(reference=arms[0].volume)
     builder.press("fromPresetButton")
@@ -201,6 +250,12 @@ def design_a_prior(user, builder, arms, folder):
     assert builder["termList"].item(1).text().endswith("moves 1.25 mm, in ulna")
     paths.append(folder / "prior.toml")
     assert builder.press("savePriorButton").startswith("Saved")
+    count = builder["termList"].count
+    while builder["termList"].count:
+        builder.press("removeTermButton")
+    paths.append(folder / "prior.toml")
+    builder.press("loadPriorButton")
+    assert builder["termList"].count == count and "moves 1.25 mm, in" in builder["termList"].item(1).text()
     builder.press("buildButton")
     builder.press("errorButton")
     yield "error"
@@ -216,8 +271,6 @@ def design_a_prior(user, builder, arms, folder):
 
 
 def shapes(user, builder, arms, folder):
-    from bones import bone
-
     bones = [add(f"bone {k}", bone(k, 600)) for k in range(5)]
     builder.choose(analyzeNodes=bones)
     builder.press("analyzeButton")
@@ -236,14 +289,8 @@ def shapes(user, builder, arms, folder):
     user.choose(targetSurface=bones[0], surfaceModel=builder["model"].currentNode(), pathologyRegion=region)
     assert "is matched" in user.press("fitSurfaceButton") and not find("bone 0 healthy part").GetDisplayVisibility()
     yield "fit"
-    user.choose(
-        fitGrid=add(
-            "scan",
-            Grid((80, 40, 40), np.array([-40.0, -40, -80]), 2 * np.eye(3)[::-1]).image(
-                np.indices((80, 40, 40), np.int16)[0]
-            ),
-        )
-    )
+    grid = Grid((80, 40, 40), np.array([-40.0, -40, -80]), 2 * np.eye(3)[::-1])
+    user.choose(fitGrid=add("scan", grid.image(np.indices(grid.shape, np.int16)[0])))
     assert user.press("fitSegmentationButton").endswith("segmentation.")
 
 
@@ -258,8 +305,8 @@ def saved_scenes(user, builder, arms, folder):
 
 
 STEPS = (
-    *(self_tests, register_and_check, moving_volume_under_a_transform, correct, live_warp, compare, cancel),
-    *(sequence, segmenting, radiotherapy, design_a_prior, shapes, saved_scenes),
+    *(self_tests, register_and_check, moving_volume_under_a_transform, bent_elbow, correct, live_warp, compare, cancel),
+    *(sequence, segmenting, radiotherapy, dicom_module, design_a_prior, shapes, saved_scenes),
 )
 
 

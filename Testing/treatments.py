@@ -71,12 +71,12 @@ def pixels(values, bits=None):
     }
 
 
-def series(folder, name, image=None, modality="CT", slices=None):
+def series(folder, name, image=None, modality="CT", slices=None, **tags):
     image = phantoms.scan(GRID) if image is None else image
     Path(folder).mkdir()
     for k in slices or range(image.GetDepth()):
         attributes = plane(Grid.of(image).crop(slice(k, None))) | pixels(sitk.GetArrayViewFromImage(image)[k])
-        save(Path(folder, f"{k}.dcm"), modality, name, PatientPosition="HFS", InstanceNumber=k, **attributes)
+        save(Path(folder, f"{k}.dcm"), modality, name, PatientPosition="HFS", InstanceNumber=k, **attributes | tags)
     return Path(folder)
 
 

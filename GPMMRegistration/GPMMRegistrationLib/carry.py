@@ -31,10 +31,10 @@ class CarrySection(Section):
         return {"carry": self.form["carry"], "carry_back": self.form["carryBack"]}
 
     def carry(self) -> None:
-        fixed, originals = self.form["fixedVolume"], self.form["carry"]
+        fixed, originals = self.form["fixedVolume"], self.options()
 
         def done(result: RegistrationNodes) -> str:
-            layouts.hide(originals)  # Over the fixed scan, they would pass for their copies.
+            layouts.put_originals_aside(originals["carry"], originals["carry_back"])
             volumes = [node for node in result.carried if node.GetClassName() == "vtkMRMLScalarVolumeNode"]
             if volumes:
                 self.view.show_map(fixed, volumes[0])
@@ -44,7 +44,7 @@ class CarrySection(Section):
             self.form["exported"] = next((node for node in copies if _can_export(node)), None)
             return _("Carried: {names}.").format(names=", ".join(node.GetName() for node in copies))
 
-        self.start(scene.carry.task(fixed, self.form["movingVolume"], **self.options()), done)
+        self.start(scene.carry.task(fixed, self.form["movingVolume"], **originals), done)
 
     def tick(self, node: slicer.vtkMRMLNode) -> None:
         self.form["carry"] = [*self.form["carry"], node, *filter(None, [node.GetNodeReference(POINTS)])]

@@ -49,6 +49,8 @@ class ViewSection(Section):
 
     def setup(self) -> None:
         self.flickered = False
+        self.shows_other_map = False
+        """Whether `show_map` has replaced the choice of Show."""
         self.places_visited = 0
         self.timer = qt.QTimer()
         self.timer.setInterval(_FLICKER_MS)
@@ -138,6 +140,7 @@ class ViewSection(Section):
     def show_map(self, scan: slicer.vtkMRMLScalarVolumeNode, values: slicer.vtkMRMLScalarVolumeNode | None) -> None:
         """Blend a volume that is none of the choices of Show, such as a dose, over a scan."""
         self.leave()
+        self.shows_other_map = True
         if not layouts.is_showing(scan):
             self.fit_slices(layouts.MAIN)
         layouts.show_main(slicer.mrmlScene, scan, values, self.form["blend"])
@@ -151,6 +154,7 @@ class ViewSection(Section):
     def unstyled(self) -> Iterator[None]:
         """The views hold their own volumes while the block changes them, and then get the chosen style."""
         self.reset()
+        self.shows_other_map = False
         yield
         style = self.form["style"] if self.can_style() else "blend"
         scene.overlay(slicer.mrmlScene, style)
@@ -179,8 +183,11 @@ class ViewSection(Section):
             return None
         row = self.places_visited % count
         self.places_visited += 1
+        if self.shows_other_map:
+            self.form["shown"] = "warped"
+            self.show_node(self.latest("warped"))
         point = places.GetNthControlPointPositionWorld(row)
-        layouts.jump(slicer.mrmlScene, point, layouts.fixed_views(slicer.mrmlScene))
+        self.after_layout(lambda: layouts.jump(slicer.mrmlScene, point, layouts.fixed_views(slicer.mrmlScene)))
         text = _("This is {label}, place {number} of {count}. If the scans disagree here, use Correct.")
         return text.format(label=places.GetNthControlPointLabel(row), number=row + 1, count=count)
 

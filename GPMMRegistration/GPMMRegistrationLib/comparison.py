@@ -55,7 +55,7 @@ class ComparisonSection(Section):
 
         def done(result: RegistrationNodes) -> str:
             self.panel.section(VolumesSection).last_result = result
-            layouts.hide(options["carry"])  # They would be drawn over both methods' copies.
+            layouts.put_originals_aside(options["carry"], options["carry_back"])
             self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             return " ".join(result.conclusions)
 

@@ -54,7 +54,7 @@ class VolumesSection(Section):
 
         def done(result: RegistrationNodes) -> str:
             self.last_result = result
-            layouts.hide(options["carry"])  # Over the fixed scan, they would pass for their copies.
+            layouts.put_originals_aside(options["carry"], options["carry_back"])
             if present is None:
                 self.panel.section(ViewSection).present(options["fixed"], options["moving"], result)
             else:
@@ -71,7 +71,9 @@ class VolumesSection(Section):
 
 
 def _notes(options: Keywords, result: RegistrationNodes) -> Iterator[str]:
-    """What steered the fit, since another tab may still hold another patient's nodes; and what was carried."""
+    """How its landmarks are met; what steered the fit, as a tab may hold another patient's nodes; what was carried."""
+    if "largest_landmark_miss_mm" in result.summary:
+        yield _("The landmarks are met to within {largest_landmark_miss_mm:.1f} mm.").format(**result.summary)
     steering = [value for name, value in options.items() if name.startswith(("fixed_", "moving_", "model", "initial"))]
     for text, nodes in (
         (_("Used: {names}."), nodes_in(steering)),

@@ -180,7 +180,7 @@ def test_bars_are_named_and_whole(logics):
     chart = Chart(bars, "Segment", "Dice", categories=["ulna", "radius"])
     node = OutputNodes("bars", cases.sphere(logics.scene)).put_plot("plot", "bars", chart)
     assert node.GetXAxisTitle() == "0: ulna, 1: radius"
-    assert not node.GetXAxisRangeAuto() and node.GetXAxisRange() == (-0.5, 1.5)
+    assert not node.GetXAxisRangeAuto() and node.GetXAxisRange() == (-0.5, 2.7)  # With room for the legend.
 
 
 @pytest.mark.usefixtures("without_worker")

@@ -77,6 +77,8 @@ def test_structures_and_dose_go_from_the_plan_to_the_day_and_to_dicom(app, user,
         assert user.press("loadRtButton") == f"Loaded {name}."
     assert "Carried: RS on day, RS points on day, RD on day." in user.press("carryButton")
     assert [app.logics.shows("Red", slicer.util.getNode(name)) for name in ("RS", "RS on day")] == [False, True]
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(slicer.util.getNode("RD on day"))
+    assert legend.GetTitleText() == "Dose (Gy)"
     for name in ("RS", "RD"):
         user.choose(exported=slicer.util.getNode(f"{name} on day"))
         app.paths.append(tmp_path / f"{name}_day.dcm")
@@ -135,6 +137,33 @@ def test_a_4dct_gives_its_mid_position_and_an_itv(app, user):
     middle = phantoms.scan(grid, lambda points: points + np.array([0, 0, 4]))
     made = slicer.util.arrayFromVolume(slicer.util.getNode("4DCT mid-position"))
     assert np.corrcoef(made.ravel(), sitk.GetArrayFromImage(middle).ravel())[0, 1] > 0.99
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_a_4dct_from_the_dicom_module_is_ordered_by_its_names_and_exported(app, user, database, tmp_path):
+    phases = {}
+    for name, drop in {"3: 0%": 0, "4: 50%": 8, "5: 75%": 4, "6: 25%": 4, "7: MIP": 0}.items():
+        scan = phantoms.scan(treatments.GRID, lambda points, drop=drop: points + np.array([0, 0, drop]))
+        phases[name] = imported(database, treatments.series(tmp_path / name[0], "Planned", scan), name)
+    *cycle, projection = phases.values()
+    with pytest.raises(InputError, match="7: MIP has no percentage"):
+        scene.mid_position([*cycle, projection])
+    user.choose(phases=cycle, fixedPhase=phases["4: 50%"], detail=24)
+    app.paths.append(treatments.structures(tmp_path / "RS.dcm", "Planned", {"GTV": treatments.sphere((0, 0, -8), 10)}))
+    user.press("loadTumourButton")
+    user.choose(fixedPhase=phases["3: 0%"])
+    assert "RS was drawn on 4: 50%" in user.press("midPositionButton") and app.dialogs.pop()
+    user.choose(fixedPhase=phases["4: 50%"])
+    assert user.press("midPositionButton").startswith("Made: 4: 50% mid-position")
+    assert app.logics.shows("Red", slicer.util.getNode("4: 50% envelopes"))
+    app.paths.append(tmp_path / "ITV.dcm")
+    assert user.press("exportButton").startswith("Saved")
+    written = pydicom.dcmread(tmp_path / "ITV.dcm")
+    contours = written.ROIContourSequence[0].ContourSequence
+    heights = [float(contour.ContourData[2]) for contour in contours]
+    assert (min(heights), max(heights)) == pytest.approx((-16, 8), abs=1)
+    referenced = contours[0].ContourImageSequence[0].ReferencedSOPInstanceUID
+    assert referenced in phases["4: 50%"].GetAttribute("DICOM.instanceUIDs").split()
 
 
 def test_slicerrts_nodes_bring_their_frames_and_a_plain_rtdose_is_refused(scans, database, tmp_path):

@@ -111,7 +111,8 @@ def test_each_style_shows_where_two_volumes_differ_and_leaves_no_trace(app, user
 def test_two_clicks_correct_the_least_certain_place_and_undo_takes_them_back(app, user, arms):
     user.choose(detail=20, landmarkSd=0.05)
     user.press("registerButton")
-    assert "place 1 of" in user.press("uncertainButton")
+    user.panel.sections[1].show_map(arms[0].volume, arms[1].volume)  # As a carried dose is shown.
+    assert "place 1 of" in user.press("uncertainButton") and layers(app, "Red")[1] == "Moving forearm registered"
     place = cases.points_of(slicer.util.getNode("Moving forearm suggested landmarks"))[0]
     assert centre(app, "Yellow") == pytest.approx(place)
     transform = slicer.util.getNode("Moving forearm transform")
@@ -131,7 +132,8 @@ def test_two_clicks_correct_the_least_certain_place_and_undo_takes_them_back(app
     assert not app.logics.shows("Red", user["movingLandmarks"].currentNode())
     user.click_in("Red+", before + 3)
     assert "Used: Fixed points, Moving points" in user.wait()
-    assert np.linalg.norm(landing() - (before + 3)) < 1
+    miss = np.linalg.norm(landing() - (before + 3))
+    assert miss < 1 and f"met to within {miss:.1f} mm" in user.status()
     assert layers(app, "Red")[1] == "Moving forearm registered" and centre(app, "Red") == pytest.approx(place)
     corrected = landing()
     user.choose(shown="Jacobian map")
@@ -194,6 +196,31 @@ def test_a_volume_is_segmented_from_a_folder_of_atlases(app, user, arms, tmp_pat
     made, truth = (cases.mask_of(node, "radius", arms[0].volume) for node in nodes)
     assert 2 * (made & truth).sum() / (made.sum() + truth.sum()) > 0.7
     assert slicer.util.getNode("Fixed forearm confidence").GetNumberOfRows() == 2
+    segment_editors_source = nodes[0].GetNodeReference(nodes[0].GetReferenceImageGeometryReferenceRole())
+    assert segment_editors_source is arms[0].volume
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_no_structure_is_drawn_over_a_scan_on_which_it_does_not_lie(app, user, arms):
+    def drawn(node):
+        return [view for view in ("Red", "Red+") if app.logics.shows(view, node)]
+
+    fixed, moving = arms
+    fixed.segmentation.SetDisplayVisibility(True)
+    user.choose(alignOnly=True, carry=[moving.segmentation], carryBack=[fixed.segmentation])
+    user.press("registerButton")
+    on_fixed, on_moving = map(slicer.util.getNode, ("Moving bones on Fixed forearm", "Fixed bones on Moving forearm"))
+    assert on_fixed.GetDisplayVisibility() and not on_moving.GetDisplayVisibility()
+    user.choose(shown="Both scans, in two rows")
+    assert list(map(drawn, (fixed.segmentation, on_fixed, on_moving))) == [["Red"], ["Red"], ["Red+"]]
+    on_moving.SetDisplayVisibility(False)  # What the user hides stays hidden.
+    layouts.show_main(slicer.mrmlScene, moving.volume)
+    assert not drawn(on_fixed) and not drawn(on_moving)
+    user.choose(shown="Registered volume")
+    assert "Red" in drawn(on_fixed)
+    user.panel.form["carry"] = []
+    user.press("registerButton")
+    assert on_fixed.GetName().endswith("(outdated)") and not drawn(on_fixed)
 
 
 @pytest.mark.usefixtures("without_worker")

@@ -158,5 +158,16 @@ def _keep_data_tree(scene):
         if not scene.IsClosing() and (item := scene.GetSubjectHierarchyNode().GetItemByDataNode(node)):
             scene.GetSubjectHierarchyNode().RemoveItem(item, False, False)
 
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def follow_segments(scene, event, node):
+        if node.IsA("vtkMRMLSegmentationNode"):
+            node.GetSegmentation().AddObserver(slicer.vtkSegmentation.SegmentRemoved, lambda *_: check_heard(node))
+
+    def check_heard(node):
+        """A removal within a batch of changes reaches the plugins without its segment, and they log errors."""
+        if node.GetDisableModifiedEvent():
+            os.write(2, f"ERR| The Data module has lost a segment of {node.GetName()}.\n".encode())
+
+    scene.AddObserver(scene.NodeAddedEvent, follow_segments)
     scene.AddObserver(scene.NodeAboutToBeRemovedEvent, drop)
     scene.AddObserver(scene.StartCloseEvent, lambda *_: scene.GetSubjectHierarchyNode().RemoveAllItems(False))

@@ -12,9 +12,7 @@ from gpmm.mapping.itk import compose
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of
 from gpmm.scene.jobs.carrying import Copies, carry_all
-from gpmm.scene.jobs.data import (
-    SceneData,
-)
+from gpmm.scene.jobs.data import SceneData
 from gpmm.scene.nodes.convert import NodeContent, read_node
 from gpmm.scene.nodes.looks import false_colours
 from gpmm.scene.nodes.origins import POINTS, carried_origin, check_belongs, set_origin
@@ -114,7 +112,7 @@ def put_copies(
             origin = carried_origin(original, scan)
             set_origin(copy, origin, scan)
             if origin.is_dose:
-                false_colours(copy, "Dose")
+                false_colours(copy, origin.dose_title)
             assign_row(copy, row)
         for original, copy in copy_of.items():
             points = copy_of.get(original.GetNodeReference(POINTS))

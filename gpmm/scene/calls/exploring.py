@@ -12,10 +12,7 @@ from gpmm.geometry.procrustes import apply_pose
 from gpmm.parallel import single_threaded_blas
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.priors import read_reference
-from gpmm.scene.jobs.data import (
-    Keywords,
-    PackedModel,
-)
+from gpmm.scene.jobs.data import Keywords, PackedModel
 from gpmm.scene.jobs.previews import SD, PriorPreview, folds, preview_prior, sample
 from gpmm.scene.nodes.convert import node_of, read_points
 from gpmm.scene.nodes.looks import colour_by, limits_of

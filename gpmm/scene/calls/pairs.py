@@ -12,9 +12,7 @@ from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import nodes_in
 from gpmm.scene.calls.refitting import FitHistory
-from gpmm.scene.jobs.data import (
-    Summary,
-)
+from gpmm.scene.jobs.data import Summary
 from gpmm.scene.nodes.convert import checked_volume
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import ancestors

@@ -1,4 +1,4 @@
-"""A sequence, such as a 4DCT: its phases registered to one of them, its mid-position scan, and its envelopes."""
+"""A 4DCT or another sequence: its phases registered to one of them, its mid-position scan, and its envelopes."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.registration.settings import Settings
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.options import FitOptions, read_fit_options, with_settings
-from gpmm.scene.jobs.data import (
-    Keywords,
-)
+from gpmm.scene.jobs.data import DicomOrigin, Keywords
 from gpmm.scene.jobs.phases import plan_on_phases, warp_phases
-from gpmm.scene.nodes.convert import NodeData, checked, class_for, read_node, write_node
+from gpmm.scene.nodes.convert import NodeData, checked, checked_volume, class_for, node_of, read_node, write_node
 from gpmm.scene.nodes.looks import copy_look
+from gpmm.scene.nodes.origins import carried_origin, check_belongs, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments
@@ -64,7 +63,7 @@ def register_sequence(
     >>> gpmm.scene.register_sequence(sequence, phase=0, detail=30).transforms.GetNumberOfDataNodes()
     3
     """
-    arguments = _read_phases(sequence, phase, options)
+    arguments = _read_sequence(sequence, phase, options)
     results = _motion_of(sequence)
     index = [sequence.GetNthIndexValue(n) for n in range(sequence.GetNumberOfDataNodes())]
 
@@ -89,7 +88,7 @@ def register_sequence(
 
 @SceneCall
 def mid_position(
-    sequence: slicer.vtkMRMLSequenceNode,
+    sequence: slicer.vtkMRMLSequenceNode | Sequence[slicer.vtkMRMLScalarVolumeNode],
     phase: int = 0,
     structures: slicer.vtkMRMLSegmentationNode | Segments | None = None,
     **options: Unpack[FitOptions],
@@ -99,9 +98,10 @@ def mid_position(
     Parameters
     ----------
     sequence
-        Volumes that are even steps through one breathing cycle.
+        The phases of one breathing cycle: a sequence node, or a list of volumes, as the DICOM module loads them. They
+        are even steps in their order, unless each volume of a list has its percentage in its name.
     phase
-        The item number of the phase on which the structures are drawn, from 0.
+        The number of the phase on which the structures are drawn, from 0.
     structures
         A tumour's envelope is its ITV, without any margin.
     **options
@@ -110,51 +110,91 @@ def mid_position(
     Returns
     -------
     BreathingNodes
-        The volume `mid_position`, and the segmentation `envelopes`, which is None without structures.
+        The volume `mid_position`, and the segmentation `envelopes`, which is None without structures. Both are in the
+        phases' frame of reference, for `export_dicom`.
 
     Examples
     --------
     >>> gpmm.scene.mid_position(sequence, 0, fixed.segmentation, detail=30).envelopes.GetName()
     '4DCT envelopes'
     """
-    arguments = _read_phases(sequence, phase, options) | {"structures": read_node(structures, deferred=True)}
-    name = sequence.GetName()
-    results = OutputNodes("breathing", sequence, keep=nodes_in(structures), folder=f"{name} planning")
+    if isinstance(sequence, list | tuple):
+        volumes = [checked_volume(volume, "A phase") for volume in sequence]
+        arguments = _read_phases(volumes, [Placement.of(volume) for volume in volumes], phase, options)
+        arguments["names"] = [volume.GetName() for volume in volumes]
+        source = fixed = volumes[phase]
+        if structures is not None:
+            _check_drawn_on(node_of(structures), fixed, volumes)
+    else:
+        arguments = _read_sequence(sequence, phase, options)
+        source, fixed = sequence, _proxy_of(sequence)
+    arguments["structures"] = read_node(structures, deferred=True)
+    name = source.GetName()
+    results = OutputNodes("breathing", source, keep=nodes_in(structures), folder=f"{name} planning")
 
     def deliver(planning: tuple[sitk.Image, Segmentation | None]) -> BreathingNodes:
         scan, envelopes = planning
         volume = results.put("mid-position", f"{name} mid-position", scan)
-        segmentation = None if envelopes is None else results.put("envelopes", f"{name} envelopes", envelopes)
+        copy_look(fixed, volume)
+        lies_on = fixed or volume
+        origin = carried_origin(lies_on, lies_on)
+        set_origin(volume, origin, lies_on)
+        segmentation = None
+        if envelopes is not None:
+            segmentation = results.put("envelopes", f"{name} envelopes", envelopes)
+            set_origin(segmentation, DicomOrigin(origin.frame), lies_on)
         results.mark_outdated()
         return BreathingNodes(volume, segmentation)
 
     return SceneTask(plan_on_phases, arguments, deliver)
 
 
-def _read_phases(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: Keywords) -> dict[str, object]:
-    """The arguments that both jobs take."""
+def _read_sequence(sequence: slicer.vtkMRMLSequenceNode, phase: int, options: Keywords) -> dict[str, object]:
     checked(sequence, "vtkMRMLSequenceNode", "The input", "a sequence")
-    options = with_settings(options, Settings(subjects="same", alignment="none"))  # The phases share their frame.
     items = [sequence.GetNthDataNode(n) for n in range(sequence.GetNumberOfDataNodes())]
     if len(items) < 2 or not all(item.IsA("vtkMRMLScalarVolumeNode") for item in items):
         raise InputError(f"{sequence.GetName()} does not hold two or more volumes. Choose a sequence that does.")
-    if phase not in range(len(items)):
-        raise InputError(f"{sequence.GetName()} has no item {phase}. Choose one from 0 to {len(items) - 1}.")
+    return _read_phases(items, [_placement(sequence)] * len(items), phase, options)
+
+
+def _read_phases(
+    volumes: Sequence[slicer.vtkMRMLScalarVolumeNode], placements: Sequence[Placement], phase: int, options: Keywords
+) -> dict[str, object]:
+    """The arguments that both jobs take."""
+    options = with_settings(options, Settings(subjects="same", alignment="none"))  # The phases share their frame.
+    if phase not in range(len(volumes)):
+        raise InputError(f"The phases have no item {phase}. Choose one from 0 to {len(volumes) - 1}.")
     for name in options:
         if name.startswith("moving_") or "landmark" in name or name in ("fixed_segments", "fixed_surface"):
             raise InputError(f"{name} belongs to one pair of phases. Leave it out, or register that pair alone.")
-    placement = _placement(sequence)
-    phases = [read_volume(item, placement, deferred=True) for item in items]
+    phases = [read_volume(volume, placement, deferred=True) for volume, placement in zip(volumes, placements)]
     return {"phases": phases, "fixed": phase, "options": read_fit_options(options)}
+
+
+def _check_drawn_on(
+    structures: slicer.vtkMRMLNode,
+    fixed: slicer.vtkMRMLScalarVolumeNode,
+    phases: Sequence[slicer.vtkMRMLScalarVolumeNode],
+) -> None:
+    """Refuse structures of another phase than the fixed one, whose envelopes would be shifted."""
+    check_belongs(structures, fixed)
+    drawn_on = structures.GetNodeReference(slicer.vtkMRMLSegmentationNode.GetReferenceImageGeometryReferenceRole())
+    if drawn_on in phases and drawn_on is not fixed:
+        raise InputError(f"{structures.GetName()} was drawn on {drawn_on.GetName()}. Make that the fixed phase.")
 
 
 def _placement(sequence: slicer.vtkMRMLSequenceNode) -> Placement:
     """Where the browser shows the sequence's volumes, leaving out the transforms of an earlier run."""
-    browser = _browser_of(sequence)
-    if browser is None or (proxy := browser.GetProxyNode(sequence)) is None:
+    if (proxy := _proxy_of(sequence)) is None:
         return Placement.under(None)
     earlier = _motion_of(sequence).find("transforms")
-    return Placement.of(proxy, without=None if earlier is None else browser.GetProxyNode(earlier))
+    return Placement.of(proxy, without=None if earlier is None else _proxy_of(earlier))
+
+
+def _proxy_of(sequence: slicer.vtkMRMLSequenceNode) -> slicer.vtkMRMLNode | None:
+    """The node in which a browser shows a sequence's current item."""
+    browser = _browser_of(sequence)
+    return None if browser is None else browser.GetProxyNode(sequence)
 
 
 def _motion_of(sequence: slicer.vtkMRMLSequenceNode) -> OutputNodes:

@@ -18,10 +18,7 @@ from gpmm.models.priors.presets import preset_name
 from gpmm.models.priors.terms import BONES, Term
 from gpmm.scene.calls.base import SceneCall, SceneTask
 from gpmm.scene.jobs import priors as jobs
-from gpmm.scene.jobs.data import (
-    BuildSettings,
-    Keywords,
-)
+from gpmm.scene.jobs.data import BuildSettings, Keywords
 from gpmm.scene.jobs.priors import EditedTerm, PriorTerms, form_part
 from gpmm.scene.nodes.convert import NodeContent, add_node, checked, node_of, read_node, read_points
 from gpmm.scene.nodes.segmentations import Segments

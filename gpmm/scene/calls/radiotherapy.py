@@ -18,9 +18,7 @@ from gpmm.io.files.paths import PathLike
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.options import FitOptions, read_fit_options, with_settings
 from gpmm.scene.jobs import radiotherapy as jobs
-from gpmm.scene.jobs.data import (
-    DicomOrigin,
-)
+from gpmm.scene.jobs.data import DicomOrigin
 from gpmm.scene.nodes.convert import NodeData, add_node, checked, checked_volume, node_of, read_node
 from gpmm.scene.nodes.looks import false_colours, set_window
 from gpmm.scene.nodes.origins import POINTS, SCAN, check_belongs, dicom_file, origin_of, set_origin
@@ -71,7 +69,7 @@ def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask[s
         node = add(data, Path(path).stem)
         set_origin(node, origin, scan)
         if isinstance(data, sitk.Image):
-            _show_as_dose(node, data)
+            _show_as_dose(node, data, origin)
             return node
         node.GetDisplayNode().SetOpacity2DFill(0)  # Outlines, so that the dose shows.
         if data.markers:
@@ -132,7 +130,7 @@ def accumulate(
     def deliver(summed: jobs.DoseSum) -> AccumulationNodes:
         dose = results.put("dose", f"{name} summed dose", summed.dose)
         set_origin(dose, summed.origin, planning)
-        _show_as_dose(dose, summed.dose)
+        _show_as_dose(dose, summed.dose, summed.origin)
         table = results.put("table", f"{name} doses", summed.table)
         plot = results.put_plot("plot", f"{name} histograms", summed.plot)
         results.mark_outdated()
@@ -197,6 +195,6 @@ def export_dicom(
     return SceneTask(jobs.export, arguments)
 
 
-def _show_as_dose(node: slicer.vtkMRMLScalarVolumeNode, dose: sitk.Image) -> None:
+def _show_as_dose(node: slicer.vtkMRMLScalarVolumeNode, dose: sitk.Image, origin: DicomOrigin) -> None:
     set_window(node, 0, sitk.GetArrayViewFromImage(dose).max())
-    false_colours(node, "Dose")
+    false_colours(node, origin.dose_title)

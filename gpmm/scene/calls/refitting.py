@@ -17,10 +17,7 @@ import slicer
 from gpmm.geometry.landmarks import pair
 from gpmm.registration.result import Registration
 from gpmm.registration.settings import Settings
-from gpmm.scene.jobs.data import (
-    AutomaticChoices,
-    Keywords,
-)
+from gpmm.scene.jobs.data import AutomaticChoices, Keywords
 from gpmm.scene.jobs.refitting import LANDMARK_OPTIONS, RefitStart
 from gpmm.scene.nodes.changes import content_version, is_edited
 from gpmm.scene.nodes.models import MODEL

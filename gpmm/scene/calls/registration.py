@@ -21,9 +21,7 @@ from gpmm.scene.calls.carrying import put_copies, read_to_carry
 from gpmm.scene.calls.options import CompareOptions, PairOptions, with_settings
 from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_result, results_of
 from gpmm.scene.calls.refitting import EarlierFit, FitHistory, fingerprint, landmark_options
-from gpmm.scene.jobs.data import (
-    AutomaticChoices,
-)
+from gpmm.scene.jobs.data import AutomaticChoices
 from gpmm.scene.jobs.refitting import LANDMARK_OPTIONS
 from gpmm.scene.jobs.registration import RegistrationData, register_pair
 from gpmm.scene.nodes.changes import content_version

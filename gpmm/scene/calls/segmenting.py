@@ -13,9 +13,7 @@ from gpmm.io.files.paths import PathLike
 from gpmm.pictures.tables import TextTable
 from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.options import Option
-from gpmm.scene.jobs.data import (
-    DicomOrigin,
-)
+from gpmm.scene.jobs.data import DicomOrigin
 from gpmm.scene.jobs.shapes import fill, segment_scan
 from gpmm.scene.nodes.convert import NodeContent, checked, checked_volume, read_node
 from gpmm.scene.nodes.models import pack_prior

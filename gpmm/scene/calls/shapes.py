@@ -16,9 +16,7 @@ from gpmm.scene.calls.base import SceneCall, SceneTask, nodes_in
 from gpmm.scene.calls.options import Option
 from gpmm.scene.calls.segmenting import read_atlases
 from gpmm.scene.jobs import shapes as jobs
-from gpmm.scene.jobs.data import (
-    Summary,
-)
+from gpmm.scene.jobs.data import Summary
 from gpmm.scene.nodes.convert import node_of, read_node
 from gpmm.scene.nodes.looks import colour_by
 from gpmm.scene.nodes.models import packed_model, store_model

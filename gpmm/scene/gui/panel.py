@@ -21,9 +21,7 @@ from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.section import AnySection, Section
 from gpmm.scene.gui.status import Status
 from gpmm.scene.gui.watch import Watch, single_shot
-from gpmm.scene.jobs.data import (
-    Keywords,
-)
+from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 from gpmm.scene.worker.exchange import warning_messages
 from gpmm.scene.worker.process import cool_down, warm_up

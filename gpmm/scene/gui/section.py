@@ -13,9 +13,7 @@ from slicer.i18n import tr as _
 from gpmm.scene.calls.base import Job, Result, SceneTask
 from gpmm.scene.gui.form import Form
 from gpmm.scene.gui.status import make_note
-from gpmm.scene.jobs.data import (
-    Keywords,
-)
+from gpmm.scene.jobs.data import Keywords
 
 AnySection = TypeVar("AnySection", bound="Section")
 

@@ -16,9 +16,7 @@ from gpmm.geometry.segmentation import Segmentation
 from gpmm.mapping.lattices import thinning
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
-from gpmm.scene.jobs.data import (
-    SceneData,
-)
+from gpmm.scene.jobs.data import SceneData
 
 _PROBES = 24
 """The number of points along each axis of a box by which its landing place is found."""
@@ -94,7 +92,7 @@ def carry(
 
 def _volume_table(rows: Iterable[SegmentVolumes]) -> TextTable:
     cells = [
-        [name, drawn_on, f"{fixed / 1000:.4g}", f"{moving / 1000:.4g}", f"{100 * (moving / fixed - 1):.1f}"]
+        [name, drawn_on, f"{fixed / 1000:.4g}", f"{moving / 1000:.4g}", f"{100 * (moving / fixed - 1):z.1f}"]
         for name, drawn_on, fixed, moving in rows
     ]
     return TextTable(["Segment", "Drawn on", "Fixed (mL)", "Moving (mL)", "Change (%)"], cells, 2)

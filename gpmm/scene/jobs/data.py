@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ Summary: TypeAlias = dict[str, Any]
 AutomaticChoices: TypeAlias = dict[str, str | float]
 """The values that the images gave to the fields of `Settings` that were left open."""
 Other = TypeVar("Other")
+_DOSE_UNITS = "30040002"
 
 
 class BuildSettings(TypedDict, total=False):
@@ -54,6 +56,12 @@ class DicomOrigin:
     @property
     def is_dose(self) -> bool:
         return self.modality == "RTDOSE"
+
+    @property
+    def dose_title(self) -> str:
+        """The title of a dose's legend."""
+        units = json.loads(self.dose_header or "{}").get(_DOSE_UNITS, {}).get("Value")
+        return "Dose (Gy)" if units == ["GY"] else "Dose"
 
     def describe(self, image: sitk.Image) -> sitk.Image:
         """Give an image what the core's readers would have given it."""

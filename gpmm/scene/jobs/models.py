@@ -19,12 +19,7 @@ from gpmm.models.priors.terms import Term
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress, part
-from gpmm.scene.jobs.data import (
-    BuildSettings,
-    Keywords,
-    PackedModel,
-    ReferenceData,
-)
+from gpmm.scene.jobs.data import BuildSettings, Keywords, PackedModel, ReferenceData
 from gpmm.scene.jobs.priors import EditedTerm, whole_terms
 
 

@@ -20,12 +20,7 @@ from gpmm.io.priors import read_prior, write_prior
 from gpmm.models.priors.presets import preset_terms
 from gpmm.models.priors.terms import AXES, BONES, KINDS, LONG, Term, split_levels
 from gpmm.progress import Progress
-from gpmm.scene.jobs.data import (
-    BuildSettings,
-    Keywords,
-    ReferenceData,
-    temporary_folder,
-)
+from gpmm.scene.jobs.data import BuildSettings, Keywords, ReferenceData, temporary_folder
 
 FORM_KINDS = ("gaussian", "bspline", "matern", "wendland", "affine", "rigid", BONES)
 """The kinds of term that the Model Builder offers."""

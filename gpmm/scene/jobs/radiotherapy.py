@@ -23,11 +23,7 @@ from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.colours import to_hex
 from gpmm.pictures.tables import TextTable
 from gpmm.progress import Progress
-from gpmm.scene.jobs.data import (
-    DicomOrigin,
-    Keywords,
-    unpacked,
-)
+from gpmm.scene.jobs.data import DicomOrigin, Keywords, unpacked
 from gpmm.workflows.accumulate.fractions import Fraction
 from gpmm.workflows.accumulate.histograms import Histogram
 from gpmm.workflows.accumulate.run import accumulate

@@ -16,9 +16,7 @@ from gpmm.progress import Progress, part
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
-from gpmm.scene.jobs.data import (
-    Keywords,
-)
+from gpmm.scene.jobs.data import Keywords
 from gpmm.transforms import warp_image
 
 LANDMARK_OPTIONS = ("fixed_landmarks", "moving_landmarks", "landmark_sd", "landmark_covariance")

@@ -18,13 +18,7 @@ from gpmm.progress import Progress, part
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.scene.jobs.carrying import Copies, SegmentVolumes, carry, carry_all
-from gpmm.scene.jobs.data import (
-    AutomaticChoices,
-    Keywords,
-    SceneData,
-    Summary,
-    unpacked,
-)
+from gpmm.scene.jobs.data import AutomaticChoices, Keywords, SceneData, Summary, unpacked
 from gpmm.scene.jobs.refitting import POSTERIOR_OUTPUTS, Patch, RefitStart, patch, refit, without_images
 
 SUGGESTIONS = 5
@@ -69,6 +63,9 @@ def register_pair(
     data = RegistrationData(
         result.summary(), without_images(result), _automatic(result), {"transform": result.transform}
     )
+    if (pairs := result.landmarks) is not None:
+        misses = np.linalg.norm(result.to_moving(pairs.fixed) - pairs.moving, axis=1)
+        data.summary["largest_landmark_miss_mm"] = float(misses.max())
     outlined = []
     if elastix is not None or "quality" in outputs or "report" in outputs:
         findings = _score(result, checks, "report" in outputs, elastix, part(progress, fit_share, 0.88))

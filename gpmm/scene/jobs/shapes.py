@@ -16,14 +16,7 @@ from gpmm.io.priors import read_reference
 from gpmm.pictures.charts import Chart, Series
 from gpmm.pictures.tables import TextTable, cell_text
 from gpmm.progress import Progress, part
-from gpmm.scene.jobs.data import (
-    Keywords,
-    PackedModel,
-    PriorData,
-    ReferenceData,
-    Summary,
-    unpacked,
-)
+from gpmm.scene.jobs.data import Keywords, PackedModel, PriorData, ReferenceData, Summary, unpacked
 from gpmm.workflows.learn import CURVES
 from gpmm.workflows.segment.atlases import Atlases
 

@@ -19,9 +19,7 @@ from gpmm.geometry.surface import Surface
 from gpmm.io.tables.delimited import harmless
 from gpmm.models.model import Model
 from gpmm.pictures.tables import TextTable
-from gpmm.scene.jobs.data import (
-    SceneData,
-)
+from gpmm.scene.jobs.data import SceneData
 from gpmm.scene.nodes.models import packed_model, write_text
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments, read_roi, read_segmentation, write_segmentation

@@ -12,6 +12,8 @@ ROLE = "GPMM.Role"
 """The attribute that says what a node of ours is for."""
 ORIGINAL_COLOURS = "GPMM.Colours"
 """The attribute in which a display node that the colour overlay has tinted keeps the ID of its colour table."""
+SUSPENDED = "GPMM.Suspended"
+"""The attribute that lists the reasons for which `suspend` has hidden a node."""
 
 Palette = Literal["rising", "diverging"]
 _PALETTES = {
@@ -70,6 +72,19 @@ def copy_look(source: slicer.vtkMRMLDisplayableNode | None, target: slicer.vtkMR
     if display.IsA("vtkMRMLScalarVolumeDisplayNode"):
         display.SetAutoWindowLevel(False)
         display.SetWindowLevel(original.GetWindow(), original.GetLevel())
+
+
+def suspend(node: slicer.vtkMRMLNode, reason: str, holds: bool) -> None:
+    """Hide a segmentation, model or markups while a reason holds. What was visible before then comes back."""
+    if not node.IsA("vtkMRMLDisplayableNode") or node.IsA("vtkMRMLVolumeNode") or node.GetDisplayNode() is None:
+        return
+    before = set((node.GetAttribute(SUSPENDED) or "").split())
+    if not before and not node.GetDisplayVisibility():
+        return
+    after = before | {reason} if holds else before - {reason}
+    if after != before:
+        node.SetAttribute(SUSPENDED, " ".join(sorted(after)) or None)
+        node.SetDisplayVisibility(not after)
 
 
 def register_class(scene: slicer.vtkMRMLScene, kind: str) -> None:

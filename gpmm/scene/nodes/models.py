@@ -11,10 +11,7 @@ import vtk
 from gpmm.errors import InputError
 from gpmm.models.model import Model
 from gpmm.registration.prior import PriorLike
-from gpmm.scene.jobs.data import (
-    PackedModel,
-    PriorData,
-)
+from gpmm.scene.jobs.data import PackedModel, PriorData
 
 MODEL = "GPMM.Model"
 """The attribute that marks such a node. Its value is a checksum of the model."""

@@ -40,6 +40,8 @@ def set_origin(node: slicer.vtkMRMLNode, origin: DicomOrigin, scan: slicer.vtkMR
         node.SetAttribute(name, getattr(origin, field))
     node.SetAttribute(_SLICERRT_DOSE, "1" if origin.is_dose else None)
     node.SetNodeReferenceID(SCAN, scan.GetID())
+    if node.IsA("vtkMRMLSegmentationNode"):  # Segment Editor takes this for its source volume.
+        node.SetNodeReferenceID(node.GetReferenceImageGeometryReferenceRole(), scan.GetID())
 
 
 def carried_origin(source: slicer.vtkMRMLNode, scan: slicer.vtkMRMLScalarVolumeNode) -> DicomOrigin:

@@ -20,11 +20,22 @@ from gpmm.pictures.colours import to_rgb
 from gpmm.scene.jobs.refitting import Patch
 from gpmm.scene.nodes.changes import is_edited, stamp
 from gpmm.scene.nodes.convert import NodeData, class_for, write_node
-from gpmm.scene.nodes.looks import ROLE, Palette, copy_look, false_colours, limits_of, register_class, set_window
+from gpmm.scene.nodes.looks import (
+    ROLE,
+    Palette,
+    copy_look,
+    false_colours,
+    limits_of,
+    register_class,
+    set_window,
+    suspend,
+)
 from gpmm.scene.nodes.volumes import write_box
 
 GROUP, SOURCE = "GPMM.Group", "GPMMSource"
 OUTDATED, EDITED = " (outdated)", " (edited)"
+_LEGEND_ROOM = 0.6
+"""The space that is left for the legend beside a chart's bars, as a share of their width."""
 _COLOURS = ["#808080", "#0073b3", "#d96600", "#009973", "#cc73a6"]
 """The colours of a chart's series. Grey comes first, for what was before."""
 
@@ -77,6 +88,7 @@ class OutputNodes:
             self._put_in_folder(node)
             self._mark(node, role, extra_sources)
         node.SetName(node.GetName().removesuffix(OUTDATED))
+        suspend(node, "outdated", False)
         self._written.append(node)
         return node
 
@@ -138,7 +150,7 @@ class OutputNodes:
         node.SetYAxisTitle(chart.y_label)
         node.SetXAxisRangeAuto(not bars)
         if bars:  # Slicer draws numbers in place of the bars' names, and its own range cuts off the outer bars.
-            node.SetXAxisRange(-0.5, len(chart.categories) - 0.5)
+            node.SetXAxisRange(-0.5, len(chart.categories) * (1 + _LEGEND_ROOM) - 0.5)
             key = ", ".join(f"{number}: {label}" for number, label in enumerate(chart.categories))
             node.SetXAxisTitle(key if len(chart.categories) > 1 else "")
         node.SetXAxisLogScale(chart.logarithmic)
@@ -146,10 +158,11 @@ class OutputNodes:
         return node
 
     def mark_outdated(self) -> None:
-        """Say in their names that the earlier nodes which this run did not write no longer belong to it."""
+        """Hide the earlier nodes which this run did not write, and say in their names that they are outdated."""
         for node in self._existing():
             if node not in self._written and not node.GetName().endswith(OUTDATED):
                 node.SetName(node.GetName() + OUTDATED)
+                suspend(node, "outdated", True)
 
     def _mark(self, node: slicer.vtkMRMLNode, role: str, extra_sources: Iterable[slicer.vtkMRMLNode]) -> None:
         node.SetAttribute(GROUP, self.group)

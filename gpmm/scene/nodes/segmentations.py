@@ -88,8 +88,8 @@ def write_segmentation(node: slicer.vtkMRMLSegmentationNode, segmentation: Segme
     geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(layers[0])
     target = node.GetSegmentation()
     in_3d = target.ContainsRepresentation("Closed surface")
+    target.RemoveAllSegments()  # Within the block, the Data module would not hear which, and would log errors for each.
     with slicer.util.NodeModify(node):
-        target.RemoveAllSegments()
         target.SetSourceRepresentationName(_LABELMAP)
         target.SetConversionParameter(
             slicer.vtkSegmentationConverter.GetReferenceImageGeometryParameterName(), geometry

@@ -8,6 +8,9 @@ from typing import Literal
 import numpy as np
 import slicer
 
+from gpmm.scene.nodes.looks import SUSPENDED, suspend
+from gpmm.scene.nodes.origins import SCAN
+
 FOUR_UP, THREE_OVER_THREE, WITH_TABLE, WITH_PLOT, WITH_PLOT_AND_TABLE = 3, 21, 34, 36, 38
 COMPARISON = 7461
 """Our own layout, under a number that others are unlikely to use."""
@@ -93,6 +96,18 @@ def show_main(
     if arrangement(scene) in (COMPARISON, THREE_OVER_THREE):
         arrange(scene, FOUR_UP)
     show_slices(scene, background, foreground, opacity)
+    if background is not None:
+        _keep_to_scan(background)
+
+
+def _keep_to_scan(scan: slicer.vtkMRMLVolumeNode, second_row: slicer.vtkMRMLVolumeNode | None = None) -> None:
+    """Hide our outputs that lie on other scans than those shown. Slicer would draw them over any scan."""
+    for node in slicer.util.getNodesByClass("vtkMRMLDisplayableNode", scan.GetScene()):
+        if (home := node.GetNodeReference(SCAN)) is None or (display := node.GetDisplayNode()) is None:
+            continue
+        is_in_second_row = home is second_row and display.GetAttribute(_ROW) == "moving"
+        is_at_home = is_in_second_row or home in (scan, scan.GetNodeReference(SCAN))
+        suspend(node, "elsewhere", not is_at_home)
 
 
 def show_pair(
@@ -105,6 +120,7 @@ def show_pair(
     arrange(scene, THREE_OVER_THREE)
     show_slices(scene, fixed, warped, opacity)
     show_slices(scene, moving, views=SECOND_ROW)
+    _keep_to_scan(fixed, moving)
     return changed
 
 
@@ -204,6 +220,7 @@ def show_comparison(
     scene = fixed.GetScene()
     add_comparison_layout(scene)
     show_figures(scene, table, plot, COMPARISON)
+    _keep_to_scan(fixed)
     for views, warped in zip(_METHOD_VIEWS.values(), (gpmm_warped, elastix_warped)):
         show_slices(scene, fixed, warped, opacity, views)
         for layers in _of_views(scene, "vtkMRMLSliceCompositeNode", views):
@@ -227,7 +244,17 @@ def hide(nodes: Iterable[slicer.vtkMRMLDisplayableNode | None]) -> None:
     """Hide those of the nodes that the views draw over the volumes."""
     for node in nodes:
         if node is not None and not node.IsA("vtkMRMLVolumeNode"):
+            node.RemoveAttribute(SUSPENDED)  # So that it stays hidden.
             node.SetDisplayVisibility(False)
+
+
+def put_originals_aside(to_fixed: Sequence[slicer.vtkMRMLNode], to_moving: Sequence[slicer.vtkMRMLNode]) -> None:
+    """Keep nodes that have been carried off the other scan, where they would pass for their copies."""
+    hide(to_fixed)
+    for node in to_fixed:
+        assign_row(node, "moving")
+    for node in to_moving:
+        assign_row(node, "fixed")
 
 
 def start_placing(markups: slicer.vtkMRMLMarkupsNode, many: bool = True) -> None:
