@@ -1,6 +1,6 @@
 """Segmenting each scan from the others of its set, beside a majority vote. Scoring uses SimpleITK alone.
 
-    python benchmarks/segmentation.py DATA [--sets abdomen-ct vertebra] [--cases held-out] [--most N] [--greedy]
+    python benchmarks/segmentation.py DATA [--sets abdomen-ct vertebra] [--cases held-out] [--most N]
 
 The majority vote, or for landmarks the mean, is taken over the registrations that `gpmm.segment` used.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from cases import MANDIBLE, Case, is_held_out
+from cases import MANDIBLE, is_held_out
 from scipy.stats import spearmanr
 
 import gpmm
@@ -62,7 +62,7 @@ def dices(truth: sitk.Image, labels: sitk.Image, values: list[int]) -> np.ndarra
     return np.array([2 * (first & second).sum() / (first.sum() + second.sum()) for first, second in masks])
 
 
-def score(set_name: str, target: Labelled, atlases: list[Labelled], greedy: bool) -> tuple[dict[str, float], list]:
+def score(set_name: str, target: Labelled, atlases: list[Labelled]) -> tuple[dict[str, float], list]:
     """The figures of one scan, and the (confidence, Dice) of each of its segments."""
     began = time.process_time()
     result = gpmm.segment(target[0], atlases)
@@ -85,14 +85,6 @@ def score(set_name: str, target: Labelled, atlases: list[Labelled], greedy: bool
         "one atlas": np.mean([dices(truth, majority(truth, [a], [t]), scored) for a, t in zip(used, transforms)]),
         "CPU seconds": seconds,
     }
-    if greedy:
-        import peers
-
-        began = time.process_time()
-        transforms = [peers.greedy(Case("", (target[0], image), set_name=set_name)).transform for image, _ in used]
-        voted = majority(truth, used, transforms)
-        figures["Greedy's time over ours"] = (time.process_time() - began) / seconds
-        figures["Greedy's vote"] = dices(truth, voted, scored).mean()
     confidences = [result.confidence.get(str(value), 0) for value in values]
     return figures, list(zip(confidences, dices(truth, result.labels(), values)))
 
@@ -109,7 +101,6 @@ def main() -> None:
         "--cases", choices=("held-out", "tuning", "all"), default="held-out", help="every third is held out"
     )
     parser.add_argument("--most", type=int, default=2, help="scans of each set (default 2)")
-    parser.add_argument("--greedy", action="store_true", help="also vote over PICSL Greedy's registrations")
     arguments, segments = parser.parse_args(), []
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     for set_name in arguments.sets:
@@ -120,7 +111,7 @@ def main() -> None:
         ]
         rows = []
         for target, atlases in islice(cases, arguments.most):
-            figures, pairs = score(set_name, target, atlases, arguments.greedy)
+            figures, pairs = score(set_name, target, atlases)
             print(line(f"  {target[0].name}", figures), flush=True)
             rows.append(figures)
             segments += pairs

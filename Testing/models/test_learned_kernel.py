@@ -62,9 +62,10 @@ def test_the_basis_is_the_kernel(d, on_lattice):
 
 
 @pytest.mark.parametrize("d", [2, 3])
-def test_maps_go_to_images_and_back(d):
+def test_maps_go_to_images_and_back(d, tmp_path):
     level = random_level(d)
-    assert np.allclose(VaryingBSpline.of(7, 1.5, level.amplitudes()).covariances, level.covariances, atol=1e-4)
+    sitk.WriteImage(level.amplitudes(), tmp_path / "map.nrrd")
+    assert np.allclose(VaryingBSpline.of(7, 1.5, tmp_path / "map.nrrd").covariances, level.covariances, atol=1e-4)
     along_y = VaryingBSpline.of(7, 2, level.grid.image(np.tile([1.0, 3.0, 1.0][:d], (*level.grid.shape, 1))))
     assert np.allclose(np.abs(sitk.GetArrayFromImage(along_y.direction())), [0, 6, 0][:d])
     (image,) = amplitude_maps(9 * along_y + BSpline(3, 1)).values()

@@ -62,7 +62,7 @@ def test_the_template_is_the_mean_shape_with_the_fused_labels():
         for points in (POINTS, template.landmarks.points, ATLASES[0].landmarks.points)
     )
     assert np.abs(mean - plain).max() < 0.4 * np.abs(first - plain).max()
-    assert len(kernels.amplitude_maps(model().kernel)) > 1 and "Liver" in model()._repr_html_()
+    assert len(kernels.amplitude_maps(model())) > 1 and "Liver" in model()._repr_html_()
 
 
 def test_a_saved_model_segments_a_new_scan_in_one_registration(tmp_path):
@@ -143,3 +143,47 @@ def test_workers_give_the_same_segments():
     here, there = (gpmm.segment(scan, ATLASES[1:], workers=workers) for workers in (None, 1))
     assert np.array_equal(array(here.labels()), array(there.labels())) and here.confidence == there.confidence
     assert here.landmarks.points == pytest.approx(there.landmarks.points)
+
+
+SPINE = phantoms.cube((60, 150), 1.0, d=2)
+LEVELS = (-24, 0, 24)
+
+
+def in_vertebra(points, level):
+    return np.sum(((points - [0, level]) / [15, 9]) ** 4, axis=1) < 1
+
+
+def vertebra(level, seed=0):
+    """A crop round one of five like blocks, where it lies in the whole spine, with that block as its label."""
+
+    def values(points):
+        bone = np.any([in_vertebra(points, other) for other in range(-48, 49, 24)], axis=0)
+        return 600 * bone + 60 * phantoms.texture(points, seed) - 1000 * (np.abs(points[:, 0] - 3) > 24)
+
+    rows = slice(75 + level - 25, 75 + level + 26)
+    labels = phantoms.scan(SPINE, values=lambda points: in_vertebra(points, level), dtype=np.uint8)
+    return phantoms.scan(SPINE, values=values)[:, rows], labels[:, rows]
+
+
+def test_a_model_of_neighbouring_vertebrae_segments_one_vertebra():
+    """The crops match exactly as they are stored, which puts their labels on three different blocks."""
+    learned = gpmm.learn(atlases=[vertebra(level) for level in LEVELS])
+    scan, truth = vertebra(0, seed=1)
+    assert dice(gpmm.segment(scan, model=learned).labels(), truth) > 0.95
+
+
+def test_an_atlas_on_the_neighbouring_vertebra_is_fitted_again_and_named():
+    scan, truth = vertebra(0)
+    with pytest.warns(gpmm.GPMMWarning) as caught:
+        result = gpmm.segment(scan, [vertebra(0, seed=1), vertebra(24)], refine=False)
+    assert any("Atlas 2: It first landed beside" in str(warning.message) for warning in caught)
+    assert dice(result.labels(), truth) > 0.95
+    assert itk_points(result.atlases[1].transform, np.zeros((1, 2))) == pytest.approx(np.array([[0, 24]]), abs=1.5)
+
+
+def test_the_kernel_learns_what_only_the_labels_show():
+    """The scans are all alike, and the segment lies elsewhere along x in each."""
+    scan = phantoms.scan(GRID)
+    learned = gpmm.learn(atlases=[(scan, phantoms.ball(GRID, (x, 0), 11)) for x in (-3, 0, 3)], reference=scan)
+    shifts = learned.examples[:, np.linalg.norm(learned.components.places.points() - [11, 0], axis=1).argmin()]
+    assert shifts[0, 0] < -0.5 and shifts[2, 0] > 0.5 and np.abs(shifts[1]).max() < 0.2

@@ -7,7 +7,7 @@
 
 EXAMPLES are the folder of gpmm cohort, or meshes in correspondence (files, a folder or a CSV table), or transforms.
 Deformations also teach a kernel: how much each place varies, at each scale and in which direction. Labelled scans are
-registered twice each, and give a model that holds their mean image and fused labels, for gpmm segment --model.
+registered three times each, and give a model that holds their mean image and fused labels, for gpmm segment --model.
 """
 
 from argparse import ArgumentParser, Namespace

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
+from typing import Protocol
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,6 +15,7 @@ from gpmm.geometry.bsplines import knot_weights
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.rotations import matrix_power
 from gpmm.geometry.sampling import interpolate
+from gpmm.io import ImageLike, as_image
 from gpmm.kernels.base import Kernel, Wrapper
 from gpmm.kernels.bspline import SPLINE_VARIANCE, BSpline
 from gpmm.kernels.node import node
@@ -51,6 +53,11 @@ class VaryingBSpline(Kernel):
     >>> sitk.GetArrayFromImage(kernel.amplitude())
     array([[2., 6.],
            [2., 6.]], dtype=float32)
+    >>> kernel.amplitudes()[1, 0], np.linalg.norm(kernel.direction()[1, 0]).item()
+    ((3.0, 0.0, 3.0), 6.0)
+    >>> kernel.map_at(np.array([[50.0, 0]]))[..., 0]
+    array([[5., 0.],
+           [0., 5.]])
     """
 
     spacing: float
@@ -70,8 +77,8 @@ class VaryingBSpline(Kernel):
         self._require(symmetric and _is_positive(matrices, rounding), "its map must hold covariance matrices")
 
     @classmethod
-    def of(cls, spacing: float, sd: float, amplitudes: sitk.Image) -> VaryingBSpline:
-        """A level with a map that is given as an image.
+    def of(cls, spacing: float, sd: float, amplitudes: ImageLike) -> VaryingBSpline:
+        """A level with a map that is given as an image or its file.
 
         Parameters
         ----------
@@ -86,6 +93,7 @@ class VaryingBSpline(Kernel):
         -------
         VaryingBSpline
         """
+        amplitudes = as_image(amplitudes, channels=True)
         grid, components = Grid.of(amplitudes), amplitudes.GetNumberOfComponentsPerPixel()
         d = grid.dimension
         values = sitk.GetArrayFromImage(amplitudes).astype(float).reshape(*grid.shape, components)
@@ -207,13 +215,20 @@ class VaryingBSpline(Kernel):
         return lattice.to_world(np.column_stack(np.unravel_index(used, shape)) + first - 1), columns, values
 
 
-def amplitude_maps(kernel: Kernel) -> dict[str, sitk.Image]:
+class HasKernel(Protocol):
+    """A model."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+
+def amplitude_maps(kernel: Kernel | HasKernel) -> dict[str, sitk.Image]:
     """How much each place varies at each scale of a learned kernel.
 
     Parameters
     ----------
     kernel
-        Any kernel, such as `model.kernel`. Its `VaryingBSpline` terms count, with any factors on them.
+        Any kernel or model. Its `VaryingBSpline` terms count, with any factors on them.
 
     Returns
     -------
@@ -227,6 +242,10 @@ def amplitude_maps(kernel: Kernel) -> dict[str, sitk.Image]:
     >>> {name: image[0, 0] for name, image in gpmm.kernels.amplitude_maps(4 * level).items()}
     {'varying B-spline 10 mm': 4.0}
     """
+    if not isinstance(kernel, Kernel):
+        if not hasattr(kernel, "kernel"):
+            raise InputError(f"Amplitudes are those of a kernel or a model, not {kernel!r}. Open it with read_model.")
+        kernel = kernel.kernel
     maps: dict[str, sitk.Image] = {}
     for term in sorted(kernel.terms(), key=lambda term: -term.scale):
         level, factor = term, 1.0

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,7 +20,17 @@ from gpmm.geometry.mesh import lengths
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.specimens import centroid_size, chosen, in_common_unit, other_unit
 from gpmm.geometry.surface import Surface
-from gpmm.io import SURFACE_SUFFIXES, TRANSFORM_SUFFIXES, PathLike, as_image, as_transform, read_surface
+from gpmm.io import (
+    SURFACE_SUFFIXES,
+    TRANSFORM_SUFFIXES,
+    ImageLike,
+    PathLike,
+    SegmentationLike,
+    SurfaceLike,
+    as_image,
+    as_transform,
+    read_surface,
+)
 from gpmm.io.files.paths import expanded, suffix_of
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.mapping.chain import Chain
@@ -38,6 +48,7 @@ from gpmm.workflows.cohort.table import Cohort
 
 Example: TypeAlias = PathLike | Surface | np.ndarray | sitk.Transform | Registration | SurfaceFit
 """One example, or the path of several."""
+ReferenceLike: TypeAlias = ImageLike | SurfaceLike | SegmentationLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +83,8 @@ class Examples:
     """Named examples, of which nothing is read until it is needed."""
 
     names: list[str]
-    sources: list[Any]
-    reference: Any = None
+    sources: Sequence[Path | Surface | np.ndarray | sitk.Transform]
+    reference: ReferenceLike | None = None
     """The one that the examples came with, as an object or a path."""
     carried: Surface | None = None
     """A surface in the reference image, of which each transform makes a shape."""
@@ -122,7 +133,7 @@ class Examples:
             )
         return cls([case.name for case in cases], [case.path for case in cases])
 
-    def carrying(self, reference: Any, segment: str | None) -> Examples:
+    def carrying(self, reference: ReferenceLike | None, segment: str | None) -> Examples:
         """Transforms as shapes: those of a mesh or a segment in their reference image, by default of that image."""
         if not self.are_transforms:
             raise InputError("The examples are shapes already. Leave the segment out.")

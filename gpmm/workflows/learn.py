@@ -14,9 +14,10 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import listing
 from gpmm.geometry.procrustes import POSES, apply_pose, fit_pose, generalised_procrustes
+from gpmm.geometry.segmentation import Segmentation
 from gpmm.geometry.specimens import centroid_size, chosen, in_common_unit
 from gpmm.geometry.surface import Surface
-from gpmm.io import SURFACE_SUFFIXES, ImageLike, PathLike, SegmentationLike, SurfaceLike, as_image, as_surface
+from gpmm.io import SURFACE_SUFFIXES, PathLike, as_image, as_surface
 from gpmm.io.files.paths import suffix_of
 from gpmm.io.models import as_model
 from gpmm.io.priors import as_prior, is_model_file, read_reference
@@ -40,18 +41,16 @@ from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.surfaces.inputs import is_path
 from gpmm.workflows.cohort.runners import Workers
-from gpmm.workflows.examples import Example, Examples, Gathered, unposed
+from gpmm.workflows.examples import Example, Examples, Gathered, ReferenceLike, unposed
 from gpmm.workflows.learned import CURVES as CURVES
 from gpmm.workflows.learned import Learned, components_of
 from gpmm.workflows.segment.atlases import Atlases
 from gpmm.workflows.segment.library import Library
-from gpmm.workflows.segment.templates import fit_all, labelled, mean_of_atlases
+from gpmm.workflows.segment.templates import example_fits, labelled, learning_fitter, mean_of_atlases, outlines_in
 
 _KEEPING_SIZE = ("none", "rigid")
 _RECOGNITION_TOLERANCE = 0.1
 """Relative. An update aligns an example to the mean, which is not quite how it was first aligned."""
-
-ReferenceLike = ImageLike | SurfaceLike | SegmentationLike
 
 
 class _Sample(NamedTuple):
@@ -95,7 +94,7 @@ def learn(
         or results of `gpmm.fit` or `gpmm.register`.
     atlases
         In place of examples, labelled scans as for `gpmm.segment`. They are registered to their mean image, which
-        takes two registrations each. The model keeps that image with their fused labels and landmarks as its
+        takes three registrations each. The model keeps that image with their fused labels and landmarks as its
         `template`, so that `gpmm.segment(scan, model=model)` needs one registration.
     reference
         What the model is built on: by default the cohort's reference, or else the mean shape or image. Transforms need
@@ -224,22 +223,24 @@ def _registered(
     if earlier is not None:
         if earlier.template is None or reference is not None or segment is not None:
             raise InputError("Atlases can only update a model with a template, and without a reference or a segment.")
-        image = earlier.template.image
+        image, known = earlier.template.image, outlines_in(earlier.template)
     elif len(library.entries) < 2:
         raise InputError("Learning takes at least two atlases. Give a single one to gpmm segment as it is.")
     else:
         if segment is not None:
             library.check_segment(segment)
         if reference is None:
-            image = mean_of_atlases(library, workers, part(progress, 0, 0.45))
-            progress = part(progress, 0.45, 1)
+            image, known = mean_of_atlases(library, workers, part(progress, 0, 0.35))
+            progress = part(progress, 0.35, 1)
         else:
-            image = _as_scan(reference)
-    fits = fit_all(image, library, detail, workers, part(progress, 0, 0.9))
+            image, known = _as_scan(reference), {}
+    fitter, count = learning_fitter(image, known, library, detail, workers), len(library.entries)
+    fits, _ = fitter.fit_best(range(count), count, part(progress, 0, 0.45))
+    # The template's labels come from fits of the images alone, as a new scan's will, so that its confidences are true.
+    template = earlier.template if earlier else None
+    template = template or labelled(image, library, fits, part(progress, 0.45, 0.55))
+    fits = example_fits(fitter, fits, template, part(progress, 0.55, 1))
     given = Examples([atlas_name(fit.index) for fit in fits], [fit.transform for fit in fits], image)
-    if earlier is not None:
-        return given, earlier.template
-    template = labelled(image, library, fits, part(progress, 0.9, 1))
     if segment is not None:
         return given.carrying(template.segmentation, segment), None
     return given, template
@@ -259,6 +260,8 @@ def _as_scan(reference: object) -> sitk.Image:
 
 def _shapes(given: Examples, pose: str, all_sizes: bool, progress: Progress) -> _Sample:
     """Shapes after generalised Procrustes analysis, as displacements from the reference or else from their mean."""
+    if isinstance(given.reference, Segmentation | sitk.Image):
+        raise InputError("The reference of shapes must be a mesh with their vertices. Give one, or leave it out.")
     surface = given.surface(0) if given.reference is None else as_surface(given.reference)
     gathered = given.shapes(surface, surface.points, "none" if pose == "none" else "rigid", progress)
     if pose in _KEEPING_SIZE and not all_sizes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from gpmm.kernels import PrincipalComponents, VaryingBSpline, amplitude_maps
 from gpmm.models.learning.components import ModelQuality
 from gpmm.models.model import Model
 from gpmm.pictures.charts import Chart, Series
+
+if TYPE_CHECKING:
+    from gpmm.pictures.notebook import Illustration
 
 CURVES = {
     "compactness": ("Share of the variance", "How much of the examples' variance the first modes hold."),
@@ -33,15 +36,8 @@ class Learned(Model):
         Their displacements (count, n, d) in millimetres, without their poses. None after an update.
     example_names
         Their names, in the same order.
-    components
-        The kernel that holds the mean and the modes, with the `count` of examples.
-    variances
-        Of the modes, summed over the vertices or the lattice, in square millimetres.
-    curves
-        By name, a value for each number of modes up to 50. Distances are root-mean-squares over the vertices, in
-        millimetres. "compactness" is the share of the variance held. "generalisation" is an example's distance from
-        its projection into a model of the others: leave-one-out up to 20 examples, then 20-fold. "specificity" is the
-        distance of a random sample from the nearest example, over 1,000 samples. An update has only the first.
+    kernel, reference, terms, method, tolerance, pairs, pose, template
+        As for any `Model`.
 
     Examples
     --------
@@ -49,6 +45,9 @@ class Learned(Model):
     >>> model = gpmm.learn([bone.moved(bone.points * [1, 1, length]) for length in (0.9, 1.0, 1.2)])
     >>> model.curves["compactness"][:1].round(2)
     array([1.])
+    >>> gpmm.io.write_surface(model.shape(0), "first.ply")
+    >>> "Compactness" in model.page()
+    True
     """
 
     examples: np.ndarray | None = None
@@ -56,14 +55,23 @@ class Learned(Model):
 
     @property
     def components(self) -> PrincipalComponents:
+        """The kernel that holds the mean and the modes, with the `count` of examples."""
         return components_of(self)
 
     @property
     def variances(self) -> np.ndarray:
+        """Of the modes, summed over the vertices or the lattice, in square millimetres."""
         return self.components.variances
 
     @cached_property
     def curves(self) -> dict[str, np.ndarray]:
+        """The model's quality by name, with a value for each number of modes up to 50.
+
+        Distances are root-mean-squares over the vertices, in millimetres. "compactness" is the share of the variance
+        held. "generalisation" is an example's distance from its projection into a model of the others: leave-one-out
+        up to 20 examples, then 20-fold. "specificity" is the distance of a random sample from the nearest example,
+        over 1,000 samples. An update has only the first.
+        """
         if self.examples is None:
             return {"compactness": self.variances.cumsum() / self.variances.sum()}
         return vars(ModelQuality.of(self.examples))
@@ -132,7 +140,7 @@ class Learned(Model):
         series = [Series("", range(1, len(values) + 1), values, line, "#0072b2") for line in (True, False)]
         return Chart(series, "Number of modes", CURVES[name][0])
 
-    def _map_pictures(self) -> list[Any]:
+    def _map_pictures(self) -> list[Illustration | None]:
         from gpmm.pictures import notebook
 
         image = None if self.template is None else self.template.image

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,18 +55,17 @@ class Cohort:
         For each case, a dict with the columns of cohort.csv: its name, its status, its figures and its notes.
     resumed
         How many cases an earlier run had finished.
-    reference
-        The file of the reference, or of the template.
 
     Examples
     --------
-    >>> from pathlib import Path
-    >>> Cohort(Path("results"), [{"name": "a", "status": "ok"}, {"name": "b", "status": "failed"}]).named("ok")
-    ['a']
+    >>> _ = gpmm.cohort(["target.stl"], "results", reference="reference.ply")
+    >>> results = gpmm.Cohort.read("results")
+    >>> [results.result(name).name for name in results.named("ok")]
+    ['target.ply']
     """
 
     folder: Path
-    rows: list[dict[str, Any]]
+    rows: list[dict[str, str | float | bool | None]]
     resumed: int = 0
 
     def __repr__(self) -> str:
@@ -96,10 +95,11 @@ class Cohort:
         list of str
             Their names, in the table's order.
         """
-        return [row["name"] for row in self.rows if row["status"] in statuses]
+        return [str(row["name"]) for row in self.rows if row["status"] in statuses]
 
     @property
     def reference(self) -> Path:
+        """The file of the reference, or of the template."""
         return Folder(self.folder).reference
 
     def result(self, name: str) -> Path:
@@ -144,8 +144,8 @@ class Cohort:
         name_column, status = sheet.column("name"), sheet.column("status")
         if unknown := [row[name_column] for row in sheet.below if row[status].casefold() in STATUSES]:
             raise InputError(f"{folder / TABLE} names no case of this cohort in its row {unknown[0]!r}. Correct it.")
-        rows = [{"name": name, "status": row[status].casefold()} for name, row in sheet.cases.items() if row[status]]
-        return cls(folder, rows)
+        statuses = {name: row[status].casefold() for name, row in sheet.cases.items() if row[status]}
+        return cls(folder, [{"name": name, "status": word} for name, word in statuses.items()])
 
 
 def begin(folder: Folder) -> None:

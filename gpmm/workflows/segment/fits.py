@@ -6,7 +6,8 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,18 +17,22 @@ from gpmm.errors import GPMMWarning, RegistrationError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.landmarks import listing
-from gpmm.geometry.segmentation import Marker
+from gpmm.geometry.segmentation import Marker, Segmentation
 from gpmm.io.files.paths import expanded
 from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, part, silent
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
-from gpmm.transforms import map_points, probe, to_itk
+from gpmm.registration.settings import Settings
+from gpmm.registration.start.choice import given_pose
+from gpmm.transforms import from_itk, map_points, probe, to_itk
 from gpmm.workflows.cohort.runners import Workers
 from gpmm.workflows.cohort.worker import Result, Task
+from gpmm.workflows.segment.atlases import Atlas
 from gpmm.workflows.segment.fusion import local_correlation
 from gpmm.workflows.segment.library import Entry, Library
+from gpmm.workflows.segment.placement import Outlines, lie_apart, most_agreed, pose_onto
 from gpmm.workflows.segment.regions import Intensities, SegmentBox
 from gpmm.workflows.segment.result import AtlasOutcome
 
@@ -39,6 +44,12 @@ RANKING_ACROSS = 16
 FILE_OPTIONS = ("model", "fixed_mask", "fixed_exclude", "alignment")
 """The options of a registration that may name a file."""
 
+_MOVED = (
+    "It first landed beside the others, and was fitted again in their place. "
+    "If the scan shows several such structures, check that this is the right one, or crop it to that."
+)
+
+Source = TypeVar("Source")
 Options = Mapping[str, Any]
 """Arguments for `register`."""
 
@@ -86,7 +97,7 @@ class AtlasFit:
             result.settings.detail,
             result.doubts,
             uncertainty,
-            {key: to_scan(_surface(segment_mask(entry, atlas, key))) for key in entry.segments},
+            {key: to_scan(points) for key, points in outlines_of(entry, atlas).items()},
             landmarks,
             tuple(replace(marker, points=to_scan(marker.points)) for marker in entry.markers),
         )
@@ -104,6 +115,8 @@ class Fitter:
     options: Options
     workers: Workers | None = None
     """None works in this process."""
+    known: Outlines | None = None
+    """Where the segments lie in the scan, if that is known, as it is in a template."""
 
     def ranked(self, progress: Progress) -> list[int]:
         """The atlases' indices, the one most like the scan first."""
@@ -123,6 +136,8 @@ class Fitter:
             tasks = [_FitTask(self.scan.image, index, *self._inputs(index)) for index in batch]
             stages = [f"Registering atlas {index + 1}" for index in batch]
             results |= zip(batch, self._run(tasks, stages, part(progress, 1, 1) if results else progress))
+        fitted = [result for result in map(results.get, order) if isinstance(result, AtlasFit)]
+        results |= {fit.index: fit for fit in self._refitted_strays(fitted, part(progress, 1, 1))}
         outcomes = tuple(_outcome(entry, results.get(index)) for index, entry in enumerate(self.library.entries))
         fits = [result for result in map(results.get, order) if isinstance(result, AtlasFit)]
         if not fits:
@@ -134,6 +149,40 @@ class Fitter:
             for message in outcome.messages:
                 warnings.warn(f"Atlas {outcome.name}{verdict}: {message}", GPMMWarning, stacklevel=3)
         return fits, outcomes
+
+    def guided(self, fits: list[AtlasFit], guide: Segmentation, progress: Progress) -> list[AtlasFit]:
+        """The fits made again from their poses, with each atlas's segments also drawn onto the scan's own.
+
+        The names in `guide` are keys. Where such a fit fails, the earlier one stands.
+        """
+        tasks = []
+        for fit in fits:
+            entry, options = self._inputs(fit.index)
+            options = {**options, "alignment": from_itk(fit.transform)[0], "deformable": True}
+            tasks.append(_FitTask(self.scan.image, fit.index, entry, options, guide))
+        results = self._run(tasks, [f"Matching the labels of atlas {fit.index + 1}" for fit in fits], progress)
+        return [result if isinstance(result, AtlasFit) else fit for fit, result in zip(fits, results)]
+
+    def _refitted_strays(self, fits: list[AtlasFit], progress: Progress) -> list[AtlasFit]:
+        """New fits of the atlases whose segments landed apart from the others', started from where those lie.
+
+        An atlas that goes astray from there too keeps its first fit. So does any under a pose that the user gave.
+        """
+        if not fits or given_pose(settings_of(self.options).alignment, self.scan.image.GetDimension()) is not None:
+            return []
+        detail = fits[0].detail
+        wanted = self.known or most_agreed([fit.outlines for fit in fits if fit.outlines] or [{}], detail)
+        tasks = []
+        for fit in fits:
+            if lie_apart(fit.outlines, wanted, detail):
+                entry, options = self._inputs(fit.index)
+                pose = pose_onto(fit.transform, fit.outlines, wanted)
+                tasks.append(_FitTask(self.scan.image, fit.index, entry, {**options, "alignment": pose}))
+        if not tasks:
+            return []
+        results = self._run(tasks, [f"Registering atlas {task.index + 1} again" for task in tasks], progress)
+        refits = [fit for fit in results if isinstance(fit, AtlasFit) and not lie_apart(fit.outlines, wanted, detail)]
+        return refits if self.known else [replace(fit, doubts=(*fit.doubts, _MOVED)) for fit in refits]
 
     def _needed(self, order: Sequence[int], count: int, results: Mapping[int, object]) -> list[int]:
         """The atlases that are still to be fitted, if none of them fails."""
@@ -152,9 +201,10 @@ class Fitter:
         entry = self.library.entries[index]
         if self.workers is None or not self.workers.scheduler:
             return entry, self.options
-        files = {name: _absolute(getattr(entry.atlas, name)) for name in ("image", "labels", "landmarks")}
+        given = entry.atlas
+        atlas = Atlas(_absolute(given.image), _absolute(given.labels), _absolute(given.landmarks), given.name)
         options = {name: _absolute(value) if name in FILE_OPTIONS else value for name, value in self.options.items()}
-        return replace(entry, atlas=replace(entry.atlas, **files)), options
+        return replace(entry, atlas=atlas), options
 
     def _run(self, tasks: Sequence[Task[Result]], stages: Sequence[str], progress: Progress) -> list[Result]:
         count = len(tasks)
@@ -173,11 +223,14 @@ class _FitTask:
     index: int
     entry: Entry
     options: Options
+    guide: Segmentation | None = None
+    """The scan's own segments, named by their keys."""
 
     def run(self, progress: Progress = silent) -> AtlasFit | RegistrationError:
         atlas = self.entry.read()
+        options = {**self.options, **self._shared_segments(atlas), "keep_failed": False}
         try:
-            result = register_quietly(self.scan, atlas.image, {**self.options, "keep_failed": False}, progress)
+            result = register_quietly(self.scan, atlas.image, options, progress)
         except RegistrationError as error:
             return RegistrationError(str(error), error.diagnostics)  # Its traceback would keep the images alive.
         uncertainty = coarse_uncertainty(result)
@@ -185,6 +238,17 @@ class _FitTask:
 
     def crashed(self, cause: str) -> RegistrationError:
         return RegistrationError(cause)
+
+    def _shared_segments(self, atlas: Side) -> dict[str, Segmentation]:
+        """Those that both the guide and the atlas have, as arguments for `register`."""
+        if self.guide is None or atlas.segments is None:
+            return {}
+        fixed, moving = self.guide, self.entry.keyed(atlas.segments)
+        shared = {segment.name for segment in fixed.segments} & self.entry.segments.keys()
+        if not shared:
+            return {}
+        fixed, moving = (_only(side, sorted(shared)) for side in (fixed, moving))
+        return {"fixed_segments": fixed, "moving_segments": moving}
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +278,12 @@ class _RankTask:
 
     def crashed(self, cause: str) -> float:
         return -np.inf
+
+
+def settings_of(options: Options) -> Settings:
+    """The settings among a registration's arguments, with the single choices that are given beside them."""
+    choices = {name: value for name, value in options.items() if name in vars(Settings())}
+    return replace(options.get("settings") or Settings(), **choices)
 
 
 def register_quietly(
@@ -252,6 +322,11 @@ def segment_mask(entry: Entry, atlas: Side, key: str) -> sitk.Image:
     return atlas.segments.grid.crop(*box).image(inside[box].astype(np.uint8))
 
 
+def outlines_of(entry: Entry, atlas: Side) -> dict[str, np.ndarray]:
+    """For each segment of an atlas, points (n, d) of its surface."""
+    return {key: _surface(segment_mask(entry, atlas, key)) for key in entry.segments}
+
+
 def staged(progress: Progress, stage: str) -> Progress:
     """The same progress, under one name for all its stages."""
     return lambda fraction, _stage: progress(fraction, stage)
@@ -265,6 +340,13 @@ def _outcome(entry: Entry, result: AtlasFit | RegistrationError | None) -> Atlas
     return AtlasOutcome(entry.atlas.name, "used", result.doubts, result.transform)
 
 
+def _only(segmentation: Segmentation, names: list[str]) -> Segmentation:
+    """Without the other segments. A registration takes a lone segment to be all that its layers hold."""
+    if len(names) == 1:
+        return Segmentation.of(segmentation.mask(names))
+    return replace(segmentation, segments=tuple(segmentation.select(names)))
+
+
 def _surface(mask: sitk.Image) -> np.ndarray:
     """Some points (n, d) all over a mask's surface, with its outermost ones."""
     inside = sitk.GetArrayViewFromImage(mask) != 0
@@ -273,7 +355,7 @@ def _surface(mask: sitk.Image) -> np.ndarray:
     return Grid.of(mask).to_world(index[np.r_[picked, index.argmin(0), index.argmax(0)]])
 
 
-def _absolute(source: Any) -> Any:
+def _absolute(source: Source) -> Source | Path:
     """The full path, if this names a file or a folder."""
     if isinstance(source, str | os.PathLike) and expanded(source).exists():
         return expanded(source).resolve()

@@ -49,9 +49,9 @@ def local_correlation(region: SegmentBox, scan: np.ndarray, atlas: np.ndarray, m
 class Vote:
     """Running sums over the atlases that have one segment, in that segment's region."""
 
-    def __init__(self, region: SegmentBox, scan: np.ndarray) -> None:
-        """`scan` holds the intensities in the region."""
-        self.region, self.scan = region, scan
+    def __init__(self, region: SegmentBox, scan: np.ndarray, by_match: bool = True) -> None:
+        """`scan` holds the intensities in the region. Unless `by_match`, it has no say in the atlases' weights."""
+        self.region, self.scan, self.by_match = region, scan, by_match
         self.inside, self.total = np.zeros((2, *region.grid.shape), np.float32)
         self.uncertainties: list[float] = []
         """For each atlas, its mean on the outline, in millimetres."""
@@ -61,8 +61,10 @@ class Vote:
 
         It abstains where it has no data.
         """
-        correlation = local_correlation(self.region, self.scan, atlas, multimodal)
-        weight = (MISMATCH_FLOOR + 1 - correlation) ** -MISMATCH_POWER / np.maximum(uncertainty, self.region.unit / 20)
+        weight = 1 / np.maximum(uncertainty, self.region.unit / 20)
+        if self.by_match:
+            correlation = local_correlation(self.region, self.scan, atlas, multimodal)
+            weight *= (MISMATCH_FLOOR + 1 - correlation) ** -MISMATCH_POWER
         weight[np.isnan(atlas) & (inside == 0)] = 0
         self.inside += weight * inside
         self.total += weight

@@ -38,11 +38,11 @@ class FusedLabels(NamedTuple):
 
 
 def fused_labels(
-    scan: Intensities, library: Library, fits: list[AtlasFit], refine: bool, progress: Progress
+    scan: Intensities, library: Library, fits: list[AtlasFit], refine: bool, by_match: bool, progress: Progress
 ) -> FusedLabels:
     """A segment that no fitted atlas has is left out, as is one outside the scan. One that loses the vote is empty."""
     grid, segments = Grid.of(scan.image), library.segments
-    votes = _votes(scan, library, fits, progress)
+    votes = _votes(scan, library, fits, by_match, progress)
     voted = [segment for segment in segments if label_key(segment.name) in votes]
     layers: list[sitk.Image] = []
     confidence: dict[str, float] = {}
@@ -71,7 +71,9 @@ def fused_labels(
     )
 
 
-def _votes(scan: Intensities, library: Library, fits: list[AtlasFit], progress: Progress) -> dict[str, Vote]:
+def _votes(
+    scan: Intensities, library: Library, fits: list[AtlasFit], by_match: bool, progress: Progress
+) -> dict[str, Vote]:
     """For each segment that reaches the scan's data. One atlas is in memory at a time."""
     grid = Grid.of(scan.image)
     detail = float(np.median([fit.detail for fit in fits]))
@@ -79,7 +81,7 @@ def _votes(scan: Intensities, library: Library, fits: list[AtlasFit], progress: 
     for key in dict.fromkeys(key for fit in fits for key in fit.outlines):
         points = np.vstack([fit.outlines[key] for fit in fits if key in fit.outlines])
         region = SegmentBox.around(points, grid, detail)
-        votes[key] = Vote(region, scan.within(region.box))
+        votes[key] = Vote(region, scan.within(region.box), by_match)
     for number, fit in enumerate(fits):
         progress(number / len(fits), "Fusing the labels")
         _add_atlas(library.entries[fit.index], fit, votes)

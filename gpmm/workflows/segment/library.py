@@ -41,6 +41,11 @@ class Entry:
         """The atlas with its voxels."""
         return _read(self.atlas)
 
+    def keyed(self, segmentation: Segmentation) -> Segmentation:
+        """The atlas's segmentation with its drawn segments alone, each named by its key."""
+        renamed = [replace(segment, name=key) for key, segments in self.segments.items() for segment in segments]
+        return Segmentation(segmentation.layers, tuple(renamed))
+
 
 @dataclass(frozen=True, eq=False)
 class Library:

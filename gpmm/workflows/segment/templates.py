@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,13 +13,15 @@ from gpmm.errors import GPMMWarning, InputError, RegistrationError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import copy_metadata
+from gpmm.geometry.procrustes import apply_pose
 from gpmm.io import as_image
 from gpmm.kernels import VaryingBSpline
+from gpmm.mapping.chain import Chain
 from gpmm.models.model import Model
 from gpmm.models.template import Template
 from gpmm.progress import Progress, part
+from gpmm.registration.images.channels import overlapping
 from gpmm.registration.result import Registration
-from gpmm.registration.settings import Settings
 from gpmm.registration.start.choice import given_pose
 from gpmm.workflows.cohort.runners import Workers
 from gpmm.workflows.cohort.template import mean_image
@@ -33,53 +34,73 @@ from gpmm.workflows.segment.fits import (
     Options,
     coarse_grid,
     coarse_uncertainty,
+    outlines_of,
     register_quietly,
+    settings_of,
     staged,
 )
 from gpmm.workflows.segment.labels import stated_confidence, tags_with
 from gpmm.workflows.segment.library import Library
+from gpmm.workflows.segment.placement import Outlines
 from gpmm.workflows.segment.points import fused_landmarks
 from gpmm.workflows.segment.regions import Intensities
 from gpmm.workflows.segment.result import AtlasOutcome, Segmented
 
+INVERSE_SPACING = 0.7
+"""The knots of the mapping from a scan to the template are this share of the fit's finest scale apart."""
 MAX_LABEL_VOXELS = 16_000_000
 """A template's labels have half its voxel size, which keeps where the vote put their outlines, up to so many voxels."""
 
 
-def fit_all(
-    image: sitk.Image, library: Library, detail: float | None, workers: Workers | None, progress: Progress
-) -> list[AtlasFit]:
-    """Register every atlas to an image. Those that fail are named in a warning."""
+def learning_fitter(
+    image: sitk.Image, known: Outlines, library: Library, detail: float | None, workers: Workers | None
+) -> Fitter:
+    """For registering atlases to a template, whose segments may be `known`."""
     library.check_dimension(image.GetDimension(), "the template")
     options = {"subjects": "different", "detail": detail}
-    order = range(len(library.entries))
-    fitter = Fitter(Intensities.of(image, "The template"), library, options, workers)
-    return fitter.fit_best(order, len(order), progress)[0]
+    return Fitter(Intensities.of(image, "The template"), library, options, workers, known)
 
 
-def mean_of_atlases(library: Library, workers: Workers | None, progress: Progress) -> sitk.Image:
-    """The atlases' mean intensity in their mean shape, found by registering them to the one with the most labels.
+def mean_of_atlases(library: Library, workers: Workers | None, progress: Progress) -> tuple[sitk.Image, Outlines]:
+    """The atlases' mean intensity in their mean shape, and roughly where the segments lie in that.
 
-    Only what at least two scans show is kept, so that no part of it is one person's scan.
+    They are registered to the one with the most labels, by their segments as well as their images. Only what at least
+    two scans show is kept, so that no part of the mean is one person's scan.
     """
     indices = range(len(library.entries))
     first = max(indices, key=lambda index: len(library.contents(index)))
-    reference = as_image(library.entries[first].atlas.image)
-    library.check_dimension(reference.GetDimension(), f"atlas {library.entries[first].atlas.name}")
-    fitter = Fitter(Intensities.of(reference, "The first atlas"), library, {"subjects": "different"}, workers)
-    others = [index for index in indices if index != first]
+    entry, others = library.entries[first], [index for index in indices if index != first]
+    reference = entry.read()
+    library.check_dimension(reference.grid.dimension, f"atlas {entry.atlas.name}")
+    known = outlines_of(entry, reference)
+    fitter = learning_fitter(reference.image, known, library, None, workers)
     with warnings.catch_warnings(action="ignore", category=GPMMWarning):  # The fits to the mean will have their say.
-        fits, _ = fitter.fit_best(others, len(others), progress)
+        if reference.segments is None:
+            fits, _ = fitter.fit_best(others, len(others), progress)
+        else:  # The poses come first, since segments would drag an atlas from the wrong neighbour.
+            aligner = replace(fitter, options={**fitter.options, "deformable": False})
+            fits, _ = aligner.fit_best(others, len(others), part(progress, 0, 0.3))
+            fits = fitter.guided(fits, entry.keyed(reference.segments), part(progress, 0.3, 1))
     # The mean of a CT and an MR would be neither.
     mappings = {fit.index: fit.transform for fit in fits if not fit.multimodal}
     if not mappings:
         raise RegistrationError(
-            f"No other atlas has the contrast of {library.entries[first].atlas.name}, so they have no mean. "
+            f"No other atlas has the contrast of {entry.atlas.name}, so they have no mean. "
             "Give one of them as the reference, or leave that atlas out."
         )
-    mappings[first] = transforms.to_itk(np.eye(reference.GetDimension() + 1))
+    mappings[first] = transforms.to_itk(np.eye(reference.grid.dimension + 1))
     cases = ((as_image(library.entries[index].atlas.image), mapping) for index, mapping in mappings.items())
-    return mean_image(reference, cases, min_scans=2)[0]
+    image, to_mean = mean_image(reference.image, cases, min_scans=2)
+    return image, {key: transforms.map_points(to_mean, points) for key, points in known.items()}
+
+
+def example_fits(fitter: Fitter, fits: list[AtlasFit], template: Template, progress: Progress) -> list[AtlasFit]:
+    """The fits to learn a prior from. Segments guide them, so that they also hold what the images do not show."""
+    if template.segmentation is None or not template.segmentation.drawn():
+        return fits
+    (entry,) = library_of(template).entries
+    with warnings.catch_warnings(action="ignore", category=GPMMWarning):  # The first fits have had their say.
+        return fitter.guided(fits, entry.keyed(template.segmentation), progress)
 
 
 def labelled(image: sitk.Image, library: Library, fits: list[AtlasFit], progress: Progress) -> Template:
@@ -91,7 +112,8 @@ def labelled(image: sitk.Image, library: Library, fits: list[AtlasFit], progress
     segmentation = None
     if library.segments:
         finer = replace(scan, image=_finer_round_labels(image, fits))
-        segmentation = fuse(finer, library, fits, landmarks, False, progress).segmentation
+        # A template stands for all its atlases, and not for those that happen to look most like their mean.
+        segmentation = fuse(finer, library, fits, landmarks, False, progress, by_match=False).segmentation
     if filters is None:
         return Template(image, segmentation, landmarks)
     return Template(image, segmentation, landmarks, filters.values, float(np.linalg.norm(filters.steps[:, 0])))
@@ -104,6 +126,14 @@ def library_of(template: Template) -> Library:
     return Library.of([Atlas(template.image, template.segmentation, template.landmarks, "template")])
 
 
+def outlines_in(template: Template) -> Outlines:
+    """Where a template's segments lie."""
+    if template.segmentation is None:
+        return {}
+    (entry,) = library_of(template).entries
+    return outlines_of(entry, entry.read())
+
+
 def segment_with_model(
     scan: Intensities, model: Model, options: Options, refine: bool, progress: Progress
 ) -> Segmented:
@@ -114,11 +144,11 @@ def segment_with_model(
     grid = Grid.of(scan.image)
     library.check_dimension(grid.dimension, "the scan")
     registering = staged(part(progress, 0, 0.85), "Registering the model")
-    result = register_quietly(template.image, scan.image, _exchanged(options, model), registering)
+    result = register_quietly(template.image, scan.image, _exchanged(options, model, scan.image), registering)
     for doubt in result.doubts:
         warnings.warn(doubt, GPMMWarning, stacklevel=3)
 
-    to_template = transforms.invert(result.transform, result.fixed.grid).transform
+    to_template = _inverse(result)
     on_template, coarse = coarse_uncertainty(result), coarse_grid(grid)
     largest = sitk.GetArrayViewFromImage(on_template).max()
     uncertainty = coarse.image(np.nan_to_num(transforms.probe(on_template, to_template, coarse), nan=largest))
@@ -130,16 +160,33 @@ def segment_with_model(
     return replace(_within_agreement(fused, library), atlases=(outcome,))
 
 
-def _exchanged(options: Options, model: Model) -> Options:
+def _inverse(result: Registration) -> sitk.Transform:
+    """From the moving image to the fixed one: a spline through the exact inverse on a lattice over the fitted box.
+
+    `transforms.invert` is true to a tenth of a voxel everywhere, which takes longer than the registration.
+    """
+    undo_pose = np.linalg.inv(result.pose)
+    if result.fit is None:
+        return transforms.to_itk(undo_pose)
+    assert result.settings.detail is not None
+    spacing = INVERSE_SPACING * result.settings.detail
+    box = overlapping(result.moving.grid, result.fit.box, result.pose)
+    lattice = Grid.around(box.corners(), spacing, box.direction).pad(1)
+    points = lattice.points()
+    preimages = Chain.of(result.transform, lattice.dimension).solve(points.T, tolerance=spacing / 100).T
+    displacements = (apply_pose(result.pose, preimages) - points).T.reshape(-1, *lattice.shape)
+    return transforms.to_itk(undo_pose, transforms.Spline.through(displacements, lattice))
+
+
+def _exchanged(options: Options, model: Model, scan: sitk.Image) -> Options:
     """The options for a registration with the scan as the moving image, since the prior lies on the template."""
-    choices = {name: value for name, value in options.items() if name in vars(Settings())}
-    settings = replace(options.get("settings") or Settings(), **choices)
-    pose = given_pose(settings.alignment, model.domain.dimension)
-    automatic: dict[str, Any] = {"subjects": "different", "directions": "both", "amplitudes": "learned"}
+    settings = settings_of(options)
+    pose = given_pose(settings.alignment, model.domain.dimension, scan)
     spacings = [node.spacing for node in model.kernel.walk() if isinstance(node, VaryingBSpline)]
     settings = replace(
         settings,
-        **{name: word for name, word in automatic.items() if getattr(settings, name) == "auto"},
+        subjects="different" if settings.subjects == "auto" else settings.subjects,
+        directions="both" if settings.directions == "auto" else settings.directions,
         alignment=settings.alignment if pose is None else np.linalg.inv(pose),
         detail=min(spacings, default=None) if settings.detail is None else settings.detail,
         fixed_units=settings.moving_units,
