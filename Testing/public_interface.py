@@ -75,7 +75,8 @@ def class_faults(kind):
         types = {field.name: field.type for field in fields(kind) if not field.name.startswith("_")}
     elif "__init__" in vars(kind):
         types = {name: value.annotation for name, value in inspect.signature(kind).parameters.items()}
-    names = described(parts.get("Parameters", ""), parts.get("Attributes", ""))
+    inherited = [sections(base.__doc__) for base in kind.__mro__]
+    names = described(*(each.get(heading, "") for each in inherited for heading in ("Parameters", "Attributes")))
     if missing := [name for name in types if name not in names]:
         yield f"lacks Parameters or Attributes for {', '.join(missing)}"
     if ">>>" not in parts.get("Examples", ""):
