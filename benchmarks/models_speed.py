@@ -84,8 +84,8 @@ def live():
     }
     print(f"{'shape':8}{'preset':17}{'rank':>9}{'build (s)':>11}{'sample (ms)':>13}{'posterior (ms)':>16}")
     for shape, mesh in (("ball", ball), ("rod", ball.moved(ball.points * [0.3, 0.3, 2.25]))):
-        for name, own in options.items():
-            print(f"{shape:8}{name:17}", *_live(mesh, name, own), sep="")
+        for name, preset_options in options.items():
+            print(f"{shape:8}{name:17}", *_live(mesh, name, preset_options), sep="")
 
 
 def _live(mesh, name, options):
@@ -117,6 +117,8 @@ def priors(data):
     gaussians = kernels.Gaussian(100, 8) + kernels.Gaussian(30, 3) + kernels.Gaussian(12, 1)
     lattice = grid.crop(*[slice(None, None, 3)] * 3)
     fields = np.stack([plain.model.sample(seed, lattice) for seed in range(20)])
+    smooth = gpmm.build(kernels.Gaussian(80, 4), fixed)
+    localised = kernels.SampleCovariance(lattice, [smooth.sample(seed, lattice) for seed in range(8)]).localised(300)
     models = {
         "default": None,
         "three Gaussians": gaussians,
@@ -126,6 +128,7 @@ def priors(data):
         "symmetric, about an oblique plane": gpmm.preset("symmetric", fixed, point=centre, normal=aslant),
         "Matern of length 100": gpmm.build(kernels.Matern(100, 5), fixed),
         "Wendland of radius 200": gpmm.build(kernels.Wendland(200, 5), fixed),
+        "8 example fields, localised to 300 mm": gpmm.build(localised, fixed),
         "general, with every level mirrored obliquely": general.symmetric(centre, aslant),
     }
     runs = {name: {"model": model} for name, model in models.items()}

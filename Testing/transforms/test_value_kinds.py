@@ -45,6 +45,11 @@ def test_a_scan_keeps_its_background(floor):
     assert metadata.stated_kind(scan) is None
 
 
+def test_a_ct_that_is_stored_1024_too_high_keeps_its_air():
+    scan = image(np.where(BLOB > 0.3, np.random.default_rng(0).normal(1060, 10, SHAPE), 24), np.uint16)
+    assert (warped(scan)[:, :, 8:] == 24).all()
+
+
 @pytest.mark.parametrize(("count", "size"), [(24, (1, 1, 1)), (24, (3, 3, 1)), (300, (2, 2, 1))])
 def test_small_touching_labels_gain_no_values(count, size):
     labels = np.pad(np.kron(7 * RANDOM.permutation(count).reshape(2, 3, -1) + 7, np.ones(size)), 9)

@@ -71,7 +71,7 @@ class Window:
         if len(finite) < 2:
             return None
         if units == "auto":
-            units = _recognised_units(finite)
+            units = recognised_units(finite)
         scale = UNITS[units]
         if scale is None and _within_hounsfield_range(finite):
             scale = UNITS["hu"]  # A CT of bone alone has no soft tissue to be known by, but it may have padding.
@@ -133,7 +133,7 @@ class Window:
         return np.clip(values, 0, 1, out=values)
 
 
-def _recognised_units(values: np.ndarray) -> str:
+def recognised_units(values: np.ndarray) -> str:
     """The units in which these values show CT's sharp peak of soft tissue round water, with darker matter below."""
     peaks = {"other": -np.inf}
     for name, units in UNITS.items():

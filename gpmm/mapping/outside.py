@@ -5,11 +5,11 @@ import SimpleITK as sitk
 
 from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
+from gpmm.geometry.intensities import recognised_units
 from gpmm.geometry.metadata import AIR_BELOW, QUANTITY_MODALITIES, ValueKind, modality, stated_kind
 
-_RAW_AIR = (0, 74)
-_RAW_SOFT_TISSUE = (874, 1174)
-"""Where air and soft tissue lie in a CT that is stored as Hounsfield units plus 1024."""
+_RAW_AIR_BELOW = 75
+"""In a CT that is stored as Hounsfield units plus 1024."""
 
 
 def channels_of(image: sitk.Image) -> list[np.ndarray]:
@@ -47,9 +47,7 @@ def _evident_background(channel: np.ndarray) -> float:
     if value < 0:  # A windowed CT, or a standardised MR
         is_floor = np.mean(np.abs(border - inner[0]) <= 0.02 * np.ptp(inner)) > 0.2
         return value if is_floor and inner[-1] > -value else 0.0
-    body = inner[inner > _RAW_SOFT_TISSUE[0] / 2]
-    is_raw_ct = len(body) > 0 and np.mean((body > _RAW_SOFT_TISSUE[0]) & (body < _RAW_SOFT_TISSUE[1])) > 0.6
-    return value if is_raw_ct and _RAW_AIR[0] <= value <= _RAW_AIR[1] else 0.0
+    return value if 0 < value < _RAW_AIR_BELOW and recognised_units(inner) == "hu+1024" else 0.0
 
 
 def background(array: np.ndarray) -> float:
