@@ -32,7 +32,7 @@ MIN_MATCHING, SURE_MATCHING, SURE_TWO_BODIES = 0.4, 0.7, 0.55
 and the two largest bodies hold the third: any two skeletons match if they are cut into enough pieces."""
 SURE_SEEN = 0.5
 """Without a known pose, the moving scan must also reach this share of all bone: short shafts match anywhere."""
-MAX_SKEW = 1.25
+MAX_SKEW = 1.35
 """A bent limb can pass for another person's. The stretches of its affine pose then differ by more than this ratio."""
 MIN_TRAVEL_VOXELS, CLEAR_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 4.0, 0.95
 """Unless joints were asked for, a body must have moved against the largest by the second. Pieces can imitate a smaller
