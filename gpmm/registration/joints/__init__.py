@@ -2,7 +2,7 @@
 
 | Step | Files |
 |---|---|
-| Decide whether to move bones one by one | `choice.py`, and `prior.py` for the bones that a prior names |
+| Decide whether to move bones one by one | `choice.py` with `check.py`, and `prior.py` for the bones of a prior |
 | Score a rigid motion, and search for one bone's | `cells.py`, `rigid.py`, `search.py` |
 | Place all bones, and give each voxel its body | `skeleton.py`, `placing.py` |
 | Blend the motions into splines without folds | `flow.py`, `blend.py`, `relaxation.py` |

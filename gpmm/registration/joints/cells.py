@@ -20,10 +20,16 @@ MIN_CONTRAST = 0.3
 """A cell is kept if its standard deviation is this share of the upper quartile of its bone's cells."""
 BLUR_VOXELS = 1.3
 """The further blur of the images in which motions are sought before they are refined."""
-MAX_GAIN = 1.35
+MATCH = 0.15
+"""A cell matches if its misfit is under this."""
+MIN_CELLS = 8
+"""Fewer cells match somewhere by chance."""
+MAX_CONTRAST_RATIO = 1.35
 """The contrast of a cell may differ by this factor, as with another tube voltage or a softer kernel."""
-MISMATCH, UNSEEN = 0.7, 0.45
-"""A cell costs its misfit, but no more than the first. Where the moving scan has no data it costs the second."""
+MISMATCH = 0.7
+"""A cell costs its misfit, but no more than this."""
+UNSEEN = 0.45
+"""Its cost where the moving scan has no data."""
 DAMPING = 5e-4
 """Holds a motion still where the images leave it open, as a share of the mean precision."""
 
@@ -189,12 +195,42 @@ class Cells:
         index = moved_index(moving.grid, motions, self.middle, self._arms).reshape(-1, len(motions), len(self), SAMPLES)
         values = _centred(interpolate(moving.values, index))
         moving_energies = np.einsum("mck,mck->mc", values, values)
-        gains = np.clip(np.sqrt(self.energy / (moving_energies + 1e-12)), 1 / MAX_GAIN, MAX_GAIN)
+        gains = np.clip(np.sqrt(self.energy / (moving_energies + 1e-12)), 1 / MAX_CONTRAST_RATIO, MAX_CONTRAST_RATIO)
         residuals = gains[..., None] * values - self.values
         energies = self.energy + gains**2 * moving_energies
         misfits = np.einsum("mck,mck->mc", residuals, residuals) / energies
         misfits[~_has_data(moving, self.scans.moving_limits, index[..., :6]).all(-1)] = np.nan
         return misfits, residuals, energies
+
+
+class Neighbours:
+    """The cells of one bone, and which of them touch."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The rows of the cells round each one, (3 ** d, cells). Its own stands in for those that are absent."""
+        blocks = self.cells.blocks - self.cells.blocks.min(0) + 1
+        lattice, rows = np.full(blocks.max(0) + 2, -1), np.arange(len(blocks))
+        lattice[*blocks.T] = rows
+        table = np.array([lattice[*(blocks + offset - 1).T] for offset in np.ndindex((3,) * blocks.shape[1])])
+        return np.where(table < 0, rows, table)
+
+    def averaged(self, values: np.ndarray) -> np.ndarray:
+        """The mean over each cell and those round it."""
+        is_other = self.table != np.arange(len(values))
+        return (values + (values[self.table] * is_other).sum(0)) / (1 + is_other.sum(0))
+
+    def largest_cluster(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows of the largest connected set of chosen cells."""
+        names = np.where(chosen, np.arange(1, len(chosen) + 1), 0)
+        while not np.array_equal(spread := names[self.table].max(0) * chosen, names):
+            names = spread
+        if not chosen.any():
+            return np.empty(0, int)
+        return np.flatnonzero(names == np.bincount(names[chosen]).argmax())
 
 
 def cost(misfits: np.ndarray) -> np.ndarray:

@@ -16,27 +16,39 @@ from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.joints.bend import Bend
 from gpmm.registration.joints.blend import blended
 from gpmm.registration.joints.cells import BoneScans
+from gpmm.registration.joints.check import plainly_jointed
 from gpmm.registration.joints.flow import Body, travel
-from gpmm.registration.joints.placing import BoneMap, PlacedBones, placed_bones, plainly_jointed
+from gpmm.registration.joints.placing import BoneMap, PlacedBones, placed_bones
 from gpmm.registration.joints.prior import bones_of, with_bones_in
 from gpmm.registration.problem import Problem
 from gpmm.registration.scan import Scan
 from gpmm.registration.start.choice import Start
 
-MAX_VOXELS, QUICK_VOXELS = 2_000_000, 500_000
-"""Of each scan, as the bones are matched, and in the check whether there is a joint at all."""
-FAT_BELOW, BLURRED_BONE = -150, 200
-"""In Hounsfield units: fat and air are made alike, so that the skin has no say; and thin bone reaches the second."""
-MIN_MATCHING, SURE_MATCHING, SURE_TWO_BODIES = 0.4, 0.7, 0.55
-"""Shares of all bone. The first must match in any case. The scans are known to show one skeleton if the second does,
-and the two largest bodies hold the third: any two skeletons match if they are cut into enough pieces."""
-SURE_SEEN = 0.5
-"""Without a known pose, the moving scan must also reach this share of all bone: short shafts match anywhere."""
+MAX_VOXELS = 2_000_000
+"""Of each scan, as the bones are matched."""
+QUICK_VOXELS = 500_000
+"""The same for the check whether there is a joint at all."""
+FAT_BELOW = -150
+"""In Hounsfield units. Fat and air are made alike, so that the skin has no say."""
+BLURRED_BONE = 200
+"""In Hounsfield units: what thin bone still reaches."""
 MAX_SKEW = 1.35
 """A bent limb can pass for another person's. The stretches of its affine pose then differ by more than this ratio."""
-MIN_TRAVEL_VOXELS, CLEAR_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 4.0, 0.95
-"""Unless joints were asked for, a body must have moved against the largest by the second. Pieces can imitate a smaller
-motion that is really smooth, so the first will do only if the third share of all bone matches."""
+
+# Shares of all bone
+MIN_MATCHING = 0.4
+"""This must match even where joints were asked for."""
+SURE_MATCHING = 0.7
+"""This must match to show that the scans are of one skeleton."""
+SURE_TWO_BODIES = 0.55
+"""The two largest bodies must then hold this: any two skeletons match if they are cut into enough pieces."""
+SURE_SEEN = 0.5
+"""Without a known pose, the moving scan must then also reach this: short shafts match anywhere."""
+
+MIN_TRAVEL_VOXELS = 4.0
+"""Unasked, a body must have moved this far against the largest. Pieces can imitate a smaller motion that is smooth."""
+RIGID_TRAVEL_VOXELS, RIGID_MATCHING = 1.5, 0.95
+"""So little will do if the pieces match this share of all bone."""
 
 
 def with_joints(problem: Problem, start: Start) -> tuple[Problem, Start, Bend | None]:
@@ -75,13 +87,10 @@ def _find_bend(problem: Problem, start: Start) -> Bend | None:
     placed = placed_bones(images, named or _found_bones(scans), poses)
     if placed is None or placed.matching < MIN_MATCHING:
         return None
-    is_one_skeleton = placed.matching >= SURE_MATCHING and placed.two_bodies >= SURE_TWO_BODIES
-    if start.origin in ("images", "centred") and placed.seen < SURE_SEEN:
-        is_one_skeleton = False
-    if not is_one_skeleton and not (is_asked_for and start.subjects == "same"):
+    if not _is_one_skeleton(placed, start) and not (is_asked_for and start.subjects == "same"):
         return None
     bodies = _bodies(placed)
-    min_travel = MIN_TRAVEL_VOXELS if placed.matching >= RIGID_MATCHING else CLEAR_TRAVEL_VOXELS
+    min_travel = RIGID_TRAVEL_VOXELS if placed.matching >= RIGID_MATCHING else MIN_TRAVEL_VOXELS
     if not is_asked_for and _farthest_travel(bodies) < min_travel * images.voxel:
         return None
 
@@ -100,6 +109,12 @@ def _may_be_jointed(problem: Problem, start: Start) -> bool:
     is_skewed = start.kind != "affine" or np.linalg.cond(start.pose[:-1, :-1]) > MAX_SKEW
     are_two_people = start.subjects == "different" and not start.diagnostics and not is_skewed
     return not are_two_people and problem.scans.ct_count == 2 and problem.scans.shows_skeleton
+
+
+def _is_one_skeleton(placed: PlacedBones, start: Start) -> bool:
+    if start.origin in ("images", "centred") and placed.seen < SURE_SEEN:
+        return False
+    return placed.matching >= SURE_MATCHING and placed.two_bodies >= SURE_TWO_BODIES
 
 
 def _may_bend(problem: Problem, start: Start) -> bool:

@@ -21,8 +21,10 @@ from gpmm.geometry.sampling import interpolate, smoothed
 from gpmm.mapping.matrices import lengths
 from gpmm.parallel import chunks, parallel_map
 
-STEP_DEGREES, STEPS_TOGETHER = 5.25, 4
-"""The most that one step turns a body. The number of steps is a multiple of the second."""
+STEP_DEGREES = 5.25
+"""The most that one step turns a body."""
+STEPS_TOGETHER = 4
+"""So many steps become one spline."""
 REACH = 0.7
 """Tissue follows a further body too, if that is less than 1 + REACH times as far away as the nearest."""
 

@@ -11,11 +11,9 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.geometry.sampling import interpolate, smoothed
-from gpmm.models.priors.bones import components, flooded
+from gpmm.models.priors.bones import flooded
 from gpmm.registration.joints.cells import BoneScans, Cells
-from gpmm.registration.joints.search import settled
-from gpmm.registration.joints.skeleton import FIRST_SHARE, MATCH, MIN_CELLS, SURE_CELLS, Skeleton
-from gpmm.registration.start.choice import Start
+from gpmm.registration.joints.skeleton import SURE_CELLS, Skeleton
 
 LARGE_SHARE = 0.2
 """A bone with this share of all cells is large, however few they are."""
@@ -48,26 +46,6 @@ class PlacedBones:
     """The share of all bone that the moving scan reaches."""
     missing: Sequence[str]
     """The names of the large bones that were not found there."""
-
-
-def plainly_jointed(scans: BoneScans, poses: Sequence[np.ndarray], start: Start) -> np.ndarray | None:
-    """The motion of some bone of two CTs, if it takes a second motion to match most of the rest. This is quick."""
-    assert scans.bone_level is not None
-    labels = components(scans.fixed.values > scans.bone_level, 50)
-    if not labels.any():
-        return None
-    skeleton = Skeleton(Cells.of(scans, np.where(labels < 256, labels, 0).astype(np.uint8), scans.fixed.grid))
-    if len(skeleton.cells) < 2 * MIN_CELLS:
-        return None
-    motion = settled(skeleton.cells, poses)
-    misfits = skeleton.cells.misfits(motion)
-    # A pose that was searched for may owe its match to a small overlap, so it must suit a share of all bone.
-    counted = np.isfinite(misfits).sum() if start.origin in ("stored", "given") else len(misfits)
-    if start.diagnostics or start.subjects != "same" or (misfits < MATCH).sum() < FIRST_SHARE * counted:
-        if not skeleton.place_first(poses):
-            return None
-        motion = skeleton.motions[0]
-    return motion if skeleton.has_second_body(motion) else None
 
 
 def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) -> PlacedBones | None:

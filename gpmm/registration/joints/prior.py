@@ -16,8 +16,10 @@ from gpmm.registration.joints.placing import BoneMap
 
 INSIDE = 0.999
 """The weight of a bone's own term in that bone."""
-HELD_DEGREES, FREE_DEGREES, FREE_SHARE = 1.0, 5.0, 0.02
-"""A bone that a prior holds to under the first is given the second, and a shift of this share of the anatomy's size."""
+HELD_DEGREES = 1.0
+"""A bone whose rotation has a smaller standard deviation is held still."""
+FREE_DEGREES, FREE_SHARE = 5.0, 0.02
+"""The standard deviations of a freed bone: of its rotation, and of its shift as a share of the anatomy's size."""
 
 
 def bones_of(prior: Model | Kernel | None) -> BoneMap | None:

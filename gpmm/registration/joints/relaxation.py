@@ -117,7 +117,12 @@ class _Samples:
 class Strain:
     """The energy of a change to a box of the fine spline's coefficients, in steps of its knots.
 
-    The wide steps are so smooth that their own change of volume at each sample is taken to stay as it is.
+    With `J` the determinant of the whole mapping's derivative, it is half the sum over the samples of::
+
+        PLACE |miss of bone|^2 + stiffness (J - 1)^2 + CRUSHING min(J - FLOOR, 0)^2 + BENDING |second differences|^2
+
+    `J` changes with the derivative by its cofactors (Jacobi's formula). The wide steps are so smooth that their own
+    change of volume at each sample is taken to stay as it is.
     """
 
     def __init__(self, spline: Spline, wide: Chain, flow: Flow) -> None:

@@ -33,7 +33,10 @@ class BoneDistances:
         self.table = np.vstack([distances.reshape(1, -1), gradients])
 
     def attracted(self, points: np.ndarray, motions: np.ndarray, steps: int = 8) -> tuple[np.ndarray, np.ndarray]:
-        """Motions that bring points (n, d) nearer to bone, and how far each point stays, from 0 to 1, (m, n)."""
+        """Motions that bring points (n, d) nearer to bone, and how far each point stays, from 0 to 1, (m, n).
+
+        These are Gauss-Newton steps on the distances, with Geman-McClure weights whose scale shrinks.
+        """
         middle, voxel = points.mean(0), float(self.grid.spacing[0])
         arms = (points - middle).T.astype(np.float32)
         reach = float(np.sqrt((arms**2).sum(0).mean())) + voxel

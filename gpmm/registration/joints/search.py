@@ -56,13 +56,6 @@ def nearest_motion(cells: Cells, anchors: Sequence[Anchor]) -> tuple[np.ndarray,
     return _best(cells, np.array([anchor.motion for anchor in anchors]), anchors)
 
 
-def settled(cells: Cells, poses: Sequence[np.ndarray]) -> np.ndarray:
-    """The best of some poses that are nearly right, each refined on the cells that it suits."""
-    sample = cells.thinned(STAGES[-1][0])
-    motions = sample.refined(np.array(poses), 4, LOOSE)
-    return sample.refined(motions[[sample.costs(motions).argmin()]], 3, TIGHT)[0]
-
-
 def polished(cells: Cells, motion: np.ndarray, steps: int = 6) -> np.ndarray:
     """A motion that is nearly right, refined in the sharp scans."""
     return cells.thinned(FINAL_CELLS).refined(motion[None], steps, TIGHT)[0]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from gpmm.geometry.procrustes import apply_pose, fit_pose
 from gpmm.geometry.rotations import principal_axes
-from gpmm.registration.joints.cells import Cells, cost
+from gpmm.registration.joints.cells import MATCH, MIN_CELLS, Cells, Neighbours, cost
 from gpmm.registration.joints.search import (
     CLEAR_MATCH,
     TIGHT,
@@ -23,38 +22,39 @@ from gpmm.registration.joints.search import (
     untwisted,
 )
 
-MATCH = 0.15
-"""A cell matches if its misfit is under this."""
-MIN_CELLS = 8
-"""Fewer cells match somewhere by chance."""
 SURE_CELLS = 60
-"""So many do not, so they may have left their joint, as in a dislocation."""
+"""So many cells do not match by chance, so they may have left their joint, as in a dislocation."""
 JOINT_RADIUS = 3
 """In cells. The surfaces of a joint slide by up to this for each radian of its turn."""
 TAKEN_WITHIN = 0.75
 """In cells: what lands this near a placed cell lies on the same bone."""
 MIN_MATCHING = 0.3
 """A bone is placed if this share of its cells match."""
+FIRST_SHARE = 0.25
+"""A first motion that suits this share of all cells needs no rival."""
 DOMINANT = 0.6
 """The halves of a bone with this share of all cells are sought too, in place of the second largest bone."""
 FLIPPED_COST = 0.6
 """A pose that is end for end must lower the cost to this share."""
-FIRST_SHARE, SECOND_SHARE, TWO_BODIES_SHARE = 0.25, 0.02, 0.7
-"""Of all cells, for a skeleton to be plainly jointed: those that one motion suits, the largest part that it does not,
-and those that two motions suit. The ribs of a chest that breathes, and the bones of two people, stay far below."""
-POOR_FACTOR, POOR_FLOOR = 3.0, 0.03
-"""Cells fit their motion poorly beyond this multiple of the misfit of the best quarter of all, and beyond the floor."""
+
+# Dividing a segment that joins several bones
+POOR_FACTOR = 3.0
+"""Cells fit their motion poorly beyond this multiple of the misfit of the best quarter of all."""
+POOR_FLOOR = 0.03
+"""A smaller misfit is never poor."""
+MAX_DIVISIONS = 24
 MAX_FAILURES = 2
 """A bone is no longer divided after so many attempts that found no further motion."""
-MAX_DIVISIONS = 24
 SEEDS, SEED_CELLS = 4, 24
 """A further motion is also sought for so many balls of so many poor cells."""
 FAR_OFF = 0.25
 """Cells with this misfit get a wide search."""
 MISFIT_OF_TRAVEL = (1, 2.5), (0.04, 0.25)
 """A part that has moved by so many voxels had at least this misfit. A smooth shell gains a little anywhere."""
-MIN_GAIN, MAX_LEFT = 0.4, 0.6
-"""A further body must lower the sum of its cells' costs by this much, and to this share."""
+MIN_GAIN = 0.4
+"""A further body must lower the sum of its cells' costs by this much."""
+MAX_LEFT = 0.6
+"""It must also leave no more than this share of that sum."""
 
 
 class Skeleton:
@@ -104,27 +104,6 @@ class Skeleton:
         is_better = cost(cells.misfits(rival)).mean() < FLIPPED_COST * mean_cost
         return (rival, flipped) if is_better else (motion, anchors)
 
-    def has_second_body(self, first: np.ndarray) -> bool:
-        """Whether a first motion and one other, for the largest part that it does not suit, match most cells."""
-        self.motions, self.misfits = [first], self.cells.misfits(first)
-        self.bodies[:] = 0
-        seen = np.isfinite(self.misfits)
-        if self.matching.sum() < max(MIN_CELLS, FIRST_SHARE * seen.sum()):
-            return False
-        limit = max(POOR_FACTOR * float(np.percentile(self.misfits[self.matching], 25)), MATCH)
-        is_poor, clusters = ~(self.misfits < limit), []
-        for rows in map(np.flatnonzero, self.cells.bones == np.unique(self.cells.bones)[:, None]):
-            if (is_poor & seen)[rows].sum() >= MIN_CELLS:
-                clusters.append(rows[_Neighbours(self.cells[rows]).largest_cluster(is_poor[rows])])
-        cluster = max(clusters, key=len, default=np.empty(0, int))
-        if len(cluster) < max(MIN_CELLS, SECOND_SHARE * len(seen)):
-            return False
-        misfits = self.cells.misfits(find_motion(self.cells[cluster], self._anchors(cluster)))
-        gained = (misfits < MATCH) & ~self.matching
-        if gained.sum() < max(MIN_CELLS, MIN_MATCHING * np.isfinite(misfits[cluster]).sum() / 2):
-            return False
-        return bool((self.matching | gained).sum() >= TWO_BODIES_SHARE * (seen | gained).sum())
-
     def place_others(self) -> None:
         """Place each remaining bone, those beside a placed one first, and divide any that fits no single motion."""
         self._divide(np.flatnonzero(self.bodies >= 0))
@@ -132,14 +111,19 @@ class Skeleton:
         while waiting:
             gaps = [self._gaps(rows, self.matching).min() for rows in waiting]
             rows = waiting.pop(int(np.argmin(np.maximum(gaps, 1.5 * self.cells.side))))
-            anchors = self._anchors(rows)
+            anchors = self.anchors(rows)
             if self._place(rows, find_motion(self.cells[rows], anchors), anchors):
                 self._divide(rows)
         self._merge()
         for bone in np.unique(self.cells.bones[self.bodies < 0]):  # One beyond the moving scan is no mismatch.
             rows = np.flatnonzero(self.cells.bones == bone)
-            is_unseen = np.isnan(self.cells[rows].misfits(self._anchors(rows)[0].motion))
+            is_unseen = np.isnan(self.cells[rows].misfits(self.anchors(rows)[0].motion))
             self.misfits[rows[is_unseen]] = np.nan
+
+    def follow(self, motion: np.ndarray) -> None:
+        """Give all cells this one motion."""
+        self.motions, self.misfits = [motion], self.cells.misfits(motion)
+        self.bodies[:] = 0
 
     def _unplaced(self) -> list[np.ndarray]:
         """The cells of each bone without a motion, the largest first."""
@@ -174,7 +158,7 @@ class Skeleton:
         gap = np.median(_nearest(apply_pose(motion, self.cells.centres[rows]), taken))
         return bool(gap < min(TAKEN_WITHIN * self.cells.side, np.median(self._gaps(rows, others)) / 2))
 
-    def _anchors(self, rows: np.ndarray) -> list[Anchor]:
+    def anchors(self, rows: np.ndarray) -> list[Anchor]:
         """The joints of these cells with the nearest body, and with a second one that is about as near."""
         others = self.matching.copy()
         others[rows] = False
@@ -192,9 +176,9 @@ class Skeleton:
 
     def _divide(self, rows: np.ndarray) -> None:
         """Peel further bodies off a bone, for as long as a connected part of it fits a motion of its own better."""
-        bone, given_up, failures = _Neighbours(self.cells[rows]), np.zeros(len(rows), bool), 0
+        bone, given_up, failures = Neighbours(self.cells[rows]), np.zeros(len(rows), bool), 0
         for _ in range(MAX_DIVISIONS):
-            limit = max(POOR_FACTOR * float(np.percentile(self.misfits[self.matching], 25)), POOR_FLOOR)
+            limit = max(poor_above(self.misfits), POOR_FLOOR)
             misfits = np.nan_to_num(self.misfits[rows])
             cluster = rows[bone.largest_cluster((np.minimum(bone.averaged(misfits), misfits) > limit) & ~given_up)]
             if len(cluster) < MIN_CELLS or failures == MAX_FAILURES:
@@ -223,9 +207,9 @@ class Skeleton:
             unused[ball] = False
         return seeds
 
-    def _proposal(self, rows: np.ndarray, bone: _Neighbours, seed: np.ndarray) -> tuple[float, np.ndarray]:
+    def _proposal(self, rows: np.ndarray, bone: Neighbours, seed: np.ndarray) -> tuple[float, np.ndarray]:
         """The motion of a seed, refitted to all the cells of its bone that it suits, and what those gain by it."""
-        cells, anchors, before = self.cells[seed], self._anchors(seed), cost(self.misfits[rows])
+        cells, anchors, before = self.cells[seed], self.anchors(seed), cost(self.misfits[rows])
         current = self.motions[np.bincount(self.bodies[seed]).argmax()]
         if anchors and np.median(self.misfits[seed]) > FAR_OFF:
             motion = find_motion(cells, anchors)
@@ -247,7 +231,7 @@ class Skeleton:
             return 0.0, motion
         return (0.0 if self._collides(rows[suited], motion) else gain), motion
 
-    def _share_out(self, rows: np.ndarray, bone: _Neighbours, bodies: list[int]) -> None:
+    def _share_out(self, rows: np.ndarray, bone: Neighbours, bodies: list[int]) -> None:
         """Give each cell of a bone to the body that suits its neighbourhood best, and refit those; twice."""
         for refit in (True, True, False):
             misfits = np.array([bone.cells.misfits(self.motions[body]) for body in bodies])
@@ -294,6 +278,11 @@ class Skeleton:
         return True
 
 
+def poor_above(misfits: np.ndarray) -> float:
+    """The misfit beyond which a cell stands out from those that match."""
+    return POOR_FACTOR * float(np.percentile(misfits[misfits < MATCH], 25))
+
+
 def _nearest(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The distance of each point from the nearest of the others."""
     first, second = ((part - points.mean(0)).astype(np.float32) for part in (points, others))
@@ -308,33 +297,3 @@ def _holds(anchors: Sequence[Anchor], motion: np.ndarray, cell_count: int, cell_
         if parting < cell_side * (1 + JOINT_RADIUS * turn_angles(motion, anchor.motion)):
             return True
     return cell_count >= SURE_CELLS
-
-
-class _Neighbours:
-    """The cells of one bone, and which of them touch."""
-
-    def __init__(self, cells: Cells) -> None:
-        self.cells = cells
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        """The rows of the cells round each one, (3 ** d, cells). Its own stands in for those that are absent."""
-        blocks = self.cells.blocks - self.cells.blocks.min(0) + 1
-        lattice, rows = np.full(blocks.max(0) + 2, -1), np.arange(len(blocks))
-        lattice[*blocks.T] = rows
-        table = np.array([lattice[*(blocks + offset - 1).T] for offset in np.ndindex((3,) * blocks.shape[1])])
-        return np.where(table < 0, rows, table)
-
-    def averaged(self, values: np.ndarray) -> np.ndarray:
-        """The mean over each cell and those round it."""
-        is_other = self.table != np.arange(len(values))
-        return (values + (values[self.table] * is_other).sum(0)) / (1 + is_other.sum(0))
-
-    def largest_cluster(self, chosen: np.ndarray) -> np.ndarray:
-        """The rows of the largest connected set of chosen cells."""
-        names = np.where(chosen, np.arange(1, len(chosen) + 1), 0)
-        while not np.array_equal(spread := names[self.table].max(0) * chosen, names):
-            names = spread
-        if not chosen.any():
-            return np.empty(0, int)
-        return np.flatnonzero(names == np.bincount(names[chosen]).argmax())
