@@ -89,7 +89,8 @@ def placed_bones(scans: BoneScans, bones: BoneMap, poses: Sequence[np.ndarray]) 
 def _parts(skeleton: Skeleton, rows: np.ndarray, inside: np.ndarray, grid: Grid) -> np.ndarray:
     """Number the voxels of a bone by the bodies of its cells, in their order from 1.
 
-    Many voxels match under several motions, as the surfaces of a hinge do. They join the sure ones along dense bone.
+    Many voxels match under several motions, as the surfaces of a hinge do. They join the sure ones through thick
+    bone first, so that the parts meet at the narrow bridges across a joint space.
     """
     scans, cells = skeleton.cells.scans, skeleton.cells[rows]
     points = grid.to_world(np.argwhere(inside))
@@ -110,6 +111,7 @@ def _parts(skeleton: Skeleton, rows: np.ndarray, inside: np.ndarray, grid: Grid)
     parts = np.where(best == of_cells, best, 0)
     for number in range(1, len(candidates) + 1):
         parts = np.maximum(parts, flooded(parts * (parts == number), best == number, steps=3))
-    field[inside] = values
-
-    return flooded(parts, inside, field) if parts.any() else inside.view(np.uint8)
+    if not parts.any():
+        return inside.view(np.uint8)
+    thickness = smoothed(inside.astype(np.float32), 1.5 * scans.voxel / grid.spacing.mean(), grid.dimension)
+    return flooded(parts, inside, thickness)
