@@ -26,6 +26,8 @@ LOOSE, TIGHT = 0.3, 0.05
 """The tolerances of misfit while a motion is sought, and when it is refined."""
 TURN_COST, PARTING_COST = 0.02, 0.03
 """Added to a motion's cost for turning its joint by one radian, and for parting it by two cells; both are squared."""
+SPIN_COST = 3.0
+"""What the cells of a small body must gain together, for each radian that it turns."""
 CLEAR_MATCH = 0.04
 """A motion that costs less than this needs no wider search."""
 
@@ -76,6 +78,17 @@ def untwisted(cells: Cells, motion: np.ndarray, reference: np.ndarray) -> np.nda
     allowed = options[is_as_good(costs, costs[0])]
     angles = turn_angles(allowed, reference)
     return allowed[angles.argmin()] if angles.min() < 0.7 * angles[0] else motion
+
+
+def steadied(cells: Cells, motion: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The motion of a small body, turned back to the reference unless its cells gain enough by the turn.
+
+    A small round bone matches about as well at any angle, and would wind up the tissue round it.
+    """
+    rotation = reference[:-1, :-1]
+    unturned = homogeneous(rotation, apply_pose(motion, cells.middle) - rotation @ cells.middle)
+    options = np.array([motion, unturned, cells.refined(unturned[None], 2, LOOSE)[0]])
+    return options[np.argmin(len(cells) * cells.costs(options) + SPIN_COST * turn_angles(options, reference))]
 
 
 def flipped_poses(cells: Cells, pose: np.ndarray) -> np.ndarray:

@@ -18,12 +18,15 @@ from gpmm.registration.joints.search import (
     is_as_good,
     nearest_motion,
     polished,
+    steadied,
     turn_angles,
     untwisted,
 )
 
 SURE_CELLS = 60
 """So many cells do not match by chance, so they may have left their joint, as in a dislocation."""
+SMALL_CELLS = 100
+"""A body with fewer cells may leave its rotation open."""
 JOINT_RADIUS = 3
 """In cells. The surfaces of a joint slide by up to this for each radian of its turn."""
 TAKEN_WITHIN = 0.75
@@ -115,6 +118,7 @@ class Skeleton:
             if self._place(rows, find_motion(self.cells[rows], anchors), anchors):
                 self._divide(rows)
         self._merge()
+        self._steady_small_bodies()
         for bone in np.unique(self.cells.bones[self.bodies < 0]):  # One beyond the moving scan is no mismatch.
             rows = np.flatnonzero(self.cells.bones == bone)
             is_unseen = np.isnan(self.cells[rows].misfits(self.anchors(rows)[0].motion))
@@ -241,6 +245,14 @@ class Skeleton:
             self.bodies[rows], self.misfits[rows] = np.take(bodies, choices), misfits[choices, np.arange(len(rows))]
             for body in np.unique(self.bodies[rows]) if refit else ():
                 self.motions[body] = polished(self.cells[self.bodies == body], self.motions[body], 3)
+
+    def _steady_small_bodies(self) -> None:
+        """Each against the nearest larger body. The bodies are numbered from the largest."""
+        for body in range(1, len(self.motions)):
+            rows, larger = np.flatnonzero(self.bodies == body), np.flatnonzero(np.isin(self.bodies, range(body)))
+            if len(rows) < SMALL_CELLS:
+                nearest = larger[_nearest(self.cells.centres[larger], self.cells.centres[rows]).argmin()]
+                self.motions[body] = steadied(self.cells[rows], self.motions[body], self.motions[self.bodies[nearest]])
 
     def _merge(self) -> None:
         """Join bodies that one motion suits as well as their two do, and number the rest from the largest."""
