@@ -32,7 +32,7 @@ FAT_BELOW = -150
 """In Hounsfield units. Fat and air are made alike, so that the skin has no say."""
 BLURRED_BONE = 200
 """In Hounsfield units: what thin bone still reaches."""
-MAX_SKEW = 1.35
+MAX_SKEW = 1.25
 """A bent limb can pass for another person's. The stretches of its affine pose then differ by more than this ratio."""
 
 # Shares of all bone
