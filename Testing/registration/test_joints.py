@@ -148,12 +148,15 @@ def test_landmarks_and_masks_act_through_the_bend(straight, bent):
     assert np.array_equal(result.landmarks.moving, partner)
 
 
-def test_a_refit_keeps_the_bend(result, straight, bent):
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_refit_keeps_the_bend(saved, result, straight, bent):
     tissue = np.array([[-60.0, 22]])
     partner = result.to_moving(tissue) + np.array([3.0, 0])
-    refit = gpmm.register(straight[0], bent[0], previous=result, fixed_landmarks=tissue, moving_landmarks=partner)
+    previous = result.transform if saved else result
+    refit = gpmm.register(straight[0], bent[0], previous=previous, fixed_landmarks=tissue, moving_landmarks=partner)
     assert np.abs(refit.to_moving(FOREARM) - result.to_moving(FOREARM)).max() < 0.01
     assert refit.covariance(FOREARM).max() < 1
+    assert refit.model.instance(refit.coefficients, FOREARM) == pytest.approx(result.to_moving(FOREARM), abs=0.3)
 
 
 @pytest.mark.parametrize("form", ["name", "file"])

@@ -21,7 +21,7 @@ from gpmm.registration.diagnostics import Diagnostic, warn
 from gpmm.registration.export import to_spline
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
-from gpmm.registration.joints.bend import kept_pairs
+from gpmm.registration.joints.bend import Bend, kept_pairs
 from gpmm.registration.joints.choice import with_joints
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
@@ -213,7 +213,7 @@ def _refitted(
         moving=moving,
         landmarks=problem.pairs,
         fit=None,
-        bend=previous.bend if isinstance(previous, Registration) else None,
+        bend=previous.bend if isinstance(previous, Registration) else Bend.of(last),
         settings=problem.settings,
         requested=requested,
         start=start.origin,

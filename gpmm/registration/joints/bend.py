@@ -44,6 +44,15 @@ class Bend:
     voxel: float
     """The resolution at which the bones were matched, in millimetres."""
 
+    @classmethod
+    def of(cls, transform: sitk.Transform) -> Bend | None:
+        """The bend in a saved whole mapping, which no longer knows its bones; None if it has none."""
+        *steps, pose = decompose(transform)
+        splines = [step for step in steps if isinstance(step, Spline) and not step.clipped]
+        if len(splines) < max(len(steps), 3) or not isinstance(pose, np.ndarray):
+            return None
+        return cls(pose, splines[1:], bones=(), missing=(), voxel=float(splines[1].knots.spacing.min()))
+
     def __repr__(self) -> str:
         return f"<Bend of {len(self.bones)} bones>"
 
