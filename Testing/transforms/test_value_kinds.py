@@ -46,7 +46,7 @@ def test_a_scan_keeps_its_background(floor):
 
 
 def test_a_ct_that_is_stored_1024_too_high_keeps_its_air():
-    scan = image(np.where(BLOB > 0.3, np.random.default_rng(0).normal(1060, 10, SHAPE), 24), np.uint16)
+    scan = image(np.where(BLOB > 0.3, np.random.default_rng(0).normal(1060, 30, SHAPE), 24), np.uint16)
     assert (warped(scan)[:, :, 8:] == 24).all()
 
 

@@ -41,10 +41,10 @@ def test_an_image_serves_as_its_grid():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"data": "moving.nrrd"}, "not str. Read files with gpmm.io"),
+        ({"data": {}}, "not dict"),
         ({"data": np.zeros((30, 41))}, r"not an array of shape \(30, 41\)"),
-        ({"transform": "T.h5"}, "read_transform"),
-        ({"grid": "fixed.nrrd"}, "read_image"),
+        ({"transform": np.eye(3)}, "transform or a path, not ndarray"),
+        ({"grid": (30, 41)}, "image, not tuple"),
     ],
 )
 def test_arguments_of_the_wrong_type_are_named(arguments, cause):

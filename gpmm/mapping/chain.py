@@ -47,8 +47,8 @@ def _coordinates(points: ArrayLike) -> np.ndarray:
             return array
     given = f"an array of shape {points.shape}" if isinstance(points, np.ndarray) else type(points).__name__
     raise InputError(
-        f"Expected points as an (n, 2) or (n, 3) array, not {given}. Read files with gpmm.io; "
-        "warp takes the images, segmentations, meshes and landmarks that it gives."
+        f"Expected points as an (n, 2) or (n, 3) array, not {given}. "
+        "warp also takes images, segmentations, meshes, landmarks and their files."
     )
 
 
