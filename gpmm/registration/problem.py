@@ -161,7 +161,7 @@ class Problem:
     def image_data(self, box: Grid, pose: np.ndarray, size: float, similar: bool) -> ImageData:
         """What there is to match round a box of the fixed image, for a pyramid over `size` millimetres."""
         regions = self.scans.regions(box, pose, self.detail / PATCH)
-        return self.scans.image_data(regions, size, self.settings, similar)
+        return self.scans.image_data(regions, pose, size, self.settings, similar)
 
     def model(
         self, side: int, box: Grid, prior: Model | Kernel | None, pose: np.ndarray, pairs: LandmarkPairs | None

@@ -13,14 +13,15 @@ import SimpleITK as sitk
 
 from gpmm.errors import GPMMWarning, InputError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import BODY, BONE_ABOVE, LUNG_BELOW, Window
+from gpmm.geometry.intensities import BONE_ABOVE, LUNG_BELOW, Window
 from gpmm.geometry.metadata import frame_of_reference, modality
 from gpmm.geometry.procrustes import apply_pose
+from gpmm.geometry.rotations import nearest_rotation
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.models.priors.default import typical_size
 from gpmm.parallel import parallel_map
-from gpmm.registration.alignment.feature_image import gradient
 from gpmm.registration.alignment.search import has_small_mask
+from gpmm.registration.images.edges import edge_directions, edge_strength
 from gpmm.registration.images.one_way import ImageData
 from gpmm.registration.images.patches import MARGIN, Channel
 from gpmm.registration.images.similarity import (
@@ -44,6 +45,8 @@ COARSE_WEIGHT, COARSE_ACROSS = 0.7, 90
 """Of edges and brightness, which take part on levels with up to this many samples across."""
 EDGE_ACROSS = 100
 """Edges are found with this many samples across."""
+DIRECTIONS_ACROSS = 110
+"""The directions of edges take part on levels with up to this many samples across."""
 OVERLAP_MARGIN = 0.1
 """A box reaches beyond the other scan by this share of that scan's size."""
 MIN_VOXELS = 16
@@ -136,7 +139,9 @@ class ScanPair:
         fixed, moving = parallel_map(lambda k: self._masked(k, self.sources[k].region(places[k], voxel)), range(2))
         return fixed, moving
 
-    def image_data(self, scans: tuple[Scan, Scan], size: float, settings: Settings, similar: bool) -> ImageData:
+    def image_data(
+        self, scans: tuple[Scan, Scan], pose: np.ndarray, size: float, settings: Settings, similar: bool
+    ) -> ImageData:
         """What there is to match in two regions of `size` millimetres, under settings that leave nothing open.
 
         Scans that are not `similar` in their pose get more channels, which see further than correlation does.
@@ -149,8 +154,10 @@ class ScanPair:
             channels.append(Channel(*scans, BlurTolerantCorrelation if tolerant else Correlation))
         coarse = size / COARSE_ACROSS
         if not similar and settings.similarity in ("correlation", "multimodal"):
-            fixed, moving = parallel_map(lambda scan: _edges(scan, size / EDGE_ACROSS), scans)
+            fixed, moving = parallel_map(lambda scan: edge_strength(scan, size / EDGE_ACROSS), scans)
             channels.append(Channel(fixed, moving, Correlation, COARSE_WEIGHT, coarse))
+        if not similar and multimodal and settings.subjects == "different":
+            channels += _direction_channels(scans, pose, size)
         if not similar and settings.similarity == "correlation":
             channels.append(Channel(*self._on_one_scale(scans, coarse), Brightness, COARSE_WEIGHT, coarse))
         if settings.similarity == "correlation" and settings.subjects == "different" and all(self.shows_bone):
@@ -227,13 +234,12 @@ def _window(side: Side, units: str) -> Window:
     return Window.of(voxels, side.name, units)
 
 
-def _edges(scan: Scan, voxel: float) -> Scan:
-    """The gradient's length, which saturates at a few times its mean, so that faint borders count as strong ones do."""
-    scan = scan.at(max(voxel, scan.grid.spacing.min()))
-    slopes = gradient(scan.values)
-    steepness = np.sqrt(np.einsum("i...,i...->...", slopes, slopes))
-    typical = steepness.mean(where=scan.values >= min(BODY, scan.values.max())) + np.float32(1e-6)
-    return replace(scan, values=steepness / (steepness + typical))
+def _direction_channels(scans: tuple[Scan, Scan], pose: np.ndarray, size: float) -> list[Channel]:
+    """Between two people, one contrast curve is too rough a guide. The way that an edge faces tells it from others."""
+    fixed_axes = scans[0].grid.direction
+    axes = (fixed_axes, nearest_rotation(pose[:-1, :-1], reflections=True) @ fixed_axes)
+    fixed, moving = parallel_map(lambda k: edge_directions(scans[k], size / EDGE_ACROSS, axes[k]), range(2))
+    return [Channel(*pair, Correlation, COARSE_WEIGHT, size / DIRECTIONS_ACROSS) for pair in zip(fixed, moving)]
 
 
 def _indicators(fixed: Segmentation, moving: Segmentation) -> list[tuple[sitk.Image, sitk.Image]]:
