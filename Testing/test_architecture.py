@@ -2,7 +2,9 @@
 
 import ast
 import graphlib
+import re
 import sys
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -93,3 +95,10 @@ def test_no_modules_import_each_other_in_a_circle():
             graph[modules[file]].add(imported)
     assert len(graph) > 100
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_a_class_name_has_one_meaning():
+    sources = (path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
+    counts = Counter(name for source in sources for name in re.findall(r"^class ([A-Z]\w*)", source, re.MULTILINE))
+    assert len(counts) > 100
+    assert [name for name, count in counts.items() if count > 1] == []

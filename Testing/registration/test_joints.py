@@ -13,7 +13,7 @@ from gpmm.geometry.procrustes import apply_pose, homogeneous
 from gpmm.geometry.rotations import rotation_from_vector
 from gpmm.kernels import BSpline, Rigid, rigid_segments
 from gpmm.mapping.chain import Chain
-from gpmm.registration.joints.flow import Body, Flow
+from gpmm.registration.joints.flow import Flow, RigidBody
 from gpmm.registration.joints.prior import bones_of, with_free_bones
 from gpmm.registration.joints.relaxation import Strain
 from gpmm.transforms import Spline, map_points
@@ -235,7 +235,7 @@ def test_the_bones_of_a_prior_are_read_back_and_freed(straight):
 @pytest.fixture(scope="module")
 def flow(straight):
     labels = sitk.GetArrayFromImage(straight[1])
-    return Flow.of([Body.of(labels == 1, PLANE, turn(-10)), Body.of(labels == 2, PLANE, turn(70))], 1.5)
+    return Flow.of([RigidBody.of(labels == 1, PLANE, turn(-10)), RigidBody.of(labels == 2, PLANE, turn(70))], 1.5)
 
 
 def test_the_flow_is_rigid_on_each_body(flow):

@@ -18,7 +18,7 @@ from gpmm.mapping.lattices import lattice
 from gpmm.mapping.matrices import lengths
 from gpmm.mapping.spline import Spline
 from gpmm.registration.folds import unfolded
-from gpmm.registration.joints.flow import STEPS_TOGETHER, Body, Flow
+from gpmm.registration.joints.flow import STEPS_TOGETHER, Flow, RigidBody
 from gpmm.registration.joints.relaxation import relaxed
 
 WIDE_KNOTS, FINE_KNOTS = 40_000, 1_500_000
@@ -29,7 +29,7 @@ EXACT = 0.01
 """In voxels: what the fine spline may leave out."""
 
 
-def blended(bodies: Sequence[Body], anatomy: Grid, voxel: float) -> list[Spline]:
+def blended(bodies: Sequence[RigidBody], anatomy: Grid, voxel: float) -> list[Spline]:
     """The splines that, applied in turn, move the bodies (the largest first) and the anatomy round them."""
     flow = Flow.of(bodies, SLIDE_VOXELS * voxel)
     points = anatomy.crop(*(slice(None, None, max(n // 8, 1)) for n in anatomy.shape)).points()

@@ -17,7 +17,7 @@ from gpmm.registration.joints.bend import Bend
 from gpmm.registration.joints.blend import blended
 from gpmm.registration.joints.cells import BoneScans
 from gpmm.registration.joints.check import plainly_jointed
-from gpmm.registration.joints.flow import Body, travel
+from gpmm.registration.joints.flow import RigidBody, travel
 from gpmm.registration.joints.placing import BoneMap, PlacedBones, placed_bones
 from gpmm.registration.joints.prior import bones_of, with_bones_in
 from gpmm.registration.problem import Problem
@@ -151,14 +151,15 @@ def _found_bones(scans: ScanPair) -> BoneMap:
     return BoneMap(sitk.GetArrayFromImage(bones.labels()), bones.grid, [segment.name for segment in bones.segments])
 
 
-def _bodies(placed: PlacedBones) -> list[Body]:
+def _bodies(placed: PlacedBones) -> list[RigidBody]:
     body_of_label = np.array([-1, *placed.bodies], np.int16)[placed.bones.labels]
     return [
-        Body.of(body_of_label == body, placed.bones.grid, placed.motions[body]) for body in sorted(set(placed.bodies))
+        RigidBody.of(body_of_label == body, placed.bones.grid, placed.motions[body])
+        for body in sorted(set(placed.bodies))
     ]
 
 
-def _farthest_travel(bodies: list[Body]) -> float:
+def _farthest_travel(bodies: list[RigidBody]) -> float:
     """How far any body's motion and that of the first take the points of both apart, on average."""
     first = bodies[0]
     return max(float(travel(np.vstack([first.points, b.points]), first.motion, b.motion).mean()) for b in bodies)

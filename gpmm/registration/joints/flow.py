@@ -30,7 +30,7 @@ REACH = 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class RigidBody:
     """Some bones with one motion."""
 
     motion: np.ndarray
@@ -43,7 +43,7 @@ class Body:
     """From the bones on that grid, negative within."""
 
     @classmethod
-    def of(cls, inside: np.ndarray, grid: Grid, motion: np.ndarray) -> Body:
+    def of(cls, inside: np.ndarray, grid: Grid, motion: np.ndarray) -> RigidBody:
         slices, margin = bounding_box(inside), 12
         box = grid.crop(*slices)
         inside, grid = np.pad(inside[slices], margin), box.pad(margin)
@@ -66,14 +66,14 @@ class Body:
 class Flow:
     """Points are (d, n), in single precision."""
 
-    bodies: Sequence[Body]
+    bodies: Sequence[RigidBody]
     places: np.ndarray
     """The motion of each body so far, at the start and after each step: (steps + 1, bodies, d + 1, d + 1)."""
     width: float
     """Bodies that touch slide past each other over this many millimetres."""
 
     @classmethod
-    def of(cls, bodies: Sequence[Body], width: float) -> Flow:
+    def of(cls, bodies: Sequence[RigidBody], width: float) -> Flow:
         """Each body turns evenly against the earlier one that it moves most like, so joints hold on the way."""
         d = bodies[0].grid.dimension
         parents, relative = [], []

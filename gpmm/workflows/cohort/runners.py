@@ -23,7 +23,7 @@ from gpmm.errors import GPMMWarning, InputError
 from gpmm.io.files.paths import cause_of
 from gpmm.parallel import THREAD_VARIABLES, cores
 from gpmm.workflows.cohort import worker
-from gpmm.workflows.cohort.worker import Answer, Result, Task
+from gpmm.workflows.cohort.worker import Reply, Result, Task
 
 MAX_DEFAULT_WORKERS = 8
 """An image registration takes about a gigabyte."""
@@ -85,7 +85,7 @@ class _LocalJob(Generic[Result]):
 
     def __init__(self, tasks: Sequence[Task[Result]], threads: int) -> None:
         self.waiting = deque(enumerate(tasks))
-        self.answers: dict[int, Answer[Result]] = {}
+        self.answers: dict[int, Reply[Result]] = {}
         self.processes: list[subprocess.Popen[bytes]] = []
         self.is_stopped = False
         self.lock = Lock()
@@ -107,7 +107,7 @@ class _LocalJob(Generic[Result]):
                 return
             if answer is None:
                 process = None
-                answer = Answer(task.crashed(_CRASH))
+                answer = Reply(task.crashed(_CRASH))
             elif isinstance(answer.outcome, Exception):
                 raise answer.outcome
             self.answers[number] = answer
@@ -125,7 +125,7 @@ class _LocalJob(Generic[Result]):
         return process
 
 
-def _answered(process: subprocess.Popen[bytes], task: Task[Result]) -> Answer[Result] | None:
+def _answered(process: subprocess.Popen[bytes], task: Task[Result]) -> Reply[Result] | None:
     """None if the process ends before it has answered."""
     assert process.stdin and process.stdout
     try:

@@ -33,7 +33,7 @@ class Task(Protocol[Result]):
 
 
 @dataclass(frozen=True, eq=False)
-class Answer(Generic[Result]):
+class Reply(Generic[Result]):
     """What a task returned or raised in a worker, and what it warned of."""
 
     outcome: Result | Exception
@@ -49,7 +49,7 @@ class Answer(Generic[Result]):
 
 
 def answer(pickled_task: bytes) -> bytes:
-    """Run a task, and give its pickled `Answer`."""
+    """Run a task, and give its pickled `Reply`."""
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPMMWarning)
         try:
@@ -59,7 +59,7 @@ def answer(pickled_task: bytes) -> bytes:
         except Exception as error:  # Not every library's exception survives a pickle.
             outcome = RuntimeError(f"A worker raised {type(error).__name__}: {error}")
     messages = tuple(str(warning.message) for warning in caught if warning.category is GPMMWarning)
-    return pickle.dumps(Answer(outcome, messages))
+    return pickle.dumps(Reply(outcome, messages))
 
 
 def serve() -> None:
