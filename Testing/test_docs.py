@@ -185,3 +185,10 @@ def test_names_and_source_files_exist(page):
             pkgutil.resolve_name(name[0])
         for file in re.findall(r"(?<![\w/])[\w/]+/\w+\.py\b", span):
             assert (ROOT / file).exists() or (ROOT / "gpmm" / file).exists(), span
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*ROOT.glob("gpmm/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    names = {name for source in sources for name in re.findall(r"docs/[\w/-]+\.md", source.read_text("utf-8"))}
+    assert names
+    assert [name for name in names if not (ROOT / name).exists()] == []

@@ -1,4 +1,4 @@
-"""The figures of docs/analysis.md that no single command gives.
+"""The figures of analysis in docs/benchmarks.md that no single command gives.
 
 python benchmarks/analysis.py DATA {speed,l1,missing,faces,passage}
 """

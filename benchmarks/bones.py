@@ -3,7 +3,7 @@
     python benchmarks/bones.py DATA {femurs,mice} --work FOLDER [--first N] [--methods NAME ...]
 
 The femurs' intensities are simulated. Volumes and results stay in the work folder, so an interrupted run carries on;
-delete a method's results there to measure it again. See docs/bone_experiment.md.
+delete a method's results there to measure it again. See docs/benchmarks.md.
 """
 
 import argparse

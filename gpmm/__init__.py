@@ -75,7 +75,7 @@ if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `_HOMES`
     from gpmm.workflows.segment.result import Segmented as Segmented
     from gpmm.workflows.segment.run import segment as segment
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Public names load on first use, so that each command pays only for what it needs.
 _HOMES = {

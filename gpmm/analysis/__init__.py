@@ -1,1 +1,1 @@
-"""Statistics of shape and appearance, one method a module. See docs/analysis.md."""
+"""Statistics of shape and appearance, one method a module. See docs/reference/analysis.md."""

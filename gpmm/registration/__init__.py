@@ -1,1 +1,1 @@
-"""Alignment, observations, the solver and results."""
+"""Fitting models to images and surfaces. docs/architecture.md follows a registration through these files."""

@@ -1,1 +1,1 @@
-"""Fitting a model to a surface. See docs/surfaces.md."""
+"""Fitting a model to a surface. See docs/method.md."""

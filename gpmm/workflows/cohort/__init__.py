@@ -1,1 +1,1 @@
-"""Registering many cases to one reference. See docs/cohorts.md."""
+"""Registering many cases to one reference. See docs/reference/cohort-folder.md."""
