@@ -113,6 +113,7 @@ def correct(user, builder, arms, folder):
     assert "Used: Fixed points, Moving points" in user.wait()
     assert np.linalg.norm(cases.points_of(find("Moving points"))[0] - moving) < VOXEL
     yield "refit"
+    user.choose(landmarkSd=0.1)  # The images contradict the dragged point.
     slicer.app.layoutManager().sliceWidget("Red+").mrmlSliceNode().JumpSliceByCentering(*moving)
     user.drag_in("Red+", moving, np.add(moving, [4, 0, 0]))
     assert user.wait().startswith("Corrected") and cases.points_of(find("Moving points"))[0, 0] > moving[0] + 2
@@ -225,12 +226,13 @@ def dicom_module(user, builder, arms, folder):
     """Scans from Slicer's own database: a 4DCT as four series, its ITV, and structures of another frame."""
     from DICOMLib import DICOMUtils
 
+    (folder / "scans").mkdir()
     for percentage, drop in ((0, 0), (25, 4), (50, 8), (75, 4)):
         scan = phantoms.scan(treatments.GRID, lambda points, drop=drop: points + np.array([0, 0, drop]))
         tags = {"SeriesInstanceUID": generate_uid(), "SeriesDescription": f"{percentage}%", "SeriesNumber": 2}
-        treatments.series(folder / str(percentage), "Planned", scan, **tags)
+        treatments.series(folder / "scans" / str(percentage), "Planned", scan, **tags)
     with DICOMUtils.TemporaryDICOMDatabase(str(folder / "database")) as database:
-        DICOMUtils.importDicom(str(folder), database)
+        DICOMUtils.importDicom(str(folder / "scans"), database)
         phases = [find(identifier) for identifier in DICOMUtils.loadPatientByUID(database.patients()[0])]
         user.choose(phases=phases, fixedPhase=find("2: 0%"))
         with TestCase().assertRaisesRegex(InputError, "frame of reference"):
