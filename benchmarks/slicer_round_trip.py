@@ -34,6 +34,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.progress import silent
 from gpmm.scene import load_demo, read_node
 from gpmm.scene.nodes.convert import write_node
+from gpmm.scene.views import layouts
 
 IN_DESKTOP = hasattr(slicer, "app")
 if IN_DESKTOP:
@@ -97,7 +98,7 @@ class Timed(User):
                 turn(slicer.app.processEvents)
                 time.sleep(0.005)
 
-        turn_for(1.5)  # As a user does, this lets the next worker load.
+        turn_for(2)  # As a user does, this lets the next worker load.
         turns.clear()
         self.task = None
         began = clock()
@@ -159,6 +160,7 @@ def register(user: Timed, builder: Timed, shape) -> None:
     fixed, moving = scans(shape)
     user.choose(fixedVolume=fixed.volume, movingVolume=moving.volume)
     user.time("Register", "registerButton")
+    user.measure("Redrawing the slices, for comparison", lambda: layouts.blend(slicer.mrmlScene, 0.6))
     for style in ("Colour overlay", "Checkerboard", "Blend"):
         user.time(style, style=style)
     user.press("correctButton")

@@ -29,6 +29,8 @@ from gpmm.scene.worker.process import cool_down, warm_up
 _MIN_WIDTH, _MIN_HEIGHT = 400, 150
 """The least size of the tabs, in pixels. Every tab's content fits this width."""
 _POLL_MS = 20
+_WARM_UP_MS = 300
+"""The next worker starts this long after a job, so that it takes no core from drawing the result."""
 _SEGMENT_EVENTS = ("SegmentAdded", "SegmentRemoved", "SegmentModified")
 
 
@@ -67,6 +69,7 @@ class Panel:
             section.setup()
         self.status.cancel.connect("clicked()", self.cancel)
         self._timer = single_shot(self._poll, _POLL_MS)
+        self._warm_up_timer = single_shot(warm_up, _WARM_UP_MS)
         self._node_watch = Watch(self.refresh)
         self._segments_watch = Watch(self.refresh)
         self._watches = [self._node_watch, self._segments_watch]
@@ -121,6 +124,7 @@ class Panel:
 
     def start(self, task: SceneTask[Result], done: Callable[[Result], str]) -> None:
         """Run a job. `done` gets its result and returns the outcome in words, or starts another job."""
+        self._warm_up_timer.stop()
         self.job = Job(task)
         self._done = done
         self.status.progress(0, _("Starting"))
@@ -157,6 +161,7 @@ class Panel:
         for watch in self._watches:
             watch.follow()
         self._reset()
+        self._warm_up_timer.stop()
         cool_down()
 
     def _poll(self) -> None:
@@ -181,7 +186,7 @@ class Panel:
     def _finish(self) -> None:
         self.job = None
         self._timer.stop()
-        warm_up()
+        self._warm_up_timer.start()
         self.refresh()
 
     def _guarded(self, action: Callable[[], str | None]) -> str | None:
