@@ -2,8 +2,9 @@
 
     python benchmarks/corrections.py DATA [abdomen-ct|abdomen-mr|abdomen-ct-mr] [--cases N] [--held-out]
 
-A click joins the organ's centres of volume. Dice is that of the whole organ, which the fit never sees. The time is the
-refit's as a share of the first fit's.
+A click joins the organ's centres of volume. Dice is that of the whole organ, which the fit never sees. A click tells a
+place and not a shape, so the Dice of the best shift of each organ, found from the labels, stands beside it. The time is
+the refit's as a share of the first fit's.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from cases import SETS, Case, is_held_out
+from scipy import signal
 
 import gpmm
 
@@ -25,6 +27,19 @@ def dices(labels: list[sitk.Image], organs: list[int], transform: sitk.Transform
     return np.array([measures.GetDiceCoefficient(organ) for organ in organs])
 
 
+def best_shifted_dices(labels: list[sitk.Image], organs: list[int], transform: sitk.Transform) -> np.ndarray:
+    """Of each organ, if it were carried by the transform and then shifted by whole voxels to overlap the most."""
+    carried = sitk.Resample(labels[1], labels[0], transform, sitk.sitkNearestNeighbor)
+    fixed, moving = sitk.GetArrayFromImage(labels[0]), sitk.GetArrayFromImage(carried)
+    best = []
+    for organ in organs:
+        voxels = np.argwhere((fixed == organ) | (moving == organ))
+        box = tuple(map(slice, voxels.min(0), voxels.max(0) + 1))
+        first, second = (np.float32(side[box] == organ) for side in (fixed, moving))
+        best.append(2 * signal.correlate(first, second).max() / (first.sum() + second.sum()))
+    return np.array(best)
+
+
 def centres(labels: sitk.Image) -> dict[int, tuple[float, ...]]:
     shapes = sitk.LabelShapeStatisticsImageFilter()
     shapes.ComputePerimeterOff()
@@ -33,7 +48,7 @@ def centres(labels: sitk.Image) -> dict[int, tuple[float, ...]]:
 
 
 def corrected(case: Case, first: gpmm.Registration) -> list[float]:
-    """The clicked organs' mean Dice before and after, the others' mean and largest loss, and the share of the time."""
+    """A row of the table: the clicked organs' mean Dice, the others' mean and largest loss, and the time."""
     labels = [sitk.ReadImage(file, sitk.sitkUInt8) for file in case.labels]
     fixed, moving = map(centres, labels)
     organs = sorted(fixed.keys() & moving.keys())
@@ -46,7 +61,9 @@ def corrected(case: Case, first: gpmm.Registration) -> list[float]:
     refit = gpmm.register(*case.images, previous=first, **clicks)
     after = dices(labels, organs, refit.transform)
     losses = (before - after)[others]
-    return [before[clicked].mean(), after[clicked].mean(), losses.mean(), losses.max(), refit.seconds / first.seconds]
+    shifted = best_shifted_dices(labels, [organs[k] for k in clicked], first.transform)
+    of_clicked = [before[clicked].mean(), after[clicked].mean(), shifted.mean()]
+    return [*of_clicked, losses.mean(), losses.max(), refit.seconds / first.seconds]
 
 
 def main() -> None:
@@ -58,7 +75,7 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     cases = [case for k, case in enumerate(SETS[arguments.set](arguments.data)) if is_held_out(k) == arguments.held_out]
-    print("| Case | Clicked, before | After | Others' mean loss | Largest loss | Time |\n" + "|---" * 6 + "|")
+    print("| Case | Clicked, before | After | Best shift | Others' loss | Largest | Time |\n" + "|---" * 7 + "|")
     rows = []
     for case in cases[: arguments.cases]:
         rows.append(corrected(case, gpmm.register(*case.images)))
