@@ -17,6 +17,7 @@ from gpmm.registration.joints.flow import Flow, RigidBody
 from gpmm.registration.joints.prior import bones_of, with_free_bones
 from gpmm.registration.joints.relaxation import Strain
 from gpmm.transforms import Spline, map_points
+from gpmm.workflows.forearms import forearms
 
 PLANE = Grid.around(np.array([[-130.0, -50], [125, 130]]), 1.0)
 UPPER_ARM, FOREARM = np.array([[-90.0, 0], [-55, -3], [-20, 4]]), np.array([[25.0, 0], [60, 4], [95, -2]])
@@ -195,6 +196,14 @@ def test_pairs_without_a_bent_joint_are_registered_as_with_locked_ones(straight)
         default, locked = (gpmm.register(straight[0], moving, joints=joints) for joints in ("auto", "locked"))
         assert default.settings.joints == "locked" and "bone_motions" not in default.summary()
         assert np.array_equal(default.to_moving(FOREARM), locked.to_moving(FOREARM))
+
+
+def test_another_persons_bones_are_not_cut_into_rigid_pieces():
+    fixed, moving = forearms(2, seed=2)
+    result = gpmm.register(fixed.image, moving.image)
+    assert (result.requested.joints, result.settings.joints) == ("auto", "locked")
+    errors = map_points(result.transform, fixed.landmarks.points) - moving.landmarks.points
+    assert np.linalg.norm(errors, axis=1).mean() < 0.8
 
 
 def test_joints_that_cannot_be_freed_are_named_in_a_warning(straight):

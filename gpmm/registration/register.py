@@ -22,11 +22,12 @@ from gpmm.registration.export import to_spline
 from gpmm.registration.images.channels import ScanPair
 from gpmm.registration.inputs import Side, check_both, check_dimensions
 from gpmm.registration.joints.bend import Bend, kept_pairs
-from gpmm.registration.joints.choice import with_joints
+from gpmm.registration.joints.choice import asks_for_joints, with_joints
 from gpmm.registration.prior import PriorLike, axes_of, read_if_saved
 from gpmm.registration.problem import Problem
 from gpmm.registration.result import Refit, Registration
 from gpmm.registration.settings import Choices, Settings, with_choices
+from gpmm.registration.start.choice import Start
 from gpmm.transforms import map_points, to_itk
 
 
@@ -141,9 +142,25 @@ def register(
 
 def _registered(problem: Problem, began: float, progress: Progress) -> Registration:
     """`began` is the time from which the result's seconds count."""
+    start = problem.align()
+    result = _fitted(problem, start, began, progress)
+    # Another person's bones match when they are cut into rigid pieces, but the fit then finds that those deform.
+    is_bend_doubtful = result.bend is not None and result.settings.bones == "free" and not asks_for_joints(problem)
+    if not is_bend_doubtful or start.diagnostics:
+        return result
+    locked = replace(problem, settings=replace(problem.settings, joints="locked"))
+    unbent = replace(_fitted(locked, start, began, part(progress, 0.95, 1)), requested=problem.settings)
+    return replace(max(result, unbent, key=_matched_share), seconds=unbent.seconds)
+
+
+def _matched_share(result: Registration) -> float:
+    return 0 if result.fit is None else result.fit.matches.mean_agreement * result.fit.overlap
+
+
+def _fitted(problem: Problem, start: Start, began: float, progress: Progress) -> Registration:
     requested, (fixed, moving) = problem.settings, problem.scans.sides
     given_pairs = problem.pairs
-    problem, start, bend = with_joints(problem, problem.align())
+    problem, start, bend = with_joints(problem, start)
     problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
     settings, diagnostics, solution, transform = problem.settings, start.diagnostics, None, to_itk(start.pose)
     if not fixed.masked and not moving.masked:  # Masks at fault are named by the fit.

@@ -68,9 +68,14 @@ def with_joints(problem: Problem, start: Start) -> tuple[Problem, Start, Bend | 
     return problem, start, bend
 
 
+def asks_for_joints(problem: Problem) -> bool:
+    """Whether the user did, by the settings or by a prior with bones."""
+    return problem.settings.joints == "free" or bones_of(problem.prior) is not None
+
+
 def _find_bend(problem: Problem, start: Start) -> Bend | None:
     scans, named = problem.scans, bones_of(problem.prior)
-    is_asked_for = named is not None or problem.settings.joints == "free"
+    is_asked_for = asks_for_joints(problem)
     if not is_asked_for and not _may_be_jointed(problem, start):
         return None
     corners = scans.box().corners()
