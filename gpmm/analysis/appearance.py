@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from gpmm.analysis.textures import Coder, Coding, ImagePyramid, ImagePyramids, Pixels, TextureFrame
 from gpmm.geometry.procrustes import apply_pose, fit_pose, generalised_procrustes
-from gpmm.models.learning.pca import Components, principal_components
+from gpmm.models.learning.pca import PCA, principal_components
 
 KEPT_VARIANCE = 0.98
 """The share of the variance of shape, and of texture, that a model keeps."""
@@ -22,11 +22,11 @@ class AppearanceModel:
 
     frame: TextureFrame
     coding: Coding
-    shape: Components
+    shape: PCA
     """The components of the landmarks, in the frame's pose and size."""
-    texture: Components
+    texture: PCA
     """The components of the coded intensities, in the images' unit."""
-    combined: Components
+    combined: PCA
     """The components of both sets of scores, each scaled to a total variance of 1."""
 
     @classmethod

@@ -14,7 +14,7 @@ import numpy as np
 from gpmm.analysis.appearance import KEPT_VARIANCE, mean_frame
 from gpmm.analysis.textures import Coder, Coding, ImagePyramid, ImagePyramids, Pixels, TextureFrame
 from gpmm.geometry.procrustes import apply_pose, fit_pose, similarity_motions
-from gpmm.models.learning.pca import Components, principal_components
+from gpmm.models.learning.pca import PCA, principal_components
 from gpmm.registration.alignment import align
 
 LEVELS = 3
@@ -39,7 +39,7 @@ class SearchResult:
 class _TextureModel:
     """The Gaussian of one cluster's coded textures."""
 
-    components: Components
+    components: PCA
     jacobian: np.ndarray
     """(motions, codes): how the coded mean changes with each motion, less what the components could explain."""
     hessian: np.ndarray
@@ -80,7 +80,7 @@ class _SearchLevel:
 class AppearanceSearch:
     """A model of shape, and of texture at several resolutions, which `find` fits to a new image."""
 
-    shape: Components
+    shape: PCA
     motions: np.ndarray
     """(parameters, n, d): those of a similarity, then the modes of shape."""
     levels: list[_SearchLevel]

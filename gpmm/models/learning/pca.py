@@ -12,7 +12,7 @@ _RANK_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
+class PCA:
     """The mean of some examples, and the directions in which they vary."""
 
     mean: np.ndarray
@@ -40,7 +40,7 @@ class Components:
         return self.mean + scores @ self.modes
 
 
-def principal_components(rows: np.ndarray, count: int | None = None, share: float = 1.0) -> Components:
+def principal_components(rows: np.ndarray, count: int | None = None, share: float = 1.0) -> PCA:
     """The modes of examples (examples, variables): at most `count`, and as few as hold `share` of the variance."""
     if len(rows) < 2:
         raise InputError("Variation takes at least two specimens.")
@@ -49,7 +49,7 @@ def principal_components(rows: np.ndarray, count: int | None = None, share: floa
     squares, modes = scatter_axes(rows, mean, rounding, count, share)
     if not len(squares):
         raise InputError("The specimens do not differ, so there is no variation to analyse.")
-    return Components(mean, modes, squares / (len(rows) - 1))
+    return PCA(mean, modes, squares / (len(rows) - 1))
 
 
 def scatter_axes(
