@@ -32,7 +32,7 @@ def spheres(tmp_path, monkeypatch):
 def test_a_completed_segment_keeps_its_name_and_gains_what_was_cut_off():
     cut = 3 * phantoms.ball(GRID, (0, 0, 0), RADIUS)[:, :, :18]
     io.write_segmentation(Segmentation((cut,), (Segment("head", 3, (1, 0, 0)),)), "cut.seg.nrrd")
-    words = "fit reference.ply cut.seg.nrrd --target-segment head --alignment none --segmentation whole.seg.nrrd"
+    words = "fit reference.ply cut.seg.nrrd --alignment none --segmentation whole.seg.nrrd"
     assert main(words.split()) == 0
     assert volume("cut.seg.nrrd", "head") < 0.75 * VOLUME
     assert volume("whole.seg.nrrd", "head") == pytest.approx(VOLUME, rel=0.1)

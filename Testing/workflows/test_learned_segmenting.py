@@ -75,7 +75,7 @@ def test_a_saved_model_segments_a_new_scan_in_one_registration(tmp_path):
     assert itk_points(outcome.transform, result.landmarks.points) == pytest.approx(
         model().template.landmarks.points, abs=0.3
     )
-    assert "Liver" in result._repr_html_()
+    assert "Liver" in result._repr_html_() and "model's template" in str(result)
 
 
 def test_a_given_pose_goes_from_the_scan_to_the_template():
@@ -104,6 +104,8 @@ def test_the_commands_learn_and_segment_and_name_no_patient(tmp_path, monkeypatc
         ("learn --atlases in --segment lung -o x.gpmm", "no segment 'lung'"),
         ("learn --atlas in/Smith.nrrd in/Smith.seg.nrrd -o x.gpmm", "at least two"),
         ("segment new.nrrd --model general -o x.nrrd", "no labelled template"),
+        ("segment new.nrrd --model m.toml -o x.nrrd", "gpmm build"),
+        ("segment new.nrrd --atlases m.gpmm -o x.nrrd", "is a model"),
         ("segment new.nrrd --model m.gpmm -o x.mrk.json", "would be empty"),
     ]:
         assert main(words.split()) == 2 and cause in capsys.readouterr().err

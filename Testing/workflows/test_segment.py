@@ -195,7 +195,7 @@ def test_a_failed_atlas_is_named_and_left_out():
     with pytest.warns(GPMMWarning, match="Atlas noisy is left out: The images do not match"):
         result = gpmm.segment(phantoms.scan(GRID), [failing, atlas()])
     assert [outcome.status for outcome in result.atlases] == ["failed", "used"] and overlap(result, "Node") > 0.95
-    with pytest.raises(RegistrationError, match=r"No atlas could be fitted \(noisy\)"):
+    with pytest.raises(RegistrationError, match=r"No atlas could be fitted \(noisy\).*or crop the scan"):
         gpmm.segment(phantoms.scan(GRID), [failing])
 
 
@@ -252,6 +252,12 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     assert (entry.name, entry.image, entry.labels) == ("first", tmp_path / "a.nrrd", tmp_path / "sub/a.seg.nrrd")
 
 
+def test_an_atlas_s_labels_and_landmarks_come_in_either_order():
+    for words in (("a.nrrd", "a.seg.nrrd", "a.fcsv"), ("a.nrrd", "a.fcsv", "a.seg.nrrd")):
+        (entry,) = as_atlases([words])
+        assert (entry.labels, entry.landmarks) == ("a.seg.nrrd", "a.fcsv")
+
+
 def test_bad_input_is_refused():
     image, labels = atlas()
     volume = phantoms.cube(voxel=10)
@@ -286,11 +292,13 @@ def test_the_command_writes_all_outputs_and_spares_its_inputs(tmp_path, monkeypa
     assert "only landmarks" in capsys.readouterr().err
 
 
-def test_from_a_folder_of_dicom_atlases_to_an_rtstruct(tmp_path):
+def test_from_a_folder_of_dicom_atlases_to_an_rtstruct(tmp_path, capsys):
     (tmp_path / "atlases/a").mkdir(parents=True)
     treatments.series(tmp_path / "atlases/a/ct", "Plan")
     treatments.structures(tmp_path / "atlases/a/RS.dcm", "Plan", {"PTV": treatments.sphere((0, 0, 2), 17)})
     day = treatments.series(tmp_path / "day", "Day", phantoms.scan(treatments.GRID, shift(4, 0, 0)))
+    assert main(["segment", str(day), "--atlases", str(tmp_path / "atlases"), "-o", str(tmp_path / "out.png")]) == 2
+    assert "holds no volume" in capsys.readouterr().err
     words = ["segment", day, "--atlases", tmp_path / "atlases", "-o", tmp_path / "out.dcm", "--subjects", "same"]
     with warnings.catch_warnings(action="error", category=GPMMWarning):
         assert main(list(map(str, words))) == 0

@@ -109,7 +109,7 @@ def run(arguments: Namespace) -> None:
                 surface = result.annotated() if suffix_of(arguments.output, (".vtp", ".vtk")) else result.surface
                 write_surface(surface, outputs[arguments.output])
             if arguments.segmentation:
-                labels = voxelise(result.surface, voxels, arguments.target_segment or "fit")
+                labels = voxelise(result.surface, voxels, _segment_name(arguments))
                 if dicom_reference:
                     write_dicom(labels, labels, scan, None, outputs[arguments.segmentation], dicom_reference)
                 else:
@@ -135,3 +135,12 @@ def _voxels(arguments: Namespace) -> sitk.Image | Segmentation | None:
     if suffix_of(arguments.segmentation, [DICOM_SUFFIX]):
         raise InputError(f"{arguments.segmentation} would be an RTSTRUCT. Give its DICOM series as --scan.")
     return None
+
+
+def _segment_name(arguments: Namespace) -> str:
+    """That of the segment which was fitted, if the target has segments."""
+    if not is_surface_file(arguments.target):
+        target = as_voxels(arguments.target)
+        if isinstance(target, Segmentation):
+            return target.select(arguments.target_segment)[0].name
+    return arguments.target_segment or "fit"

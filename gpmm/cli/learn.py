@@ -18,6 +18,7 @@ from pathlib import Path
 from gpmm.cli.console import show_progress
 from gpmm.cli.segment import add_atlas_arguments, atlas_files, given_atlases
 from gpmm.errors import InputError
+from gpmm.geometry.labels import counted
 from gpmm.geometry.procrustes import POSES
 from gpmm.io import SURFACE_SUFFIXES, Outputs, write_json, write_surface
 from gpmm.io.files.paths import expanded, suffix_of
@@ -120,8 +121,8 @@ def _check_outputs(arguments: Namespace, are_shapes: bool, has_atlases: bool) ->
 def _described(model: Learned) -> str:
     shares = model.variances.cumsum() / model.variances.sum()
     lines = [
-        f"Learned {len(shares)} modes from {model.components.count} examples; "
-        f"the first {1 + (shares < 0.95).sum()} hold 95% of their variance."
+        f"Learned {counted(len(shares), 'mode')} from {model.components.count} examples; "
+        f"95% of their variance takes {counted(1 + int((shares < 0.95).sum()), 'mode')}."
     ]
     if levels := [node for node in model.kernel.walk() if isinstance(node, VaryingBSpline)]:
         amplitudes = ", ".join(f"{level.sd:.2g} mm at {level.spacing:.3g} mm" for level in levels)

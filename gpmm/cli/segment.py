@@ -16,6 +16,7 @@ from gpmm.cli.settings import add_settings_arguments, given_choices
 from gpmm.errors import InputError
 from gpmm.io.files.paths import suffix_of
 from gpmm.io.frames_of_reference import DICOM_SUFFIX
+from gpmm.io.images.pictures import PICTURES
 from gpmm.io.segmentations import SEGMENTATION_SUFFIX
 from gpmm.workflows.segment.atlases import Atlas, as_atlases
 from gpmm.workflows.segment.library import Library
@@ -139,6 +140,8 @@ def _check_outputs(library: Library, labels_path: str | None, points_path: str |
         raise InputError(f"{points_path} would be empty, as no atlas has landmarks. Give them after its labels.")
     if labels_path and not library.segments:
         raise InputError(f"{labels_path} would be empty, as the atlases have only landmarks. Write a .mrk.json.")
+    if labels_path and library.entries[0].dimension == 3 and suffix_of(labels_path, PICTURES):
+        raise InputError(f"{labels_path} would be a picture, which holds no volume. Write a .seg.nrrd or a .nii.gz.")
     overlap = any(segment.layer for segment in library.segments)
     if labels_path and overlap and not suffix_of(labels_path, (SEGMENTATION_SUFFIX, DICOM_SUFFIX)):
         raise InputError(f"{labels_path} cannot hold segments that overlap. End its name with {SEGMENTATION_SUFFIX}.")

@@ -89,7 +89,9 @@ def given_model(model: PriorLike | None, reference: Surface) -> Model:
 
 def surface_of(model: Model) -> Surface:
     if model.surface is None:
-        raise InputError("The model was built on an image. Build its prior on the reference surface.")
+        raise InputError(
+            "The model was built on an image. Build its prior on the reference surface, or learn a segment's shape."
+        )
     return model.surface
 
 

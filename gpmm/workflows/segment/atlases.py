@@ -80,17 +80,22 @@ def as_atlases(source: Atlases) -> list[Atlas]:
 
 def _from_parts(parts: object, number: int) -> Atlas:
     if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
-        raise InputError(f"Atlas {number} needs an image and then its labels, its landmarks, or both in that order.")
+        raise InputError(
+            f"Atlas {number} needs an image and then its labels, its landmarks, or both. "
+            "Give each atlas by itself, as with an --atlas of its own."
+        )
     second = parts[1]
     is_points = suffix_of(second, LANDMARK_SUFFIXES) if isinstance(second, str | os.PathLike) else False
-    if len(parts) == 2 and (is_points or isinstance(second, Landmarks)):
-        return Atlas(parts[0], landmarks=second)
+    if is_points or isinstance(second, Landmarks):
+        return Atlas(parts[0], *parts[2:], landmarks=second)
     return Atlas(*parts)
 
 
 def _in_table(path: Path) -> list[Atlas]:
     if suffix_of(path, (*IMAGE_SUFFIXES, DICOM_SUFFIX)):
         raise InputError(f"{path} is one image. Give it with its labels, or give a folder or a table of atlases.")
+    if suffix_of(path, [".gpmm"]):
+        raise InputError(f"{path} is a model, not a table of atlases. Give it as the model.")
     annotations = (*_LABEL_COLUMNS, *_LANDMARK_COLUMNS)
     table = read_table(path, lambda keys: any(key in annotations for key in keys), most=10 * MAX_ATLASES)
     columns = [table.column(*names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS, _LANDMARK_COLUMNS)]

@@ -21,6 +21,7 @@ from gpmm.geometry.segmentation import Marker, Segmentation
 from gpmm.io.files.paths import expanded
 from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, part, silent
+from gpmm.registration.diagnostics import HINT
 from gpmm.registration.inputs import Side
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
@@ -48,6 +49,11 @@ _MOVED = (
     "It first landed beside the others, and was fitted again in their place. "
     "If the scan shows several such structures, check that this is the right one, or crop it to that."
 )
+_HINTS = {
+    HINT: "Check that both show the same anatomy, or crop the scan to it.",
+    "A landmark would settle it.": "Cropping the scan would settle it.",
+}
+"""A registration asks for landmarks, which a scan that is to be segmented cannot be given."""
 
 Source = TypeVar("Source")
 Options = Mapping[str, Any]
@@ -95,7 +101,7 @@ class AtlasFit:
             transform,
             result.settings.similarity == "multimodal",
             result.settings.detail,
-            result.doubts,
+            tuple(map(_reworded, result.doubts)),
             uncertainty,
             {key: to_scan(points) for key, points in outlines_of(entry, atlas).items()},
             landmarks,
@@ -292,7 +298,10 @@ def register_quietly(
     """Register without warning of the doubts, so that they can be given with the atlas's name."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPMMWarning)
-        result = register(fixed, moving, **options, progress=progress)
+        try:
+            result = register(fixed, moving, **options, progress=progress)
+        except RegistrationError as error:
+            raise RegistrationError(_reworded(str(error)), error.diagnostics) from None
     for warning in caught:
         if str(warning.message) not in result.doubts:
             warnings.warn(warning.message, stacklevel=2)
@@ -330,6 +339,12 @@ def outlines_of(entry: Entry, atlas: Side) -> dict[str, np.ndarray]:
 def staged(progress: Progress, stage: str) -> Progress:
     """The same progress, under one name for all its stages."""
     return lambda fraction, _stage: progress(fraction, stage)
+
+
+def _reworded(message: str) -> str:
+    for hint, instead in _HINTS.items():
+        message = message.replace(hint, instead)
+    return message
 
 
 def _outcome(entry: Entry, result: AtlasFit | RegistrationError | None) -> AtlasOutcome:

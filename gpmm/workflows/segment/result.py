@@ -15,6 +15,8 @@ from gpmm.pictures.tables import TextTable
 
 CHECK_BELOW = 0.7
 """A segment with less confidence is marked for checking."""
+TEMPLATE = "template"
+"""The name of a model's template, as an atlas."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,8 @@ class Segmented:
 
     def _sentences(self) -> list[str]:
         sentences = [f"Atlases fused: {self._used} of {len(self.atlases)}."]
+        if [atlas.name for atlas in self.atlases] == [TEMPLATE]:
+            sentences = ["Carried from the model's template."]
         if self.outside:
             sentences.append(f"Outside the scan: {', '.join(self.outside)}.")
         if self.landmarks is not None:

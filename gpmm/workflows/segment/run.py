@@ -11,8 +11,9 @@ from gpmm.errors import InputError
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.io import ImageLike, SegmentationLike, as_image
+from gpmm.io.files.paths import suffix_of
 from gpmm.io.models import read_model
-from gpmm.io.priors import is_model_file
+from gpmm.io.priors import PRIOR_SUFFIXES, is_model_file
 from gpmm.models.model import Model
 from gpmm.parallel import single_threaded_blas
 from gpmm.progress import Progress, part, silent
@@ -126,6 +127,11 @@ def labelled_model(source: PriorLike | None) -> Model:
     if source is None:
         raise InputError("There are no atlases. Give an image and its labels for each, or a model learned from such.")
     is_path = isinstance(source, str | os.PathLike)
+    if isinstance(source, str | os.PathLike) and suffix_of(source, PRIOR_SUFFIXES):
+        raise InputError(
+            f"{source} is a prior, and holds no labelled template. Give atlases as well, or build it on a learned "
+            "model: gpmm build PRIOR --reference MODEL.gpmm --output EDITED.gpmm"
+        )
     model = read_model(source) if isinstance(source, str | os.PathLike) and is_model_file(source) else source
     if not isinstance(model, Model) or model.template is None:
         raise InputError(

@@ -44,7 +44,7 @@ from gpmm.workflows.segment.library import Library
 from gpmm.workflows.segment.placement import Outlines
 from gpmm.workflows.segment.points import fused_landmarks
 from gpmm.workflows.segment.regions import Intensities
-from gpmm.workflows.segment.result import AtlasOutcome, Segmented
+from gpmm.workflows.segment.result import TEMPLATE, AtlasOutcome, Segmented
 
 INVERSE_SPACING = 0.7
 """The knots of the mapping from a scan to the template are this share of the fit's finest scale apart."""
@@ -123,7 +123,7 @@ def library_of(template: Template) -> Library:
     """The template as the only atlas."""
     if template.segmentation is None and template.landmarks is None:
         raise InputError("The model's template has neither labels nor landmarks. Learn it from labelled scans.")
-    return Library.of([Atlas(template.image, template.segmentation, template.landmarks, "template")])
+    return Library.of([Atlas(template.image, template.segmentation, template.landmarks, TEMPLATE)])
 
 
 def outlines_in(template: Template) -> Outlines:
@@ -145,18 +145,17 @@ def segment_with_model(
     library.check_dimension(grid.dimension, "the scan")
     registering = staged(part(progress, 0, 0.85), "Registering the model")
     result = register_quietly(template.image, scan.image, _exchanged(options, model, scan.image), registering)
-    for doubt in result.doubts:
-        warnings.warn(doubt, GPMMWarning, stacklevel=3)
-
     to_template = _inverse(result)
     on_template, coarse = coarse_uncertainty(result), coarse_grid(grid)
     largest = sitk.GetArrayViewFromImage(on_template).max()
     uncertainty = coarse.image(np.nan_to_num(transforms.probe(on_template, to_template, coarse), nan=largest))
     entry = library.entries[0]
     fit = AtlasFit.of(0, entry, entry.read(), result, to_template, result.to_moving, uncertainty)
+    for doubt in fit.doubts:
+        warnings.warn(doubt, GPMMWarning, stacklevel=3)
     landmarks = None if template.landmarks is None else _landmarks(scan, template, result, refine)
     fused = fuse(scan, library, [fit], landmarks, refine, part(progress, 0.9, 1))
-    outcome = AtlasOutcome("template", "used", result.doubts, to_template)
+    outcome = AtlasOutcome(TEMPLATE, "used", fit.doubts, to_template)
     return replace(_within_agreement(fused, library), atlases=(outcome,))
 
 
