@@ -140,7 +140,7 @@ def _check_outputs(library: Library, labels_path: str | None, points_path: str |
         raise InputError(f"{points_path} would be empty, as no atlas has landmarks. Give them after its labels.")
     if labels_path and not library.segments:
         raise InputError(f"{labels_path} would be empty, as the atlases have only landmarks. Write a .mrk.json.")
-    if labels_path and library.entries[0].dimension == 3 and suffix_of(labels_path, PICTURES):
+    if labels_path and library.entries[0].dimension == 3 and suffix_of(labels_path, [*PICTURES]):
         raise InputError(f"{labels_path} would be a picture, which holds no volume. Write a .seg.nrrd or a .nii.gz.")
     overlap = any(segment.layer for segment in library.segments)
     if labels_path and overlap and not suffix_of(labels_path, (SEGMENTATION_SUFFIX, DICOM_SUFFIX)):

@@ -100,10 +100,21 @@ def resample_nearest(
 
 def probe(image: sitk.Image, transform: sitk.Transform, grid: Grid) -> np.ndarray:
     """A scalar moving image at the points of a small fixed grid, unrounded, with NaN outside it."""
-    source, array = Grid.of(image), sitk.GetArrayViewFromImage(image)
-    index = Chain.of(transform, grid.dimension).then(_to_index(source, grid)).on(grid)
-    values = np.hstack([interpolate(array, index[:, part]) for part in chunks(grid.count, 2**15)])
-    return np.where(_inside(index, source), values, np.nan).reshape(grid.shape)
+    index = Chain.of(transform, grid.dimension).then(_to_index(Grid.of(image), grid)).on(grid)
+    return _values_at_index(image, index).reshape(grid.shape)
+
+
+def values_at(image: sitk.Image, points: np.ndarray) -> np.ndarray:
+    """A scalar image at world points (..., d), unrounded, with NaN outside it."""
+    grid = Grid.of(image)
+    index = np.linalg.inv(grid.steps) @ (points.reshape(-1, grid.dimension).T - grid.origin[:, None])
+    return _values_at_index(image, index).reshape(points.shape[:-1])
+
+
+def _values_at_index(image: sitk.Image, index: np.ndarray) -> np.ndarray:
+    array = sitk.GetArrayViewFromImage(image)
+    values = np.hstack([interpolate(array, index[:, part]) for part in chunks(index.shape[1], 2**15)])
+    return np.where(_inside(index, Grid.of(image)), values, np.nan)
 
 
 def finite(array: np.ndarray, fill: float) -> np.ndarray:

@@ -87,7 +87,7 @@ def _from_parts(parts: object, number: int) -> Atlas:
     second = parts[1]
     is_points = suffix_of(second, LANDMARK_SUFFIXES) if isinstance(second, str | os.PathLike) else False
     if is_points or isinstance(second, Landmarks):
-        return Atlas(parts[0], *parts[2:], landmarks=second)
+        return Atlas(parts[0], parts[2] if len(parts) == 3 else None, second)
     return Atlas(*parts)
 
 

@@ -1,4 +1,4 @@
-"""Ranking and registering atlases, here or on workers, and the little that is kept of each."""
+"""Registering the atlases, here or on workers, and the little that is kept of each."""
 
 from __future__ import annotations
 
@@ -7,41 +7,40 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
 from gpmm.errors import GPMMWarning, RegistrationError
 from gpmm.geometry.grid import Grid
-from gpmm.geometry.intensities import bounding_box
 from gpmm.geometry.landmarks import listing
+from gpmm.geometry.sampling import along_axes, linear_weights
 from gpmm.geometry.segmentation import Marker, Segmentation
 from gpmm.io.files.paths import expanded
-from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, part, silent
-from gpmm.registration.diagnostics import HINT
 from gpmm.registration.inputs import Side
-from gpmm.registration.register import register
 from gpmm.registration.result import Registration
-from gpmm.registration.settings import Settings
 from gpmm.registration.start.choice import given_pose
-from gpmm.transforms import from_itk, map_points, probe, to_itk
+from gpmm.transforms import from_itk
 from gpmm.workflows.cohort.runners import Workers
 from gpmm.workflows.cohort.worker import Result, Task
 from gpmm.workflows.segment.atlases import Atlas
-from gpmm.workflows.segment.fusion import local_correlation
 from gpmm.workflows.segment.library import Entry, Library
-from gpmm.workflows.segment.placement import Outlines, lie_apart, most_agreed, pose_onto
-from gpmm.workflows.segment.regions import Intensities, SegmentBox
+from gpmm.workflows.segment.outlines import Outlines, outlines_of
+from gpmm.workflows.segment.placement import lie_apart, most_agreed, pose_onto
+from gpmm.workflows.segment.ranking import RankTask
+from gpmm.workflows.segment.regions import Intensities
+from gpmm.workflows.segment.registering import (
+    Options,
+    coarse_uncertainty,
+    register_quietly,
+    reworded,
+    settings_of,
+    staged,
+)
 from gpmm.workflows.segment.result import AtlasOutcome
 
-UNCERTAINTY_SAMPLES = 200_000
-OUTLINE_POINTS = 500
-"""So many points of a segment's surface are carried, to find its box in the scan."""
-RANKING_ACROSS = 16
-"""Aligned atlases are compared with the scan as if the fit's finest scale were the labels' extent over this."""
 FILE_OPTIONS = ("model", "fixed_mask", "fixed_exclude", "alignment")
 """The options of a registration that may name a file."""
 
@@ -49,15 +48,7 @@ _MOVED = (
     "It first landed beside the others, and was fitted again in their place. "
     "If the scan shows several such structures, check that this is the right one, or crop it to that."
 )
-_HINTS = {
-    HINT: "Check that both show the same anatomy, or crop the scan to it.",
-    "A landmark would settle it.": "Cropping the scan would settle it.",
-}
-"""A registration asks for landmarks, which a scan that is to be segmented cannot be given."""
-
 Source = TypeVar("Source")
-Options = Mapping[str, Any]
-"""Arguments for `register`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +92,7 @@ class AtlasFit:
             transform,
             result.settings.similarity == "multimodal",
             result.settings.detail,
-            tuple(map(_reworded, result.doubts)),
+            tuple(map(reworded, result.doubts)),
             uncertainty,
             {key: to_scan(points) for key, points in outlines_of(entry, atlas).items()},
             landmarks,
@@ -109,7 +100,10 @@ class AtlasFit:
         )
 
     def uncertainty_on(self, grid: Grid) -> np.ndarray:
-        return probe(self.uncertainty, to_itk(np.eye(grid.dimension + 1)), grid).astype(np.float32)
+        """At the points of a box of the scan."""
+        coarse = Grid.of(self.uncertainty)
+        weights = list(map(linear_weights, grid.axes_in(coarse) or (), coarse.shape))
+        return along_axes(sitk.GetArrayViewFromImage(self.uncertainty), weights).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +120,7 @@ class Fitter:
 
     def ranked(self, progress: Progress) -> list[int]:
         """The atlases' indices, the one most like the scan first."""
-        tasks = [_RankTask(self.scan, *self._inputs(index)) for index in range(len(self.library.entries))]
+        tasks = [RankTask(self.scan, *self._inputs(index)) for index in range(len(self.library.entries))]
         scores = self._run(tasks, ["Picking atlases"] * len(tasks), progress)
         return sorted(range(len(scores)), key=lambda index: -scores[index])
 
@@ -142,10 +136,10 @@ class Fitter:
             tasks = [_FitTask(self.scan.image, index, *self._inputs(index)) for index in batch]
             stages = [f"Registering atlas {index + 1}" for index in batch]
             results |= zip(batch, self._run(tasks, stages, part(progress, 1, 1) if results else progress))
-        fitted = [result for result in map(results.get, order) if isinstance(result, AtlasFit)]
-        results |= {fit.index: fit for fit in self._refitted_strays(fitted, part(progress, 1, 1))}
-        outcomes = tuple(_outcome(entry, results.get(index)) for index, entry in enumerate(self.library.entries))
         fits = [result for result in map(results.get, order) if isinstance(result, AtlasFit)]
+        refits = {fit.index: fit for fit in self._refitted_strays(fits, part(progress, 1, 1))}
+        fits, results = [refits.get(fit.index, fit) for fit in fits], results | refits
+        outcomes = tuple(_outcome(entry, results.get(index)) for index, entry in enumerate(self.library.entries))
         if not fits:
             first, names = results[order[0]], listing([outcome.name for outcome in outcomes])
             assert isinstance(first, RegistrationError)
@@ -257,96 +251,6 @@ class _FitTask:
         return {"fixed_segments": fixed, "moving_segments": moving}
 
 
-@dataclass(frozen=True, eq=False)
-class _RankTask:
-    scan: Intensities
-    entry: Entry
-    options: Options
-
-    def run(self, progress: Progress = silent) -> float:
-        """The mean local correlation round the atlas's labels and landmarks, once it is aligned. It may be -inf."""
-        atlas, grid = self.entry.read(), Grid.of(self.scan.image)
-        options = {**self.options, "deformable": False, "keep_failed": True}
-        result = register_quietly(self.scan.image, atlas.image, options)
-        points = [] if atlas.segments is None else [_surface(atlas.segments.mask())]
-        if atlas.landmarks is not None:
-            points.append(atlas.landmarks.points[atlas.landmarks.placed])
-        carried = map_points(result.transform, np.vstack(points), inverse=True)
-        carried = carried[grid.contains(carried)]
-        if not len(carried):
-            return -np.inf
-        region = SegmentBox.around(carried, grid, float(np.ptp(carried, axis=0).max()) / RANKING_ACROSS)
-        warped = Intensities.of(atlas.image, atlas.name).warped(result.transform, region.grid)
-        multimodal = result.settings.similarity == "multimodal"
-        correlation = local_correlation(region, self.scan.within(region.box), warped, multimodal)
-        index = region.grid.to_index(carried).T
-        return float(ndimage.map_coordinates(correlation, index, order=0, mode="nearest").mean())
-
-    def crashed(self, cause: str) -> float:
-        return -np.inf
-
-
-def settings_of(options: Options) -> Settings:
-    """The settings among a registration's arguments, with the single choices that are given beside them."""
-    choices = {name: value for name, value in options.items() if name in vars(Settings())}
-    return replace(options.get("settings") or Settings(), **choices)
-
-
-def register_quietly(
-    fixed: sitk.Image, moving: sitk.Image, options: Options, progress: Progress = silent
-) -> Registration:
-    """Register without warning of the doubts, so that they can be given with the atlas's name."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", GPMMWarning)
-        try:
-            result = register(fixed, moving, **options, progress=progress)
-        except RegistrationError as error:
-            raise RegistrationError(_reworded(str(error)), error.diagnostics) from None
-    for warning in caught:
-        if str(warning.message) not in result.doubts:
-            warnings.warn(warning.message, stacklevel=2)
-    return result
-
-
-def coarse_grid(grid: Grid) -> Grid:
-    """The points over an image at which a fit's uncertainty is kept."""
-    return grid.crop(*thinning(grid, UNCERTAINTY_SAMPLES)).pad(1)
-
-
-def coarse_uncertainty(result: Registration) -> sitk.Image:
-    """Over the fixed image, in millimetres. That of an alignment alone is taken to be the finest scale."""
-    grid = coarse_grid(result.fixed.grid)
-    if result.settings.deformable:
-        return result.uncertainty(grid)
-    return grid.image(np.full(grid.shape, result.settings.detail, np.float32))
-
-
-def segment_mask(entry: Entry, atlas: Side, key: str) -> sitk.Image:
-    """1 inside one segment of an atlas, in a box round it."""
-    assert atlas.segments is not None
-    inside = np.zeros(atlas.segments.grid.shape, bool)
-    for segment in entry.segments[key]:
-        inside |= sitk.GetArrayViewFromImage(atlas.segments.layers[segment.layer]) == segment.value
-    box = bounding_box(inside, margin=0.01)
-    return atlas.segments.grid.crop(*box).image(inside[box].astype(np.uint8))
-
-
-def outlines_of(entry: Entry, atlas: Side) -> dict[str, np.ndarray]:
-    """For each segment of an atlas, points (n, d) of its surface."""
-    return {key: _surface(segment_mask(entry, atlas, key)) for key in entry.segments}
-
-
-def staged(progress: Progress, stage: str) -> Progress:
-    """The same progress, under one name for all its stages."""
-    return lambda fraction, _stage: progress(fraction, stage)
-
-
-def _reworded(message: str) -> str:
-    for hint, instead in _HINTS.items():
-        message = message.replace(hint, instead)
-    return message
-
-
 def _outcome(entry: Entry, result: AtlasFit | RegistrationError | None) -> AtlasOutcome:
     if result is None:
         return AtlasOutcome(entry.atlas.name, "not picked")
@@ -360,14 +264,6 @@ def _only(segmentation: Segmentation, names: list[str]) -> Segmentation:
     if len(names) == 1:
         return Segmentation.of(segmentation.mask(names))
     return replace(segmentation, segments=tuple(segmentation.select(names)))
-
-
-def _surface(mask: sitk.Image) -> np.ndarray:
-    """Some points (n, d) all over a mask's surface, with its outermost ones."""
-    inside = sitk.GetArrayViewFromImage(mask) != 0
-    index = np.argwhere(inside & ~ndimage.binary_erosion(inside))
-    picked = np.random.default_rng(0).choice(len(index), min(len(index), OUTLINE_POINTS), replace=False)
-    return Grid.of(mask).to_world(index[np.r_[picked, index.argmin(0), index.argmax(0)]])
 
 
 def _absolute(source: Source) -> Source | Path:

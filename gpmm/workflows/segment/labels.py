@@ -13,12 +13,14 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.labels import label_key
 from gpmm.geometry.metadata import frame_of_reference, set_frame_of_reference, set_value_kind
 from gpmm.geometry.segmentation import Segment, Segmentation
+from gpmm.mapping.chain import Chain
+from gpmm.mapping.warping import values_at
 from gpmm.parallel import parallel_map
 from gpmm.progress import Progress
-from gpmm.transforms import probe
-from gpmm.workflows.segment.fits import AtlasFit, segment_mask
+from gpmm.workflows.segment.fits import AtlasFit
 from gpmm.workflows.segment.fusion import Vote
 from gpmm.workflows.segment.library import Entry, Library
+from gpmm.workflows.segment.outlines import segment_mask
 from gpmm.workflows.segment.regions import Intensities, SegmentBox
 
 CONFIDENCE_TAG = "GPMM.Confidence"
@@ -91,11 +93,13 @@ def _votes(
 def _add_atlas(entry: Entry, fit: AtlasFit, votes: dict[str, Vote]) -> None:
     atlas = entry.read()
     intensities = Intensities.of(atlas.image, atlas.name)
+    to_atlas = Chain.of(fit.transform, entry.dimension)
 
     def add(key: str) -> None:
         grid = votes[key].region.grid
-        inside = np.nan_to_num(probe(segment_mask(entry, atlas, key), fit.transform, grid)).astype(np.float32)
-        votes[key].add(intensities.warped(fit.transform, grid), inside, fit.uncertainty_on(grid), fit.multimodal)
+        points = to_atlas.on(grid).T.reshape(*grid.shape, -1)
+        inside = np.nan_to_num(values_at(segment_mask(entry, atlas, key), points)).astype(np.float32)
+        votes[key].add(intensities.at(points), inside, fit.uncertainty_on(grid), fit.multimodal)
 
     parallel_map(add, entry.segments)
 

@@ -5,16 +5,14 @@ Each fit alone looks right, but fusing them would give a segment that straddles 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
 from gpmm.geometry.procrustes import apply_pose
 from gpmm.transforms import from_itk, map_points
-
-Outlines = Mapping[str, np.ndarray]
-"""For each segment, points (n, d) of its surface."""
+from gpmm.workflows.segment.outlines import Outlines
 
 MAX_DISTANCE = 2.0
 """Between the centres of one segment, in standard deviations of its outline. Two balls then have a Dice of 0.23."""

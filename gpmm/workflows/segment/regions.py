@@ -9,10 +9,10 @@ import SimpleITK as sitk
 
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.intensities import BODY, UNITS, Window
-from gpmm.geometry.sampling import BandedAxes, gaussian, interpolate, linear_weights
+from gpmm.geometry.sampling import BandedAxes, gaussian, linear_weights
+from gpmm.mapping.warping import values_at
 from gpmm.registration.images.cuts import Cut, Cylinder
 from gpmm.registration.scan import Source
-from gpmm.transforms import probe
 
 MAX_SAMPLES = 2_000_000
 """A larger box is sampled at every second voxel, or third, along its finest axes."""
@@ -42,16 +42,9 @@ class Intensities:
             values[~cut.keeps(grid) & (values <= BODY)] = np.nan
         return values
 
-    def warped(self, transform: sitk.Transform, grid: Grid) -> np.ndarray:
-        """The image at the points of a grid on the fixed side."""
-        return self._scaled(probe(self.image, transform, grid))
-
     def at(self, points: np.ndarray) -> np.ndarray:
         """The image at points (..., d)."""
-        grid = Grid.of(self.image)
-        index = np.ascontiguousarray(np.moveaxis(grid.to_index(points), -1, 0))
-        stored = interpolate(sitk.GetArrayViewFromImage(self.image), index)
-        return self._scaled(np.where(grid.contains(points), stored, np.nan))
+        return self._scaled(values_at(self.image, points))
 
     def in_units_of(self, other: Window) -> tuple[sitk.Image, sitk.Image]:
         """All voxels as an image with that window would store them, or 0 without data; and 1 where there are data.

@@ -28,22 +28,20 @@ from gpmm.workflows.cohort.template import mean_image
 from gpmm.workflows.segment.appearance import LandmarkFilters, patches
 from gpmm.workflows.segment.atlases import Atlas
 from gpmm.workflows.segment.consensus import fuse
-from gpmm.workflows.segment.fits import (
-    AtlasFit,
-    Fitter,
+from gpmm.workflows.segment.fits import AtlasFit, Fitter
+from gpmm.workflows.segment.labels import stated_confidence, tags_with
+from gpmm.workflows.segment.library import Library
+from gpmm.workflows.segment.outlines import Outlines, outlines_of
+from gpmm.workflows.segment.points import fused_landmarks
+from gpmm.workflows.segment.regions import Intensities
+from gpmm.workflows.segment.registering import (
     Options,
     coarse_grid,
     coarse_uncertainty,
-    outlines_of,
     register_quietly,
     settings_of,
     staged,
 )
-from gpmm.workflows.segment.labels import stated_confidence, tags_with
-from gpmm.workflows.segment.library import Library
-from gpmm.workflows.segment.placement import Outlines
-from gpmm.workflows.segment.points import fused_landmarks
-from gpmm.workflows.segment.regions import Intensities
 from gpmm.workflows.segment.result import TEMPLATE, AtlasOutcome, Segmented
 
 INVERSE_SPACING = 0.7
