@@ -1,15 +1,18 @@
 """Segmenting each scan from the others of its set, beside a majority vote. Scoring uses SimpleITK alone.
 
     python benchmarks/segmentation.py DATA [--sets abdomen-ct vertebra] [--cases held-out] [--most N]
+    python benchmarks/segmentation.py DATA --sets heads --memory 2 8 57
 
 The majority vote, or for landmarks the mean, is taken over the registrations that `gpmm.segment` used.
+`--memory` gives the peak after segmenting one scan from so many atlases, which are repeated as needed.
 """
 
 import argparse
+import resource
 import time
 import warnings
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +92,14 @@ def score(set_name: str, target: Labelled, atlases: list[Labelled]) -> tuple[dic
     return figures, list(zip(confidences, dices(truth, result.labels(), values)))
 
 
+def print_memory(scan: Path, atlases: list[Labelled], counts: list[int]) -> None:
+    for count in sorted(counts):
+        began = time.process_time()
+        gpmm.segment(scan, list(islice(cycle(atlases), count)))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(line(f"{count} atlases", {"peak MB": peak, "CPU seconds": time.process_time() - began}), flush=True)
+
+
 def line(title: str, figures: dict[str, float]) -> str:
     return f"{title:32}" + "  ".join(f"{name} {value:.3f}" for name, value in figures.items())
 
@@ -100,7 +111,8 @@ def main() -> None:
     parser.add_argument(
         "--cases", choices=("held-out", "tuning", "all"), default="held-out", help="every third is held out"
     )
-    parser.add_argument("--most", type=int, default=2, help="scans of each set (default 2)")
+    parser.add_argument("--most", type=int, help="scans of each set (default: all)")
+    parser.add_argument("--memory", type=int, nargs="+", metavar="ATLASES", help="measure memory, and not accuracy")
     arguments, segments = parser.parse_args(), []
     warnings.simplefilter("ignore", gpmm.GPMMWarning)
     for set_name in arguments.sets:
@@ -109,6 +121,10 @@ def main() -> None:
             for index, case in enumerate(targets(set_name, arguments.data))
             if arguments.cases == "all" or is_held_out(index) == (arguments.cases == "held-out")
         ]
+        if arguments.memory:
+            (scan, _), atlases = cases[0]
+            print_memory(scan, atlases, arguments.memory)
+            continue
         rows = []
         for target, atlases in islice(cases, arguments.most):
             figures, pairs = score(set_name, target, atlases)
