@@ -102,6 +102,18 @@ def test_a_result_of_other_images_is_refused(images, right):
         gpmm.register(*images, previous=sitk.Transform(), **clicked(PLACE))
 
 
+def test_a_transform_of_the_other_direction_is_refused(images, wrong):
+    with pytest.raises(gpmm.InputError, match="other way round"):
+        gpmm.register(*images[::-1], previous=wrong, **clicked(PLACE))
+
+
+def test_a_transform_of_other_images_is_doubted(images, right):
+    turn = sitk.Euler2DTransform((0, 0), 2.0, (9, -7))
+    with pytest.warns(gpmm.GPMMWarning, match="previous transform"):
+        result = gpmm.register(*images, previous=turn, settings=right.settings)
+    assert [finding.code for finding in result.diagnostics] == ["previous-unsuited"]
+
+
 def test_surfaces_move_what_the_images_do_not_show():
     def plain(points):
         return AIR + 1050 * (depth(points) > 0)

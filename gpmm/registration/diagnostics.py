@@ -20,6 +20,8 @@ MESSAGES = {
     "A landmark would settle it.",
     "landmarks-contradicted": "The images contradict these landmarks, which were left out: {listing}.",
     "landmarks-missed": "These landmarks conflict with the images or with each other, and are missed: {listing}.",
+    "previous-unsuited": "The images match poorly under the previous transform (agreement {agreement:.2f}), and it is "
+    "corrected only round the landmarks. Check that it is of these images, or register without it.",
     "bones-unmatched": "These bones were not found in the moving image, and move with the tissue round them: "
     "{bones}. Check that both images show them.",
     "joints-locked": "The bones could not be matched one by one, so the joints stay locked. That takes two scans of "

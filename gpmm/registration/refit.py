@@ -26,12 +26,18 @@ from gpmm.models.priors.default import default_prior
 from gpmm.models.reference import PlacesLike
 from gpmm.parallel import parallel_map
 from gpmm.progress import Progress, silent
+from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.folds import unfolded
+from gpmm.registration.images.channels import ScanPair
+from gpmm.registration.images.contrast import ContrastCurve
 from gpmm.registration.images.fitting import ImageSolution, Offsets, fit, pyramid, span
 from gpmm.registration.images.one_way import OneWayFit
+from gpmm.registration.images.patches import Channel
+from gpmm.registration.images.similarity import Correlation
 from gpmm.registration.images.symmetry import PRECISION
 from gpmm.registration.problem import Problem
 from gpmm.registration.start.choice import Start
+from gpmm.registration.start.coarse_fit import ACROSS
 from gpmm.transforms import Spline, map_points
 
 REACH_IN_MISSES, REACH_IN_PATCHES = 2.5, 4
@@ -44,6 +50,10 @@ CLICK_SD = 0.2
 """A landmark that states no uncertainty is to overrule images that misled, so its default one is cut to this share."""
 FORGETTING = 0.5
 """The last result's detail was fitted to the wrong anatomy, so it is blurred by this share of the miss."""
+CHANCE_CORRELATION = 0.3
+"""The patches reach up to this mean correlation under the transform of another pair."""
+CLEARLY_BETTER = 0.8
+"""Exchanged scans suit a transform clearly better if they leave under this share of its misfit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +121,29 @@ class Editable:
         return Editable(Spline(knots, coefficients), self.outer)
 
 
+def checked(scans: ScanPair, previous: sitk.Transform) -> tuple[Diagnostic, ...]:
+    """Few files state their scans. So refuse a transform that suits these exchanged, and doubt one of others."""
+    dimension = scans.box().dimension
+    if previous.GetDimension() != dimension:
+        raise InputError(f"The previous transform is {previous.GetDimension()}D, and the images are {dimension}D.")
+    forward = Channel(*scans.overviews, Correlation)
+
+    def correlation(side: int) -> float:
+        box, channel = scans.masked_box(side), forward.exchanged() if side else forward
+        voxel = max(span(box) / ACROSS[-1], box.spacing.min())
+        return ContrastCurve.fitted(channel, box, voxel, lambda grid: map_points(previous, grid.points())).correlation
+
+    as_given, exchanged = parallel_map(correlation, range(2))
+    if exchanged > CHANCE_CORRELATION and 1 - exchanged < CLEARLY_BETTER * (1 - as_given):
+        raise InputError("The previous transform suits these images the other way round. Exchange fixed and moving.")
+    if as_given < CHANCE_CORRELATION:
+        return (Diagnostic("previous-unsuited", {"agreement": round(as_given, 3)}),)
+    return ()
+
+
 def previous_start(problem: Problem, previous: sitk.Transform) -> Start:
     """The start that a last result gives. A coarse fit is needed only if the settings leave open what the scans are."""
     settings, box = problem.settings, problem.scans.box()
-    if previous.GetDimension() != box.dimension:
-        raise InputError(f"The previous transform is {previous.GetDimension()}D, and the images are {box.dimension}D.")
     *_, pose = decompose(previous)
     if not isinstance(pose, np.ndarray):
         points = box.crop(*(slice(None, None, max(n // 6, 1)) for n in box.shape)).points()

@@ -214,6 +214,7 @@ def _refitted(
             earlier_solution, earlier_corrections = previous.earlier, previous.corrections
     else:
         last = as_transform(previous, fixed.image, moving.image)
+        diagnostics = refit.checked(problem.scans, last)
     start = refit.previous_start(problem, last)
     problem, alignment_seconds = problem.resolved(start), time.perf_counter() - began
     if problem.pairs is not None:
