@@ -26,6 +26,36 @@ def learned():
     return gpmm.learn([posed(bone(seed), seed) for seed in range(10, 22)], reference=REFERENCE)
 
 
+@pytest.fixture(scope="module")
+def completed():
+    """A fit to a bone that lacks its upper end."""
+    target = bone(1)
+    return gpmm.fit(REFERENCE, bones.part(target, target.points[:, 2] < 20), alignment="none")
+
+
+def test_a_fits_model_is_its_posterior(completed):
+    model, is_far = completed.model, REFERENCE.points[:, 2] > 45
+    assert REFERENCE.points + model.mean() == pytest.approx(completed.surface.points, abs=0.1)
+    variance, prior_variance = model.variance(), model.prior.variance()
+    assert (variance < prior_variance).all() and variance[is_far].mean() > 5 * variance[completed.matched].mean()
+    draws = np.array([model.sample(seed) for seed in range(20)]) - model.mean()
+    assert np.square(draws).sum(2).mean() == pytest.approx(variance.mean(), rel=0.3)
+    across = np.einsum("spi,pi->sp", draws, Mesh.of(completed.surface).vertex_directions)
+    assert across[:, completed.matched].std() < 0.3 < across[:, is_far].std()
+
+
+def test_a_fits_model_is_saved_and_takes_landmarks_and_other_targets(completed, tmp_path):
+    gpmm.write_model(completed.model, tmp_path / "fit.gpmm")
+    model, tip = gpmm.read_model(tmp_path / "fit.gpmm"), REFERENCE.points[:, 2].argmax()
+    assert model.sample(3) == pytest.approx(completed.model.sample(3), abs=1e-4)
+    wanted = completed.surface.points[[tip]] + [0, 0, 3]
+    longer = REFERENCE.points + model.posterior(REFERENCE.points[[tip]], wanted, sd=0.01).mean()
+    assert longer[[tip]] == pytest.approx(wanted, abs=0.1)
+    assert Mesh.of(bone(1)).closest(longer[completed.matched]).distances.mean() < 0.2
+    again, fresh = (gpmm.fit(prior, bone(2), alignment="none") for prior in (model, model.prior))
+    assert again.surface.points == pytest.approx(fresh.surface.points)
+
+
 def test_the_command_lands_a_ras_file_in_the_targets_frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     truth, target = posed(bone(1), 1), posed(bone(1, 900), 1)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -56,6 +57,7 @@ class Model:
     landmarks. Its `mean` is the fit, its `sample` and `modes` are other plausible fits, and its `covariance` is the
     uncertainty before the pose. Its `posterior` adds landmarks without looking at the images again. Its `prior`,
     `refine`, `grow` and log densities leave the images out, and so does `gpmm.register` when it is given such a model.
+    The same holds for the `result.model` of `gpmm.fit`, which is given the target surface.
 
     Attributes
     ----------
@@ -734,3 +736,8 @@ class Model:
         if array.shape != (self.rank,) or not np.isfinite(array).all():
             raise InputError(f"The model takes {self.rank:,} finite coefficients, not an array of shape {array.shape}.")
         return array
+
+
+def fields_of(model: Model) -> dict[str, Any]:
+    """The fields that every model has, by name, from which one of another class is made."""
+    return {field.name: getattr(model, field.name) for field in fields(Model)}

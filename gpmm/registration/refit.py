@@ -6,7 +6,7 @@ nothing changes further away, and only a small box of the images is compared.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from gpmm.kernels import BSpline, WeightMap
 from gpmm.mapping.itk import compose, decompose
 from gpmm.models.bases.base import as_points
 from gpmm.models.build import build
-from gpmm.models.model import Model
+from gpmm.models.model import Model, fields_of
 from gpmm.models.priors.default import default_prior
 from gpmm.models.reference import PlacesLike
 from gpmm.parallel import parallel_map
@@ -279,9 +279,7 @@ def _refitted(
     box = problem.scans.box(lattice.pad(-2).corners())
     wide = BSpline(REACH_IN_MISSES * miss / 2 + 2 * problem.detail, MISS_SD * miss)
     prior = build((wide + default_prior(lattice, problem.detail)).within(region), lattice)
-    model: Model = _LocalModel(
-        **{name.name: getattr(prior, name.name) for name in fields(Model)}, last=Spline.through(last, lattice)
-    )
+    model: Model = _LocalModel(**fields_of(prior), last=Spline.through(last, lattice))
     model = model.with_pose(pose).posterior(pairs.selected(np.flatnonzero(region(pairs.fixed) > 0.2)))
 
     size = span(box)

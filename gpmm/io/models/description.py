@@ -22,8 +22,9 @@ from gpmm.models.bases.structure import WORKING_COPIES, choose_layout
 from gpmm.models.build import METHODS, checked_terms, placed, whole_name
 from gpmm.models.low_rank.cholesky import Newton
 from gpmm.models.low_rank.growth import checked_target
-from gpmm.models.model import Model
+from gpmm.models.model import Model, fields_of
 from gpmm.models.posterior.laplace import FittedModel, Laplace
+from gpmm.models.posterior.matched import MatchedModel, PointLaplace
 from gpmm.models.reference import Reference, checked_points
 from gpmm.models.template import Template
 from gpmm.models.terms import ModelTerm, unique_names
@@ -35,6 +36,7 @@ def describe(model: Model, archive: ArchiveWriter) -> Record:
     """Everything that a model means, as JSON whose arrays the archive holds."""
     laplace = model.laplace if isinstance(model, FittedModel) else None
     bend = model.bend if isinstance(model, FittedModel) else ()
+    matches = model.matches if isinstance(model, MatchedModel) else None
     settings = ("method", "tolerance", "rank", "domain", "pose", "kernel")
     return {
         **{name: archive.encode(getattr(model, name)) for name in settings},
@@ -42,6 +44,7 @@ def describe(model: Model, archive: ArchiveWriter) -> Record:
         "landmarks": archive.record(model.pairs, "fixed", "moving", "labels", "covariances"),
         "laplace": archive.record(laplace, *(field.name for field in fields(Laplace))),
         "bend": [archive.record(spline, "knots", "coefficients") for spline in bend],
+        "matches": archive.record(matches, "mode", "points", "noise"),
         "template": None if model.template is None else _describe_template(model.template, archive),
         "layouts": [archive.record(term.layout, "grid", "axis_functions") for term in model.terms],
         "newton": [_describe_newton(term, archive) for term in model.terms],
@@ -87,7 +90,9 @@ def described_model(archive: ArchiveReader) -> Model:
         model = model.with_template(_template(description["template"], archive))
     if description.get("laplace"):
         bend = tuple(_spline(record, model.domain.dimension, archive) for record in description.get("bend", ()))
-        model = FittedModel.of(model, _laplace(description["laplace"], model, archive), bend)
+        model = FittedModel(**fields_of(model), laplace=_laplace(description["laplace"], model, archive), bend=bend)
+    if description.get("matches"):
+        model = MatchedModel(**fields_of(model), matches=_matches(description["matches"], model, archive))
     return model
 
 
@@ -193,3 +198,13 @@ def _laplace(record: Record, model: Model, archive: ArchiveReader) -> Laplace:
     if not (on_lattice and laplace.mode.shape == (model.rank,) and laplace.scale > 0):
         raise FormatError("its posterior does not match its kernel")
     return laplace
+
+
+def _matches(record: Record, model: Model, archive: ArchiveReader) -> PointLaplace:
+    matches, d = PointLaplace(**archive.values(record)), model.domain.dimension
+    count = len(matches.points)
+    if (matches.mode.shape, matches.points.shape, matches.noise.shape) != ((model.rank,), (count, d), (count, d, d)):
+        raise FormatError("its matches do not fit its basis")
+    if not (count and np.linalg.eigvalsh(matches.noise).min() > 0):
+        raise FormatError("the noise of its matches is no covariance")
+    return matches

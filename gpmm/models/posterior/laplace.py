@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ from gpmm.mapping.itk import compose, decompose
 from gpmm.mapping.spline import Spline
 from gpmm.models.bases.base import Basis, as_points
 from gpmm.models.memory import MEMORY
-from gpmm.models.model import Model, Seed
+from gpmm.models.model import Model, Seed, fields_of
 from gpmm.models.posterior.observations import PoseLike, displacements, joined, observed
 from gpmm.models.posterior.solver import LandmarkTerm, Observations, posterior_step
 from gpmm.models.reference import PlacesLike
@@ -70,19 +70,40 @@ class Sampler:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FittedModel(Model):
-    """The posterior of a registration. Its mean is the fit, and its samples are other plausible fits.
+class ModelGivenData(Model):
+    """The posterior of a fit. Its mean is the fit, and its samples are other plausible fits.
 
-    `prior`, `refine`, `grow` and the log densities belong to the prior and the landmarks, without the images.
+    `prior`, `refine`, `grow` and the log densities belong to the prior and the landmarks, without the other data.
     """
+
+    @property
+    def prior(self) -> Model:
+        return self._without_data.prior
+
+    def refine(
+        self,
+        tolerance: float | None = None,
+        rank: int | None = None,
+        memory: float = MEMORY,
+        progress: Progress = silent,
+    ) -> Model:
+        return self._without_data.refine(tolerance, rank, memory, progress)
+
+    def grow(self, places: PlacesLike | None, residuals: ArrayLike, count: int) -> Model:
+        return self._without_data.grow(places, residuals, count)
+
+    @property
+    def _without_data(self) -> Model:
+        return Model(**fields_of(self))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel(ModelGivenData):
+    """The posterior of a registration of images."""
 
     laplace: Laplace = field(kw_only=True)
     bend: tuple[Spline, ...] = field(default=(), kw_only=True)
     """Where joints have bent, these carry the bones between the displacement and the pose, one after another."""
-
-    @classmethod
-    def of(cls, model: Model, laplace: Laplace, bend: tuple[Spline, ...] = ()) -> FittedModel:
-        return cls(**{part.name: getattr(model, part.name) for part in fields(Model)}, laplace=laplace, bend=bend)
 
     def __repr__(self) -> str:
         return f"<Model of rank {self.rank:,}, given images: {self.kernel!r}>"
@@ -133,29 +154,9 @@ class FittedModel(Model):
         laplace = replace(laplace, mode=laplace.mode + change, precision=precision, covariances=covariances)
         return replace(self, pairs=pairs if self.pairs is None else joined(self.pairs, pairs), laplace=laplace)
 
-    @property
-    def prior(self) -> Model:
-        return self._without_images.prior
-
-    def refine(
-        self,
-        tolerance: float | None = None,
-        rank: int | None = None,
-        memory: float = MEMORY,
-        progress: Progress = silent,
-    ) -> Model:
-        return self._without_images.refine(tolerance, rank, memory, progress)
-
-    def grow(self, places: PlacesLike | None, residuals: ArrayLike, count: int) -> Model:
-        return self._without_images.grow(places, residuals, count)
-
     def _covariance_product(self, coefficients: np.ndarray) -> np.ndarray:
         # With no information, a step from -v solves (I + B' W B) change = v.
         return self.laplace.scale * posterior_step([self._sampler.observing()], -coefficients.astype("f4"), ITERATIONS)
-
-    @property
-    def _without_images(self) -> Model:
-        return Model(**{part.name: getattr(self, part.name) for part in fields(Model)})
 
     @cached_property
     def _sampler(self) -> Sampler:

@@ -15,6 +15,7 @@ from gpmm.geometry.sampling import along_axes, gaussian, interpolate, linear_wei
 from gpmm.mapping.lattices import blocks
 from gpmm.mapping.matrices import inverse, multiply
 from gpmm.models.bases.base import Basis, SumBasis
+from gpmm.models.model import fields_of
 from gpmm.models.posterior.laplace import FittedModel, Laplace, Sampler, with_landmarks
 from gpmm.parallel import parallel_map, single_threaded_blas
 from gpmm.registration.images.fitting import ImageSolution
@@ -74,7 +75,7 @@ class Uncertainty:
         places = self.fit.matches.places
         scale = float(covariances.trace()[places].mean() / laplace.trace()[places].mean())
         approximation = Laplace(self.fit.coefficients, self.centres, self.precision, scale, covariances)
-        return FittedModel.of(self.fit.model, approximation)
+        return FittedModel(**fields_of(self.fit.model), laplace=approximation)
 
     def _local_scale(self) -> np.ndarray:
         blur = [np.linalg.matrix_power(_neighbours(n), 8) for n in self.centres.shape]

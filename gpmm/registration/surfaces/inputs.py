@@ -23,7 +23,7 @@ from gpmm.io.models import as_model
 from gpmm.io.priors import as_prior, is_model_file, read_reference
 from gpmm.kernels import Kernel
 from gpmm.models.build import build
-from gpmm.models.model import Model
+from gpmm.models.model import Model, fields_of
 from gpmm.models.reference import checked_points
 from gpmm.registration.prior import PriorLike
 
@@ -84,7 +84,7 @@ def given_model(model: PriorLike | None, reference: Surface) -> Model:
             f"The model was built on another mesh ({len(surface.points):,} vertices) than the reference "
             f"({len(reference.points):,}). Give the model's own mesh, or the model itself, as the reference."
         )
-    return model
+    return Model(**fields_of(model))  # The posterior of an earlier fit leaves that fit's target behind.
 
 
 def surface_of(model: Model) -> Surface:

@@ -19,7 +19,7 @@ from gpmm.registration.diagnostics import Diagnosed, Diagnostic
 from gpmm.registration.surfaces.fitting import SurfaceSolution
 from gpmm.registration.surfaces.inputs import carried
 from gpmm.registration.surfaces.pathology import NAME, is_pathology, separated
-from gpmm.registration.surfaces.uncertainty import vertex_sd
+from gpmm.registration.surfaces.uncertainty import posterior, vertex_sd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,10 +69,10 @@ class SurfaceFit(Diagnosed):
         drawn = notebook.Drawn(self.surface.points, cells=cells, name="Distance (mm)", values=self.distances)
         return notebook.summary("Surface fit", figures, notebook.shape_picture(drawn), warnings=self.doubts)
 
-    @property
+    @cached_property
     def model(self) -> Model:
-        """The prior under the fitted pose, given any landmarks."""
-        return self.fit.model
+        """The posterior under the fitted pose. Its mean is this fit, and its samples are other plausible ones."""
+        return posterior(self.fit)
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -133,7 +133,7 @@ class SurfaceFit(Diagnosed):
             The vertices' displacements (n, d) in millimetres along the target's axes, by the terms' names. A
             pathology's terms give two parts: "pathology", and the "sliding" that is left of them.
         """
-        parts = {name: part @ self.pose[:-1, :-1].T for name, part in self.model.parts(self.coefficients).items()}
+        parts = {name: part @ self.pose[:-1, :-1].T for name, part in self.fit.model.parts(self.coefficients).items()}
         if regional := [parts.pop(name) for name in list(parts) if is_pathology(name)]:
             parts |= {NAME: self.pathology, "sliding": np.sum(regional, 0) - self.pathology}
         return parts
@@ -164,14 +164,14 @@ class SurfaceFit(Diagnosed):
             (n, d).
         """
         points = np.asarray(points, float)
-        if not np.allclose(self.model.points, self.reference.points, atol=1e-3):
-            points = carried(points, Mesh.of(self.reference), self.model.points)
-        return self.model.instance(self.coefficients, points)
+        if not np.allclose(self.fit.model.points, self.reference.points, atol=1e-3):
+            points = carried(points, Mesh.of(self.reference), self.fit.model.points)
+        return self.fit.model.instance(self.coefficients, points)
 
     @cached_property
     def transform(self) -> sitk.Transform:
         """From the space round the model's surface to that round the target."""
-        return self.model.transform(self.coefficients)
+        return self.fit.model.transform(self.coefficients)
 
     def annotated(self) -> Surface:
         """The fitted surface with what is known of each vertex.
@@ -197,9 +197,9 @@ class SurfaceFit(Diagnosed):
         """
         figures = {
             "seconds": self.seconds,
-            "prior": repr(self.model.kernel),
-            "parameters": self.model.rank,
-            "landmarks": 0 if self.model.pairs is None else len(self.model.pairs.fixed),
+            "prior": repr(self.fit.model.kernel),
+            "parameters": self.fit.model.rank,
+            "landmarks": 0 if self.fit.model.pairs is None else len(self.fit.model.pairs.fixed),
             "mirror": self.mirrored,
             "distance_mm": self.distance,
             "reference_matched": self.fit.matches.reference_share,
@@ -212,7 +212,7 @@ class SurfaceFit(Diagnosed):
 
     @property
     def _has_pathology(self) -> bool:
-        return any(map(is_pathology, self.model.names))
+        return any(map(is_pathology, self.fit.model.names))
 
     @cached_property
     def _uncertainty(self) -> np.ndarray:

@@ -9,6 +9,9 @@ import numpy as np
 from gpmm.geometry.landmarks import LandmarkPairs
 from gpmm.geometry.mesh import dot
 from gpmm.kernels import Kernel
+from gpmm.models.model import fields_of
+from gpmm.models.posterior.conditioning import DENSE_POINTS
+from gpmm.models.posterior.matched import MatchedModel, PointLaplace
 from gpmm.parallel import chunks, parallel_map, single_threaded_blas
 from gpmm.registration.surfaces.fitting import SurfaceSolution
 from gpmm.registration.surfaces.samples import Samples
@@ -29,12 +32,12 @@ class Measurements:
     noise: np.ndarray
 
     @classmethod
-    def of(cls, fit: SurfaceSolution, focus: Kernel | None = None) -> Measurements:
+    def of(cls, fit: SurfaceSolution, focus: Kernel | None = None, count: int = OBSERVED) -> Measurements:
         """Across the surface, evenly over the part that is matched, and more densely where `focus` has variance."""
         samples, matches, mesh = fit.matcher.samples, fit.matches, fit.matcher.reference
         points, areas = mesh.points[samples.rows], samples.shares * matches.matched
         across = mesh.points.shape[1] - max(mesh.order, fit.matcher.target.order)  # The number of normals.
-        chosen = Samples.of(points, areas, OBSERVED // across).rows
+        chosen = Samples.of(points, areas, count // across).rows
         if focus is not None:
             variances = focus.diagonal(points).trace(axis1=1, axis2=2)
             areas_in_focus = areas * (variances > 0.01 * variances.max())
@@ -75,6 +78,20 @@ class Measurements:
             lambda piece: self.cross_covariance(kernel, self.places[piece]), chunks(len(self.places), 256)
         )
         return np.einsum("ipm,pi->pm", np.concatenate(parts, axis=1), self.axes)
+
+
+def posterior(fit: SurfaceSolution) -> MatchedModel:
+    """The fit's model under its pose, given the landmarks and as many matches as can be solved for directly."""
+    pairs, d = fit.model.landmarks, fit.model.domain.dimension
+    landmark_count = 0 if pairs is None else len(pairs.fixed)
+    measurements = Measurements.of(fit, count=max(DENSE_POINTS - landmark_count, DENSE_POINTS // 2))
+    # A match says nothing along its other axes, so there its noise is as large as the whole shape.
+    across = measurements.axes[:, :, None] * measurements.axes[:, None]
+    noise = measurements.noise[:, None, None] * across + fit.matcher.reference.size**2 * (np.eye(d) - across)
+    points = measurements.places
+    if pairs is not None:
+        points, noise = np.vstack([points, pairs.fixed]), np.vstack([noise, np.asarray(pairs.covariances)])
+    return MatchedModel(**fields_of(fit.model), matches=PointLaplace(fit.coefficients, points, noise))
 
 
 @single_threaded_blas()
