@@ -74,6 +74,7 @@ class ExploreSection(Section):
                 self.ui.amplitudeList.addItems([_("The whole model"), *shown.amplitudes])
                 self.ui.amplitudeList.currentRow = 0
             self.centre()
+            layouts.show_figures(slicer.mrmlScene)
             self.show_slices()
             self.fit_slices()
             layouts.show_3d(shown.surface or shown.sd)

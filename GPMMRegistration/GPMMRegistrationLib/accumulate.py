@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-import slicer
 from slicer.i18n import tr as _
 
 from gpmm import scene
 from gpmm.scene.calls.radiotherapy import AccumulationNodes
 from gpmm.scene.gui.listing import Listing
-from gpmm.scene.views import layouts
 from GPMMRegistrationLib.carry import CarrySection
 from GPMMRegistrationLib.check import ViewSection
 
@@ -36,7 +34,7 @@ class AccumulateSection(Listing):
     def describe(self, number: int) -> str:
         scan, dose, weight = map(self.values(number), _FIELDS)
         scan, dose = (_("(none)") if node is None else node.GetName() for node in (scan, dose))
-        return _("{dose} on {scan}, times {weight:g}").format(scan=scan, dose=dose, weight=weight)
+        return _("{scan}: {dose}, times {weight:g}").format(scan=scan, dose=dose, weight=weight)
 
     def load(self, scan: str, name: str) -> None:
         key = self.key(name)  # The user may select another fraction meanwhile.
@@ -47,9 +45,8 @@ class AccumulateSection(Listing):
         fractions = [tuple(map(self.values(number), _FIELDS)) for number in self.numbers()]
 
         def done(result: AccumulationNodes) -> str:
-            self.panel.section(ViewSection).show_map(planning, result.dose)
+            self.panel.section(ViewSection).show_map(planning, result.dose, result.table, result.plot)
             structures.SetDisplayVisibility(True)
-            layouts.show_figures(slicer.mrmlScene, result.table, result.plot)
             self.form["exported"] = result.dose
             text = _("Fractions summed: {count}. The bands are the 90% range that the registrations leave open.")
             return text.format(count=len(fractions))

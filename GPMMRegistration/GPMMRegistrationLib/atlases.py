@@ -9,7 +9,6 @@ from gpmm import scene
 from gpmm.scene.calls.segmenting import SegmentationNodes
 from gpmm.scene.gui.section import Section
 from gpmm.scene.nodes.models import MODEL
-from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
 
 
@@ -32,9 +31,7 @@ class AtlasesSection(Section):
         scan = self.form["segmentedVolume"]
 
         def done(result: SegmentationNodes) -> str:
-            self.panel.section(ViewSection).show_map(scan, None)
-            if result.table is not None:
-                layouts.show_figures(slicer.mrmlScene, result.table)
+            self.panel.section(ViewSection).show_map(scan, table=result.table)
             names = ", ".join(node.GetName() for node in filter(None, (result.segmentation, result.landmarks)))
             return _("Made: {names}. Check the least confident segments first, in Segment Editor.").format(names=names)
 

@@ -36,10 +36,11 @@ class CarrySection(Section):
         def done(result: RegistrationNodes) -> str:
             layouts.put_originals_aside(originals["carry"], originals["carry_back"])
             volumes = [node for node in result.carried if node.GetClassName() == "vtkMRMLScalarVolumeNode"]
-            if volumes:
-                self.view.show_map(fixed, volumes[0])
-            if result.volumes is not None:
+            if volumes or not layouts.is_showing(fixed):
+                self.view.show_map(fixed, volumes[0] if volumes else None, result.volumes)
+            else:
                 layouts.show_figures(slicer.mrmlScene, result.volumes)
+            layouts.show_labels(result.carried)
             copies = result.carried + result.carried_back
             self.form["exported"] = next((node for node in copies if _can_export(node)), None)
             return _("Carried: {names}.").format(names=", ".join(node.GetName() for node in copies))

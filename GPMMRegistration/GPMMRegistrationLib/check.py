@@ -106,8 +106,8 @@ class ViewSection(Section):
                 layouts.show_comparison(*volumes, result.quality, result.plot, self.form["blend"])
             else:
                 layouts.show_main(slicer.mrmlScene, fixed, result.warped, self.form["blend"])
-                if table := result.quality or result.volumes:
-                    layouts.show_figures(slicer.mrmlScene, table)
+                layouts.show_labels(result.carried)
+                layouts.show_figures(slicer.mrmlScene, result.quality or result.volumes)
         if not zoomed:
             self.fit_slices()
 
@@ -136,14 +136,22 @@ class ViewSection(Section):
                 if not layouts.is_showing(fixed):
                     self.fit_slices(layouts.MAIN)
                 layouts.show_main(slicer.mrmlScene, fixed, node, self.form["blend"])
+                layouts.show_figures(slicer.mrmlScene)
 
-    def show_map(self, scan: slicer.vtkMRMLScalarVolumeNode, values: slicer.vtkMRMLScalarVolumeNode | None) -> None:
-        """Blend a volume that is none of the choices of Show, such as a dose, over a scan."""
+    def show_map(
+        self,
+        scan: slicer.vtkMRMLScalarVolumeNode,
+        values: slicer.vtkMRMLScalarVolumeNode | None = None,
+        table: slicer.vtkMRMLTableNode | None = None,
+        plot: slicer.vtkMRMLPlotChartNode | None = None,
+    ) -> None:
+        """Blend a volume that is none of the choices of Show, such as a dose, over a scan, beside its figures."""
         self.leave()
         self.shows_other_map = True
         if not layouts.is_showing(scan):
             self.fit_slices(layouts.MAIN)
         layouts.show_main(slicer.mrmlScene, scan, values, self.form["blend"])
+        layouts.show_figures(slicer.mrmlScene, table, plot)
 
     # How it is shown
 

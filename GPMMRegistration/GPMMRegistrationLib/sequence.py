@@ -50,7 +50,7 @@ class SequenceSection(Section):
 
     def summarise(self) -> None:
         form = self.form
-        phases, fixed = form["sequence"], form["phase"]
+        phases, fixed, tumour = form["sequence"], form["phase"], form["tumour"]
         order = []
         if phases is None:
             phases = sorted(form["phases"], key=lambda volume: natural_key(volume.GetName()))
@@ -60,16 +60,18 @@ class SequenceSection(Section):
             order = [_("Phases: {names}.").format(names=", ".join(volume.GetName() for volume in phases))]
 
         def done(result: BreathingNodes) -> str:
-            self.panel.section(ViewSection).show_map(result.mid_position, None)
+            self.panel.section(ViewSection).show_map(result.mid_position)
+            layouts.hide([tumour])  # It has the colours of its envelopes, and lies on another scan.
             form["exported"] = result.envelopes or result.mid_position
             nodes = filter(None, (result.mid_position, result.envelopes))
             made = _("Made: {names}. Carry exports them.").format(names=", ".join(node.GetName() for node in nodes))
             return " ".join([made, *order])
 
-        self.start(scene.mid_position.task(phases, fixed, form["tumour"], **self.fit_options()), done)
+        self.start(scene.mid_position.task(phases, fixed, tumour, **self.fit_options()), done)
 
     def done(self, result: SequenceNodes) -> str:
         with self.panel.section(ViewSection).unstyled():
             layouts.show_main(slicer.mrmlScene, result.browser.GetProxyNode(result.warped))
+        layouts.show_figures(slicer.mrmlScene)
         self.fit_slices()
         return _("Registered all phases. Play the sequence: the anatomy should now stand still.")

@@ -55,7 +55,7 @@ class SurfacesSection(Section):
         scan = self.form["fitGrid"]
 
         def done(segmentation: slicer.vtkMRMLSegmentationNode) -> str:
-            self.panel.section(ViewSection).show_map(scan, None)
+            self.panel.section(ViewSection).show_map(scan)
             return _("Made: {names}.").format(names=segmentation.GetName())
 
         self.start(scene.fill_surface.task(self.fitted(), scan), done)

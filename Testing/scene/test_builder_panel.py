@@ -216,6 +216,16 @@ def test_the_prior_is_shown_on_the_anatomy(app, user, arms):
     assert not user["sampleButton"].isEnabled()
 
 
+@pytest.mark.usefixtures("without_worker")
+def test_only_the_last_prior_is_seen_in_3d(user, arms):
+    """Slicer draws all legends in one place."""
+    for arm, expected in ((0, ["Fixed"]), (1, ["Moving"]), (0, ["Fixed"])):
+        user.choose(reference=arms[arm].volume)
+        user.press("previewButton")
+        surfaces = slicer.util.getNodes("* deformed surface").items()
+        assert [name.split()[0] for name, node in surfaces if node.GetDisplayVisibility()] == expected
+
+
 def test_an_extra_is_installed_on_request_under_the_bundled_versions(app, monkeypatch):
     from gpmm.scene.gui.extras import ensure_package
 

@@ -18,6 +18,7 @@ from gpmm.geometry.metadata import frame_digest, frame_of_reference
 from gpmm.geometry.segmentation import Segmentation
 from gpmm.scene.nodes.convert import write_node
 from gpmm.scene.nodes.origins import check_belongs, origin_of
+from gpmm.scene.views import layouts
 
 SHIFT = np.array([4.0, -3, 2])
 """From a point of the day's scan to the same anatomy in the plan."""
@@ -79,6 +80,8 @@ def test_structures_and_dose_go_from_the_plan_to_the_day_and_to_dicom(app, user,
     assert [app.logics.shows("Red", slicer.util.getNode(name)) for name in ("RS", "RS on day")] == [False, True]
     legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(slicer.util.getNode("RD on day"))
     assert legend.GetTitleText() == "Dose (Gy)"
+    wash = slicer.util.getNode("RD on day").GetDisplayNode()
+    assert wash.GetApplyThreshold() and 0 < wash.GetLowerThreshold() < 0.1 and wash.GetUpperThreshold() > 2
     for name in ("RS", "RD"):
         user.choose(exported=slicer.util.getNode(f"{name} on day"))
         app.paths.append(tmp_path / f"{name}_day.dcm")
@@ -111,7 +114,7 @@ def test_weighted_fractions_are_summed_on_the_plan(app, user, scans, tmp_path):
     user.choose(fractionScan=day, fractionWeight=0.25)
     app.paths.append(treatments.dose(tmp_path / "RD.dcm", "Treated", lambda points: treatments.beam(points + SHIFT)))
     user.press("loadDoseButton")
-    assert user["fractionList"].item(0).text() == "RD on day, times 0.25"
+    assert user["fractionList"].item(0).text() == "day: RD, times 0.25"
     assert "Fractions summed: 1." in user.press("accumulateButton")
     summed = scene.read_node(user["exported"].currentNode())
     truth = 0.25 * treatments.beam(Grid.of(summed).points())
@@ -156,6 +159,7 @@ def test_a_4dct_from_the_dicom_module_is_ordered_by_its_names_and_exported(app, 
     user.choose(fixedPhase=phases["4: 50%"])
     assert user.press("midPositionButton").startswith("Made: 4: 50% mid-position")
     assert app.logics.shows("Red", slicer.util.getNode("4: 50% envelopes"))
+    assert not app.logics.shows("Red", slicer.util.getNode("RS"))
     app.paths.append(tmp_path / "ITV.dcm")
     assert user.press("exportButton").startswith("Saved")
     written = pydicom.dcmread(tmp_path / "ITV.dcm")
@@ -164,6 +168,40 @@ def test_a_4dct_from_the_dicom_module_is_ordered_by_its_names_and_exported(app, 
     assert (min(heights), max(heights)) == pytest.approx((-16, 8), abs=1)
     referenced = contours[0].ContourImageSequence[0].ReferencedSOPInstanceUID
     assert referenced in phases["4: 50%"].GetAttribute("DICOM.instanceUIDs").split()
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_structures_of_another_scan_in_the_same_frame_are_refused(app, database, tmp_path):
+    plan, cone_beam = (imported(database, treatments.series(tmp_path / name, "Planned"), name) for name in "AB")
+    drawn = pydicom.dcmread(treatments.structures(tmp_path / "RS.dcm", "Planned"))
+    first_slice = treatments.item(ReferencedSOPInstanceUID=cone_beam.GetAttribute("DICOM.instanceUIDs").split()[0])
+    drawn.ROIContourSequence[0].ContourSequence[0].ContourImageSequence = [first_slice]
+    drawn.save_as(tmp_path / "RS.dcm")
+    with pytest.raises(InputError, match="drawn on B, not on A"):
+        scene.load_rt(tmp_path / "RS.dcm", plan)
+    assert not slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
+    assert scene.load_rt(tmp_path / "RS.dcm", cone_beam).GetName() == "RS"
+    slicer.mrmlScene.RemoveNode(cone_beam)
+    assert scene.load_rt(tmp_path / "RS.dcm", plan)  # Nothing here is a better home for them.
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_a_carried_label_map_is_seen_and_its_table_goes_with_its_result(app, user, scans):
+    plan, day = scans
+    ball = (np.linalg.norm(treatments.GRID.points(), axis=1) < 10).reshape(treatments.GRID.shape)
+    labels = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode", "ball")
+    write_node(labels, treatments.GRID.image(ball.astype(np.uint8)))
+    user.choose(fixedVolume=day, movingVolume=plan, detail=30)
+    user.press("registerButton")
+    user.choose(carry=[labels])
+    user.press("carryButton")
+    assert app.logics.slice("Red").GetLabelLayer().GetVolumeNode().GetName() == "ball on day"
+    assert layouts.arrangement(slicer.mrmlScene) == layouts.WITH_TABLE
+    user.choose(shown="Moving volume, before registration")
+    assert layouts.arrangement(slicer.mrmlScene) == layouts.FOUR_UP
+    layouts.show_figures(slicer.mrmlScene, slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTableNode", "The user's own"))
+    user.choose(shown="Registered volume")
+    assert layouts.arrangement(slicer.mrmlScene) == layouts.WITH_TABLE
 
 
 def test_slicerrts_nodes_bring_their_frames_and_a_plain_rtdose_is_refused(scans, database, tmp_path):

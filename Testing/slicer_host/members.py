@@ -28,7 +28,7 @@ CLASSES = {
     "QWidget": Members(
         "QObject",
         "enabled maximumHeight maximumWidth minimumWidth sizeHint styleSheet toolTip visible",
-        "layout setMinimumSize setSizePolicy",
+        "clearFocus layout setMinimumSize setSizePolicy",
     ),
     "QTabWidget": Members("QWidget", "", "addTab tabBar"),
     "QScrollArea": Members("QWidget", "frameShape widgetResizable", "setWidget"),

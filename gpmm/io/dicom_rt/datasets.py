@@ -183,3 +183,9 @@ def save(dataset: Dataset, file: Path) -> None:
             dataset.save_as(file, write_like_original=False)
         else:
             dataset.save_as(file, enforce_file_format=True)
+
+
+def referenced_instances(path: PathLike) -> set[str]:
+    """The UIDs of all that a file refers to, such as the slices on which structures were drawn."""
+    elements = dicom_header(path).iterall()
+    return {element.value for element in elements if element.keyword == "ReferencedSOPInstanceUID"}

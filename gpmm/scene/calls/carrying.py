@@ -14,7 +14,7 @@ from gpmm.scene.calls.pairs import RegistrationNodes, check_pair, check_under_re
 from gpmm.scene.jobs.carrying import Copies, carry_all
 from gpmm.scene.jobs.data import SceneData
 from gpmm.scene.nodes.convert import NodeContent, read_node
-from gpmm.scene.nodes.looks import false_colours
+from gpmm.scene.nodes.looks import dose_wash
 from gpmm.scene.nodes.origins import POINTS, carried_origin, check_belongs, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import Placement
@@ -112,7 +112,7 @@ def put_copies(
             origin = carried_origin(original, scan)
             set_origin(copy, origin, scan)
             if origin.is_dose:
-                false_colours(copy, origin.dose_title)
+                dose_wash(copy, origin.dose_title)
             assign_row(copy, row)
         for original, copy in copy_of.items():
             points = copy_of.get(original.GetNodeReference(POINTS))

@@ -20,8 +20,8 @@ from gpmm.scene.calls.options import FitOptions, read_fit_options, with_settings
 from gpmm.scene.jobs import radiotherapy as jobs
 from gpmm.scene.jobs.data import DicomOrigin
 from gpmm.scene.nodes.convert import NodeData, add_node, checked, checked_volume, node_of, read_node
-from gpmm.scene.nodes.looks import false_colours, set_window
-from gpmm.scene.nodes.origins import POINTS, SCAN, check_belongs, dicom_file, origin_of, set_origin
+from gpmm.scene.nodes.looks import dose_wash, set_window
+from gpmm.scene.nodes.origins import POINTS, SCAN, check_belongs, check_drawn_on, dicom_file, origin_of, set_origin
 from gpmm.scene.nodes.outputs import OutputNodes
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.segmentations import Segments
@@ -44,7 +44,8 @@ def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask[s
     path
         The DICOM file.
     scan
-        The volume node on which it was made. A file in another frame of reference is refused.
+        The volume node on which it was made. A file in another frame of reference is refused, and so are structures
+        that refer to the slices of another volume in the scene.
 
     Returns
     -------
@@ -64,8 +65,9 @@ def load_rt(path: PathLike, scan: slicer.vtkMRMLScalarVolumeNode) -> SceneTask[s
         node.SetAndObserveTransformNodeID(scan.GetTransformNodeID())
         return node
 
-    def deliver(loaded: tuple[Segmentation | sitk.Image, DicomOrigin]) -> slicer.vtkMRMLNode:
-        data, origin = loaded
+    def deliver(loaded: tuple[Segmentation | sitk.Image, DicomOrigin, set[str]]) -> slicer.vtkMRMLNode:
+        data, origin, slices = loaded
+        check_drawn_on(Path(path).name, slices, scan)
         node = add(data, Path(path).stem)
         set_origin(node, origin, scan)
         if isinstance(data, sitk.Image):
@@ -197,4 +199,4 @@ def export_dicom(
 
 def _show_as_dose(node: slicer.vtkMRMLScalarVolumeNode, dose: sitk.Image, origin: DicomOrigin) -> None:
     set_window(node, 0, sitk.GetArrayViewFromImage(dose).max())
-    false_colours(node, origin.dose_title)
+    dose_wash(node, origin.dose_title)

@@ -47,6 +47,8 @@ class Panel:
         self.form = Form(self._edited)
         self.status = Status()
         self.job: Job | None = None
+        self._is_delivered = False
+        """Whether the job's result is in the scene. It is shown in the next turn, so that the window is held less."""
         self._logic = logic
         self._warnings: list[str] = []
         self._done: Callable[[Any], str] = str
@@ -67,7 +69,7 @@ class Panel:
         module_widget.layout.addWidget(self.tabs, 1)
         for section in self.sections:
             section.setup()
-        self.status.cancel.connect("clicked()", self.cancel)
+        self.status.cancel.connect("clicked()", self._cancel_unless_delivered)
         self._timer = single_shot(self._poll, _POLL_MS)
         self._warm_up_timer = single_shot(warm_up, _WARM_UP_MS)
         self._node_watch = Watch(self.refresh)
@@ -110,7 +112,10 @@ class Panel:
             for section in self.sections:
                 section.refresh()
                 for button, ready in section.buttons:
-                    button.enabled = self.job is None and ready()
+                    is_ready = self.job is None and bool(ready())
+                    if not is_ready:
+                        button.clearFocus()  # Qt would pass the keyboard on to the next input, and select its text.
+                    button.enabled = is_ready
             self.form.show()
 
     def attempt(self, action: Callable[[], str | None]) -> None:
@@ -126,6 +131,7 @@ class Panel:
         """Run a job. `done` gets its result and returns the outcome in words, or starts another job."""
         self._warm_up_timer.stop()
         self.job = Job(task)
+        self._is_delivered = False
         self._done = done
         self.status.progress(0, _("Starting"))
         self._timer.start()
@@ -164,6 +170,10 @@ class Panel:
         self._warm_up_timer.stop()
         cool_down()
 
+    def _cancel_unless_delivered(self) -> None:
+        if not self._is_delivered:
+            self.cancel()
+
     def _poll(self) -> None:
         outcome = self._guarded(self._advance)
         if outcome is not None and self.job is None:
@@ -173,13 +183,14 @@ class Panel:
         """The outcome, once the job has ended well."""
         if (job := self.job) is None:
             return None
-        try:
-            delivered = job.poll(self.status.progress)
-        finally:
-            if job.worker.closed:
-                self._finish()
-        if delivered:
+        if self._is_delivered:
+            self._finish()
             return self._done(job.result)
+        try:
+            self._is_delivered = job.poll(self.status.progress)
+        except BaseException:
+            self._finish()
+            raise
         self._timer.start()
         return None
 

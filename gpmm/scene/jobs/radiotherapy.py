@@ -16,6 +16,7 @@ from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.metadata import frame_of_reference
 from gpmm.geometry.segmentation import Marker, Segmentation
 from gpmm.io import dicom_rt
+from gpmm.io.dicom_rt.datasets import referenced_instances
 from gpmm.io.files.paths import PathLike
 from gpmm.io.frames_of_reference import check_frame
 from gpmm.io.segmentations import dicom_segmentation
@@ -48,17 +49,20 @@ def dose_header(path: PathLike) -> str:
 
 def load(
     path: PathLike, grid: Grid, frame: str | None, progress: Progress
-) -> tuple[Segmentation | sitk.Image, DicomOrigin]:
-    """The structures or the dose in a DICOM file, for a scan with this grid and frame of reference."""
+) -> tuple[Segmentation | sitk.Image, DicomOrigin, set[str]]:
+    """The structures or the dose in a DICOM file, for a scan with this grid and frame of reference.
+
+    With them come their origin, and the UIDs of the slices on which structures were drawn.
+    """
     progress(0, "Reading")
     if (structures := dicom_segmentation(path, grid)) is not None:
         check_frame(path, structures.frame_of_reference, frame)
-        return structures, DicomOrigin(structures.frame_of_reference)
+        return structures, DicomOrigin(structures.frame_of_reference), referenced_instances(path)
     if dicom_rt.image_header(path).get("Modality") != "RTDOSE":
         raise InputError(f"{path} is no RTSTRUCT, SEG or RTDOSE. Load a scan through Slicer's DICOM module.")
     dose = io.read_image(path)
     check_frame(path, frame_of_reference(dose), frame)
-    return dose, DicomOrigin(frame_of_reference(dose), "RTDOSE", dose_header(path))
+    return dose, DicomOrigin(frame_of_reference(dose), "RTDOSE", dose_header(path)), set()
 
 
 def export(

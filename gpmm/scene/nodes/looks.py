@@ -21,6 +21,8 @@ _PALETTES = {
     "rising": [(0.2, 0.05, 0.4), (0.2, 0.35, 0.6), (0.12, 0.6, 0.55), (0.42, 0.8, 0.35), (1, 0.92, 0.15)],
 }
 _SAMPLED_VOXELS = 200_000
+_CLEAR_BELOW = 0.02
+"""The share of the highest dose from which a dose is drawn."""
 
 
 def false_colours(node: slicer.vtkMRMLDisplayableNode, title: str, palette: Palette = "rising") -> None:
@@ -31,6 +33,14 @@ def false_colours(node: slicer.vtkMRMLDisplayableNode, title: str, palette: Pale
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
     legend.SetTitleText(title)
     legend.SetLabelFormat("%.3g")
+
+
+def dose_wash(volume: slicer.vtkMRMLScalarVolumeNode, title: str) -> None:
+    """Give a dose false colours within its window, and leave the scan clear where there is next to none."""
+    false_colours(volume, title)
+    display = volume.GetDisplayNode()
+    display.SetThreshold(_CLEAR_BELOW * display.GetWindowLevelMax(), volume.GetImageData().GetScalarTypeMax())
+    display.SetApplyThreshold(True)
 
 
 def colour_by(model: slicer.vtkMRMLModelNode, array: str, highest: float, title: str) -> None:

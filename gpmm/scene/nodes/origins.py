@@ -22,6 +22,7 @@ POINTS = "GPMMPoints"
 
 _ATTRIBUTES = {"frame": "GPMM.Frame", "modality": "GPMM.Modality", "dose_header": "GPMM.DoseHeader"}
 _SLICERRT_DOSE = "DicomRtImport.DoseVolume"
+_SLICES = "DICOM.instanceUIDs"
 _FRAME_TAG = "0020,0052"
 
 
@@ -63,13 +64,27 @@ def check_belongs(node: slicer.vtkMRMLNode, scan: slicer.vtkMRMLScalarVolumeNode
         check_frame(node.GetName(), origin.frame, origin_of(scan).frame)
 
 
+def check_drawn_on(name: str, slices: set[str], scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+    """Refuse structures that refer to the DICOM slices of another volume, though that may share the scan's frame."""
+    own = _slices_of(scan)
+    if not own or own & slices:  # A volume without slices may be a cropped or filtered copy of any other.
+        return
+    for volume in slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode", scan.GetScene()):
+        if _slices_of(volume) & slices:
+            raise InputError(f"{name} was drawn on {volume.GetName()}, not on {scan.GetName()}. Load it for that scan.")
+
+
 def dicom_file(node: slicer.vtkMRMLNode) -> str | None:
     """One of the files from which the DICOM module loaded a node, if its database still has it."""
-    instance = _first_uid(node.GetAttribute("DICOM.instanceUIDs")) or _instance_uid(node)
+    instance = _first_uid(node.GetAttribute(_SLICES)) or _instance_uid(node)
     database = _database()
     if not instance or database is None:
         return None
     return database.fileForInstance(instance) or None
+
+
+def _slices_of(volume: slicer.vtkMRMLScalarVolumeNode) -> set[str]:
+    return set((volume.GetAttribute(_SLICES) or "").split())
 
 
 def _imported(node: slicer.vtkMRMLNode) -> DicomOrigin:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import slicer
 
-from gpmm.scene.nodes.looks import SUSPENDED, suspend
+from gpmm.scene.nodes.looks import ROLE, SUSPENDED, suspend
 from gpmm.scene.nodes.origins import SCAN
 
 FOUR_UP, THREE_OVER_THREE, WITH_TABLE, WITH_PLOT, WITH_PLOT_AND_TABLE = 3, 21, 34, 36, 38
@@ -100,6 +100,15 @@ def show_main(
         _keep_to_scan(background)
 
 
+def show_labels(nodes: Iterable[slicer.vtkMRMLNode], views: Sequence[str] = MAIN) -> None:
+    """Lay the first label map among the nodes over the volumes. Unlike a segmentation, it does not show by itself."""
+    if (labels := next((node for node in nodes if node.IsA("vtkMRMLLabelMapVolumeNode")), None)) is not None:
+        for layers in _of_views(labels.GetScene(), "vtkMRMLSliceCompositeNode", views):
+            with slicer.util.NodeModify(layers):
+                layers.SetLabelVolumeID(labels.GetID())
+                layers.SetLabelOpacity(min(layers.GetLabelOpacity(), 0.5))
+
+
 def _keep_to_scan(scan: slicer.vtkMRMLVolumeNode, second_row: slicer.vtkMRMLVolumeNode | None = None) -> None:
     """Hide our outputs that lie on other scans than those shown. Slicer would draw them over any scan."""
     for node in slicer.util.getNodesByClass("vtkMRMLDisplayableNode", scan.GetScene()):
@@ -142,8 +151,14 @@ def match_zoom(scene: slicer.vtkMRMLScene) -> None:
 
 
 def show_3d(node: slicer.vtkMRMLDisplayableNode) -> None:
-    """Point the 3D views' cameras at a node, from where they see all of it. A layout without a 3D view is left."""
+    """Point the 3D views' cameras at a node, from where they see all of it. A layout without a 3D view is left.
+
+    Our other coloured surfaces are hidden until it is their turn, since all legends are drawn in one place.
+    """
     scene = node.GetScene()
+    for model in slicer.util.getNodesByClass("vtkMRMLModelNode", scene):
+        if model.GetAttribute(ROLE) and slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(model) is not None:
+            suspend(model, "replaced", model is not node)
     layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode")
     if layout is not None and "vtkMRMLViewNode" not in layout.GetLayoutDescription(layout.GetViewArrangement()):
         arrange(scene, FOUR_UP)
@@ -170,18 +185,33 @@ def show_figures(
     plot: slicer.vtkMRMLPlotChartNode | None = None,
     layout: int | None = None,
 ) -> None:
-    """Show a table or a chart beside the slices and the 3D view, or both beside the slices."""
+    """Show a table or a chart beside the slices and the 3D view, or both beside the slices.
+
+    With neither, the slices get back the room of an earlier result's figures, which would pass for the new one's.
+    """
     if layout is not None:
         arrange(scene, layout)
     elif table and plot:
         arrange(scene, WITH_PLOT_AND_TABLE)
-    else:
+    elif table or plot:
         arrange(scene, WITH_TABLE if table else WITH_PLOT)
+    elif _shows_only_our_figures(scene):
+        arrange(scene, FOUR_UP)
     for view in scene.GetNodes():
         if table and view.IsA("vtkMRMLTableViewNode"):
             view.SetTableNodeID(table.GetID())
         if plot and view.IsA("vtkMRMLPlotViewNode"):
             view.SetPlotChartNodeID(plot.GetID())
+
+
+def _shows_only_our_figures(scene: slicer.vtkMRMLScene) -> bool:
+    """Whether the layout is one of `show_figures`, with no table or chart of the user's own."""
+    layout, figures = arrangement(scene), []
+    if layout in (WITH_TABLE, WITH_PLOT_AND_TABLE):
+        figures += [view.GetTableNode() for view in slicer.util.getNodesByClass("vtkMRMLTableViewNode", scene)]
+    if layout in (WITH_PLOT, WITH_PLOT_AND_TABLE):
+        figures += [view.GetPlotChartNode() for view in slicer.util.getNodesByClass("vtkMRMLPlotViewNode", scene)]
+    return bool(figures) and all(figure is None or figure.GetAttribute(ROLE) for figure in figures)
 
 
 def add_comparison_layout(scene: slicer.vtkMRMLScene) -> None:

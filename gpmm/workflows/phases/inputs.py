@@ -91,11 +91,10 @@ def phase_of(structures: object, phases: Sequence[Phase]) -> int | None:
     if not isinstance(structures, str | os.PathLike) or suffix_of(structures, io.IMAGE_SUFFIXES):
         return None
     from gpmm.io.dicom import series_frames
-    from gpmm.io.dicom_rt import dicom_header
+    from gpmm.io.dicom_rt.datasets import referenced_instances
 
     with reading(structures, "structures"):
-        elements = dicom_header(structures).iterall()
-        slices = {element.value for element in elements if element.keyword == "ReferencedSOPInstanceUID"}
+        slices = referenced_instances(structures)
     numbers = []
     for number, phase in enumerate(phases):
         if slices and phase.is_dicom and not isinstance(phase.source, sitk.Image):
