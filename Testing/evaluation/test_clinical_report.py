@@ -86,6 +86,36 @@ def test_a_growing_lesion_has_the_volume_and_shift_of_the_closed_form(drawn_on):
     assert change.shift_mm == pytest.approx(offset, abs=0.05) and change.displacement_in_body_mm < 0.1
 
 
+def with_lesion(radius, contrast, centre=(5, -4, 3), wall=False):
+    """Noisy, even tissue that stays where it is, whatever the lesion does. A vessel of 4 mm runs through it."""
+    grid = Grid.around(np.array([[-40.0] * 3, [40.0] * 3]), (2.5, 1.2, 1.2))
+    share = (1 - np.tanh(np.linalg.norm(grid.points() - centre, axis=1) - radius)) / 2
+    share = np.maximum(share, np.linalg.norm((grid.points() - centre)[:, :2], axis=1) < 2)
+    if wall:
+        share = np.maximum(share, grid.points()[:, 0] > centre[0] + radius / 2)
+    noise = np.random.default_rng(radius).normal(0, 12, grid.count)
+    return grid.image((100 + contrast * share + noise).reshape(grid.shape).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("drawn_on", "radii", "contrasts"), [("fixed", (15, 7), (-60, -60)), ("moving", (12, 8), (500, 90))]
+)
+def test_a_lesion_that_changes_in_still_tissue_is_measured_by_its_edge(drawn_on, radii, contrasts):
+    centres = np.array([[5.0, -4, 3], [9, -4, 3]])
+    side = ("fixed", "moving").index(drawn_on)
+    outline = {f"{drawn_on}_structures": ball(VOLUME, centres[side], radii[side])}
+    (change,) = gpmm.structure_changes(*map(with_lesion, radii, contrasts, centres), shift(4), **outline)
+    assert change.volume_from == "edge"
+    assert change.moving_volume / change.fixed_volume == pytest.approx((radii[1] / radii[0]) ** 3, rel=0.15)
+
+
+@pytest.mark.parametrize(("contrast", "wall", "drawn_radius"), [(0, False, 10), (200, True, 10), (200, False, 15)])
+def test_a_lesion_that_is_gone_attached_or_drawn_with_a_margin_is_left_to_the_jacobian(contrast, wall, drawn_radius):
+    scans = with_lesion(10, 200), with_lesion(8, contrast, wall=wall)
+    (change,) = gpmm.structure_changes(*scans, shift(0), fixed_structures=ball(VOLUME, [5, -4, 3], drawn_radius))
+    assert (change.volume_from, change.volume_change_percent) == ("jacobian", pytest.approx(0))
+
+
 def test_the_command_follows_lesions_and_subtracts(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     sitk.WriteImage(scan(mapping=lambda points: np.add(points, [5, 0, 0])), "f.nrrd")

@@ -289,6 +289,8 @@ def _on_structure(change: StructureChange) -> str:
         f"within the body), and goes from {volume_text(change.fixed_volume, dimension)} in the fixed scan to "
         f"{volume_text(change.moving_volume, dimension)} in the moving one ({change.volume_change_percent:+.1f}%)."
     )
+    if change.volume_from == "jacobian":
+        sentence += " Its edge could not be followed, so that is the transform's change, and its own may be far larger."
     if change.share_in_both_scans < 0.99:
         sentence += f" Only {change.share_in_both_scans:.0%} of it lies in both scans; the rest is a guess."
     return sentence

@@ -215,8 +215,9 @@ class EvaluationCase:
 
     def structure_changes(self, transform: sitk.Transform, rigid_pose: np.ndarray) -> list[StructureChange]:
         """The changes of the structures that one scan has, and then of the fixed segments that have a partner."""
+        images, coverages = (self.fixed, self.moving), (self.fixed_coverage, self.moving_coverage)
         return [
-            structure_change(structure, transform, rigid_pose, self.fixed_coverage, self.moving_coverage)
+            structure_change(structure, transform, rigid_pose, images, coverages)
             for structure in (*self.structures, *self._paired_structures)
         ]
 

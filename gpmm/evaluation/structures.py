@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from gpmm.evaluation.coverage import Coverage
+from gpmm.evaluation.lesions import volume_ratio
 from gpmm.evaluation.segments import Regions, even_sample
 from gpmm.geometry.grid import Grid
 from gpmm.geometry.procrustes import apply_pose
@@ -33,6 +34,7 @@ class Structure:
     volume: float
     spacing: float
     """The shortest side of its voxels."""
+    mask: sitk.Image
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,12 @@ class StructureChange:
     jacobian_min, jacobian_max
         The extremes of the Jacobian determinant within it.
     fixed_volume, moving_volume
-        In cubic millimetres or, in 2D, square ones. One is as drawn, and the other follows from the Jacobian.
+        In cubic millimetres or, in 2D, square ones. One is as drawn, and the other follows as `volume_from` says.
     volume_change_percent
-        The change that the transform follows, which can be less than a small or faint lesion's true growth.
+        From the fixed volume to the moving one.
+    volume_from
+        "edge" if both scans show its edge all round. Otherwise "jacobian": the change that the transform follows,
+        which can be far less than a lesion's own.
     share_in_both_scans
         How much of it lies where both scans hold data, from 0 to 1. For the rest, the transform is a guess.
 
@@ -85,6 +90,7 @@ class StructureChange:
     fixed_volume: float
     moving_volume: float
     volume_change_percent: float
+    volume_from: Literal["edge", "jacobian"]
     share_in_both_scans: float
 
 
@@ -96,24 +102,48 @@ def sample_structures(regions: Regions, segments: Iterable[Segment], drawn_on: R
         voxels = np.flatnonzero(mask)
         sample = voxels[even_sample(len(voxels), _SAMPLED_VOXELS)]
         points = box.to_world(np.column_stack(np.unravel_index(sample, mask.shape)))
-        structures.append(Structure(segment.name, drawn_on, points, regions.volume(segment), box.spacing.min()))
+        structures.append(
+            Structure(
+                segment.name,
+                drawn_on,
+                points,
+                regions.volume(segment),
+                box.spacing.min(),
+                box.image(mask.astype(np.uint8)),
+            )
+        )
     return structures
 
 
 def structure_change(
-    structure: Structure, transform: sitk.Transform, rigid_pose: np.ndarray, fixed_scan: Coverage, moving_scan: Coverage
+    structure: Structure,
+    transform: sitk.Transform,
+    rigid_pose: np.ndarray,
+    images: tuple[sitk.Image, sitk.Image],
+    coverages: tuple[Coverage, Coverage],
 ) -> StructureChange:
-    """Carry a structure to the other scan, and measure it. `rigid_pose` is the transform's rigid part."""
+    """Carry a structure to the other scan, and measure it. `rigid_pose` is the transform's rigid part.
+
+    `images` and `coverages` are those of the fixed and the moving scan.
+    """
     on_fixed = structure.drawn_on == "fixed"
     carried = map_points(transform, structure.points, inverse=not on_fixed)
     fixed, moving = (structure.points, carried) if on_fixed else (carried, structure.points)
     jacobians = jacobian_at(transform, fixed, structure.spacing)
-    if on_fixed:
-        fixed_volume = structure.volume
-        moving_volume = structure.volume * float(jacobians.mean())
+    share_in_both = float(np.mean(coverages[0].contains(fixed) & coverages[1].contains(moving)))
+    edge_ratio = None
+    if share_in_both == 1:
+        local_pose = rigid_pose.copy() if on_fixed else np.linalg.inv(rigid_pose)
+        local_pose[:-1, -1] += (carried - apply_pose(local_pose, structure.points)).mean(axis=0)
+        own_scan, other_scan = images if on_fixed else images[::-1]
+        edge_ratio = volume_ratio(structure.mask, own_scan, other_scan, local_pose)
+    if edge_ratio is not None:
+        other_volume = structure.volume * edge_ratio
+    elif on_fixed:
+        other_volume = structure.volume * float(jacobians.mean())
     else:  # The points are spread evenly through the moving volume, each unit of which was 1 / Jacobian.
-        fixed_volume = structure.volume * float(np.mean(1 / np.maximum(jacobians, _MIN_JACOBIAN)))
-        moving_volume = structure.volume
+        other_volume = structure.volume * float(np.mean(1 / np.maximum(jacobians, _MIN_JACOBIAN)))
+    fixed_volume, moving_volume = (structure.volume, other_volume) if on_fixed else (other_volume, structure.volume)
     shift = (moving - fixed).mean(axis=0)
     return StructureChange(
         structure.name,
@@ -128,7 +158,8 @@ def structure_change(
         fixed_volume=fixed_volume,
         moving_volume=moving_volume,
         volume_change_percent=100 * (moving_volume / fixed_volume - 1),
-        share_in_both_scans=float(np.mean(fixed_scan.contains(fixed) & moving_scan.contains(moving))),
+        volume_from="jacobian" if edge_ratio is None else "edge",
+        share_in_both_scans=share_in_both,
     )
 
 

@@ -148,8 +148,9 @@ def _structures(findings: Findings) -> str:
         return ""
     footnote = (
         "The shift is a structure's mean displacement from the fixed to the moving scan. In body is its length without "
-        "the rigid part, and Largest is that of the voxel that moves most. The volume on the other scan comes from the "
-        "Jacobian: it is the change that the transform follows, which can be less than a lesion's true growth."
+        "the rigid part, and Largest is that of the voxel that moves most. The volume on the other scan comes from its "
+        "edge, if both scans show that all round. Otherwise it comes from the Jacobian, and is the change that the "
+        "transform follows, which can be far less than a lesion's own."
     )
     return _with_footnote(tables.structures(findings), footnote)
 

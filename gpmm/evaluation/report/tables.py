@@ -128,12 +128,14 @@ def structures(findings: Findings) -> TextTable:
                     volume_text(change.fixed_volume, dimension),
                     volume_text(change.moving_volume, dimension),
                     f"{_signed(change.volume_change_percent, 1)}%",
+                    "Edge" if change.volume_from == "edge" else "Jacobian",
                     f"{change.share_in_both_scans:.0%}",
                 ]
             )
     shift = "Shift L P S (mm)" if dimension == 3 else "Shift x y (mm)"
     motion = [shift, "Length", "In body", "Largest", "Jacobian"]
-    return TextTable(["Structure", "Drawn on", *motion, "Fixed", "Moving", "Change", "In both scans"], rows, labels=2)
+    volumes = ["Fixed", "Moving", "Change", "From"]
+    return TextTable(["Structure", "Drawn on", *motion, *volumes, "In both scans"], rows, labels=2)
 
 
 def _signed(value: float, decimals: int) -> str:
