@@ -160,12 +160,14 @@ def register(user: Timed, builder: Timed, shape) -> None:
     fixed, moving = scans(shape)
     user.choose(fixedVolume=fixed.volume, movingVolume=moving.volume)
     user.time("Register", "registerButton")
-    user.measure("Redrawing the slices, for comparison", lambda: layouts.blend(slicer.mrmlScene, 0.6))
+    user.measure("Move the blend's slider", lambda: layouts.blend(slicer.mrmlScene, 0.6))
     for style in ("Colour overlay", "Checkerboard", "Blend"):
         user.time(style, style=style)
-    user.press("correctButton")
+    user.measure("Correct a place, the button", lambda: user.click("correctButton"))  # The new views settle meanwhile.
     user.click_in("Red", cases.points_of(fixed.landmarks)[7])
     user.measure(CORRECTION, lambda: user.click_in("Red+", cases.points_of(moving.landmarks)[7] + 4))
+    clicked = cases.points_of(slicer.util.getNode("Fixed points"))[0]
+    assert np.linalg.norm(clicked - cases.points_of(fixed.landmarks)[7]) < 1, "A refit's time grows with its miss."
     user.time("Undo", "undoButton")
     user.click("registerButton")
     user.time("Cancel", "cancelButton")

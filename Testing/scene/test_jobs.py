@@ -7,11 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import SimpleITK as sitk
+import slicer
 from slicer_host import cases
 
 from gpmm import GPMMError, GPMMWarning, scene
+from gpmm.scene.calls import base
 from gpmm.scene.calls.base import Interrupted, Job, SceneTask
+from gpmm.scene.nodes import volumes
+from gpmm.scene.nodes.convert import add_node
 from gpmm.scene.worker.process import cool_down
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
@@ -88,3 +94,19 @@ def test_the_worker_loads_neither_slicer_nor_vtk_to_register():
     code = "import sys, gpmm.scene.worker.__main__, gpmm.scene.jobs.registration; print(*sys.modules)"
     names = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
     assert not {"slicer", "vtkmodules"} & set(names)
+
+
+def _ramp(progress):
+    return {"ramp": sitk.GetImageFromArray(np.arange(24, dtype=np.int16).reshape(2, 3, 4))}
+
+
+@pytest.mark.usefixtures("without_worker")
+def test_voxels_that_were_copied_ahead_go_to_one_node_only(bare, monkeypatch):
+    copied_late = []
+    monkeypatch.setattr(volumes, "scalars_of", lambda image: copied_late.append(image) or base.scalars_of(image))
+    job = Job(SceneTask(_ramp, {}, lambda value: [add_node(bare, name, value["ramp"]) for name in "ab"]))
+    while not job.poll():
+        pass
+    first, second = map(slicer.util.arrayFromVolume, job.result)
+    assert first.tolist() == second.tolist() == np.arange(24).reshape(2, 3, 4).tolist()
+    assert not np.shares_memory(first, second) and len(copied_late) == 1

@@ -5,20 +5,26 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import SimpleITK as sitk
 import slicer
+import vtk
 
 from gpmm.errors import GPMMError, GPMMWarning
 from gpmm.progress import Progress, silent
 from gpmm.scene.nodes.changes import version
-from gpmm.scene.worker.process import Worker, take_worker
+from gpmm.scene.nodes.volumes import scalars_of, using_copies
+from gpmm.scene.worker.exchange import Answer
+from gpmm.scene.worker.process import Worker, in_background, is_done, take_worker
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Instance = TypeVar("Instance")
 
 
 class Interrupted(GPMMError):
@@ -65,6 +71,8 @@ class Job(Generic[Result]):
 
     def __init__(self, task: SceneTask[Result], worker: Worker | None = None) -> None:
         self._deliver = task.deliver
+        self._copies: Future[list[tuple[sitk.Image, vtk.vtkDataArray]]] | None = None
+        """The answer's voxels in VTK's memory. Copying them there on the main thread would hold the window."""
         self._inputs = [(node, node.GetScene()) for node in task.inputs]
         self._versions = {node: version(node) for node in task.inputs}
         self.worker = worker or take_worker()
@@ -84,6 +92,9 @@ class Job(Generic[Result]):
             if answer is None:
                 progress(*self.worker.progress())
                 return False
+            self._copies = self._copies or in_background(_copy_images, answer)
+            if not is_done(self._copies):
+                return False
         except BaseException:
             self.cancel()
             raise
@@ -95,7 +106,8 @@ class Job(Generic[Result]):
             warnings.warn(message, GPMMWarning, stacklevel=4)
         if error is not None:
             raise error
-        self.result = self._deliver(value)
+        with using_copies(self._copies.result()):
+            self.result = self._deliver(value)
         return True
 
     def cancel(self) -> None:
@@ -103,13 +115,21 @@ class Job(Generic[Result]):
 
 
 def nodes_in(value: object) -> Iterator[slicer.vtkMRMLNode]:
-    """Every node in a nest of sequences, dictionaries and this package's dataclasses."""
-    if isinstance(value, slicer.vtkMRMLNode):
+    return _instances_in(value, slicer.vtkMRMLNode)
+
+
+def _copy_images(answer: Answer) -> list[tuple[sitk.Image, vtk.vtkDataArray]]:
+    return [(image, scalars_of(image)) for image in _instances_in(answer, sitk.Image)]
+
+
+def _instances_in(value: object, kind: type[Instance]) -> Iterator[Instance]:
+    """All of a class in a nest of sequences, dictionaries and this package's dataclasses."""
+    if isinstance(value, kind):
         yield value
     elif is_dataclass(value) and type(value).__module__.startswith("gpmm.scene"):
-        yield from nodes_in([getattr(value, field.name) for field in fields(value)])
+        yield from _instances_in([getattr(value, field.name) for field in fields(value)], kind)
     elif isinstance(value, dict):
-        yield from nodes_in(list(value.values()))
+        yield from _instances_in(list(value.values()), kind)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from nodes_in(item)
+            yield from _instances_in(item, kind)

@@ -151,13 +151,15 @@ def _common_frame(source: slicer.vtkSegmentation, identifiers: list[str]) -> sli
 
 def _voxels_in(frame: slicer.vtkOrientedImageData, layer: slicer.vtkOrientedImageData) -> tuple[np.ndarray, Grid]:
     """A layer's labels in the geometry of `frame`."""
-    data = slicer.vtkOrientedImageData()
+    data, resampling = slicer.vtkOrientedImageData(), slicer.vtkOrientedImageDataResample
     if layer.IsEmpty():
         data.CopyStructure(frame)
         data.AllocateScalars(vtk.VTK_UNSIGNED_CHAR, 1)
         data.GetPointData().GetScalars().Fill(0)
+    elif resampling.DoGeometriesMatch(layer, frame) and resampling.DoExtentsMatch(layer, frame):
+        data.DeepCopy(layer)  # Several times faster, and the window waits.
     else:
-        slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(layer, frame, data)
+        resampling.ResampleOrientedImageToReferenceOrientedImage(layer, frame, data)
     matrix = vtk.vtkMatrix4x4()
     frame.GetImageToWorldMatrix(matrix)
     return voxels_of(data, matrix)

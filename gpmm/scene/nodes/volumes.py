@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import SimpleITK as sitk
 import slicer
@@ -15,6 +18,8 @@ from gpmm.scene.nodes.origins import origin_of
 from gpmm.scene.nodes.placement import Placement
 from gpmm.scene.nodes.transforms import FLIP, to_array, to_matrix
 from gpmm.transforms import warp_image, warp_labels
+
+_copies: dict[int, vtk.vtkDataArray] = {}
 
 
 def read_volume(node: slicer.vtkMRMLVolumeNode, placement: Placement, deferred: bool = False) -> sitk.Image:
@@ -61,12 +66,30 @@ def voxels_of(data: vtk.vtkImageData, index_to_ras: vtk.vtkMatrix4x4) -> tuple[n
 
 def fill(data: vtk.vtkImageData, image: sitk.Image) -> vtk.vtkMatrix4x4:
     """Copy an image's voxels into VTK's, and return the matrix from their indices to RAS."""
-    source = sitk.GetArrayViewFromImage(image).reshape(-1)
     data.SetDimensions(image.GetSize())
-    data.AllocateScalars(get_vtk_array_type(source.dtype), image.GetNumberOfComponentsPerPixel())
-    target = vtk_to_numpy(data.GetPointData().GetScalars()).reshape(-1)
-    parallel_map(lambda part: np.copyto(target[part], source[part]), chunks(len(source), 2**24))
+    data.GetPointData().SetScalars(_copies.pop(id(image)) if id(image) in _copies else scalars_of(image))
     grid = Grid.of(image)
     matrix = np.eye(4)
     matrix[:3] = np.column_stack([grid.steps[:, ::-1], grid.origin])
     return to_matrix(FLIP @ matrix)
+
+
+def scalars_of(image: sitk.Image) -> vtk.vtkDataArray:
+    """A copy of an image's voxels. Any thread may make it."""
+    source = sitk.GetArrayViewFromImage(image).reshape(-1)
+    data = vtk.vtkImageData()
+    data.SetDimensions(image.GetSize())
+    data.AllocateScalars(get_vtk_array_type(source.dtype), image.GetNumberOfComponentsPerPixel())
+    target = vtk_to_numpy(data.GetPointData().GetScalars()).reshape(-1)
+    parallel_map(lambda part: np.copyto(target[part], source[part]), chunks(len(source), 2**24))
+    return data.GetPointData().GetScalars()
+
+
+@contextmanager
+def using_copies(copies: Iterable[tuple[sitk.Image, vtk.vtkDataArray]]) -> Iterator[None]:
+    """Within the block, the first node to take one of these images takes its ready `scalars_of`."""
+    _copies.update((id(image), scalars) for image, scalars in copies)
+    try:
+        yield
+    finally:
+        _copies.clear()

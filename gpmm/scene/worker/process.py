@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gpmm.errors import GPMMError, InputError
 from gpmm.scene.worker.exchange import (
@@ -29,9 +30,20 @@ from gpmm.scene.worker.exchange import (
     using_temporary_files,
 )
 
+Value = TypeVar("Value")
+
 _spare: list[Worker] = []
 _transfers = ThreadPoolExecutor(2)
 """Writes requests and reads answers, which for large scans would hold Slicer's window for seconds."""
+
+
+def in_background(function: Callable[..., Value], *arguments: object) -> Future[Value]:
+    return _transfers.submit(function, *arguments)
+
+
+def is_done(work: Future[Value]) -> bool:
+    """Slicer lets other threads run only while the main one is in Python, and so this waits a little."""
+    return bool(wait([work], timeout=0.02).done)
 
 
 def warm_up() -> None:
@@ -88,7 +100,7 @@ class Worker:
         with using_temporary_files():
             self.folder = Path(tempfile.mkdtemp(prefix="gpmm-job-"))
         self._say(json.dumps(str(self.folder)))
-        self._transfer = _transfers.submit(self._send, (function, arguments, Path.cwd()))
+        self._transfer = in_background(self._send, (function, arguments, Path.cwd()))
 
     def progress(self) -> tuple[float, str]:
         """The fraction done, and the stage."""
@@ -98,13 +110,12 @@ class Worker:
 
     def answer(self) -> Answer | None:
         """The answer, or None while the job runs."""
-        # Slicer lets other threads run only while the main one is in Python, and so this waits a little.
-        if not wait([self._transfer], timeout=0.02).done:
+        if not is_done(self._transfer):
             return None
         if (answer := self._transfer.result()) is not None:
             return answer
         if (self.folder / ANSWER).exists():
-            self._transfer = _transfers.submit(receive, self.folder / ANSWER)
+            self._transfer = in_background(receive, self.folder / ANSWER)
             return self.answer()
         if self.process.poll() is None:
             return None
