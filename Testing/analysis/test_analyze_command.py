@@ -169,6 +169,16 @@ def test_a_result_that_was_edited_is_never_replaced(table, tmp_path, capsys, nam
     assert (folder / f"my_{name}").read_text().endswith("Monday")
 
 
+def test_a_folder_of_a_version_that_kept_no_record_is_used_again_and_loses_nothing(table, tmp_path):
+    command = ["analyze", "pca", str(table), "-o", str(tmp_path / "out")]
+    assert main(command) == 0
+    (tmp_path / "out/.gpmm-results.json").unlink()
+    written(tmp_path / "out/scores.csv", "checked on Monday")
+    assert main(command) == 0
+    assert (tmp_path / "out/earlier/scores.csv").read_text() == "checked on Monday"
+    assert "Monday" not in (tmp_path / "out/scores.csv").read_text()
+
+
 def test_a_file_that_only_has_a_results_name_is_kept(table, tmp_path):
     (folder := tmp_path / "out").mkdir()
     notes = written(folder / "scores.csv", "rater,score\nA,3\n")

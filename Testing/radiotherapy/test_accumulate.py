@@ -169,6 +169,17 @@ def test_an_edited_table_is_never_replaced(tmp_path):
     assert (tmp_path / "dose.nrrd").exists()
 
 
+def test_a_course_of_a_version_that_kept_no_record_is_resumed_and_loses_nothing(tmp_path):
+    scan = phantoms.scan(GRID)
+    day = Fraction(scan, image(treatments.beam), transform=shift(0, 0, 0))
+    gpmm.accumulate(scan, BALL, [day], tmp_path)
+    (tmp_path / ".gpmm-results.json").unlink()
+    (tmp_path / "fractions.csv").write_text("bladder was empty")
+    gpmm.accumulate(scan, BALL, [day, day], tmp_path)
+    assert (tmp_path / "earlier/fractions.csv").read_text() == "bladder was empty"
+    assert len((tmp_path / "fractions.csv").read_text().splitlines()) == 3
+
+
 def test_a_band_reaches_its_value_when_every_draw_is_lower():
     structure = histograms.StructureSamples(Segment("a", 1, (1, 0, 0)), 1, np.empty(0))
     doses = np.full(64, 20.0)

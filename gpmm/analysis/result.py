@@ -17,7 +17,7 @@ from gpmm.geometry.grid import Grid
 from gpmm.geometry.landmarks import Landmarks
 from gpmm.geometry.surface import Surface
 from gpmm.io.files.paths import PathLike, expanded, suffix_of
-from gpmm.io.files.results import new_folder, writing_results
+from gpmm.io.files.results import adopt_earlier_results, new_folder, writing_results
 from gpmm.io.files.text import write_text
 from gpmm.io.tables import key_of, write_table
 from gpmm.pictures.charts import Chart
@@ -214,6 +214,8 @@ class Analysis:
                 contents = self._folder_contents(page, figures)
                 if report is not None and expanded(report) in [root / name for name in contents]:
                     report = None
+                if (root / "report.json").is_file():
+                    adopt_earlier_results(root, contents)
                 for parent in sorted({(root / name).parent for name in contents}):
                     stack.enter_context(new_folder(parent))
                 results = writing_results(root, list(contents), (report, REPORT_SUFFIXES), inputs=inputs)

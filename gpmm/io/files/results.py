@@ -6,16 +6,33 @@ was written, and a file that differs from its record, or has none, is never repl
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpmm.errors import InputError
-from gpmm.io.files.atomic import Outputs
+from gpmm.io.files.atomic import Outputs, writing
 from gpmm.io.files.paths import PathLike, cause_of, expanded
 from gpmm.io.files.text import write_json
 
 RECORD = ".gpmm-results.json"
+EARLIER = "earlier"
+
+
+def adopt_earlier_results(folder: Path, names: Iterable[str]) -> None:
+    """Make the results of a version that kept no record replaceable. They may have been edited, so copies are kept."""
+    present = [name for name in names if (folder / name).is_file()]
+    if not present or (folder / RECORD).exists() or (folder / EARLIER).exists():
+        return
+    try:
+        for name in present:
+            (folder / EARLIER / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, folder / EARLIER / name)
+    except OSError as error:
+        raise InputError(f"The results in {folder} cannot be copied: {cause_of(error)}. Choose another.") from error
+    with writing(folder / RECORD, ()) as file:
+        write_json({name: _digest(folder / name) for name in present}, file)
 
 
 def check_replaceable(folder: Path, names: Iterable[str] | None = None) -> None:

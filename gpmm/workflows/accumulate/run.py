@@ -17,7 +17,7 @@ from gpmm.geometry.metadata import frame_of_reference, modality, set_modality, s
 from gpmm.io import ImageLike, SegmentationLike, dicom_rt
 from gpmm.io.dicom_rt.datasets import item
 from gpmm.io.files.paths import PathLike, expanded
-from gpmm.io.files.results import check_replaceable
+from gpmm.io.files.results import adopt_earlier_results, check_replaceable
 from gpmm.io.frames_of_reference import check_frame
 from gpmm.pictures.charts import round_up
 from gpmm.progress import Progress, part, silent
@@ -257,7 +257,10 @@ def _claim(output: PathLike, settings: Mapping[str, object], inputs: Sequence[ob
     for path in inputs:
         if isinstance(path, str | os.PathLike) and expanded(path).resolve() in results:
             raise InputError(f"The results would overwrite the input {path}. Choose another folder.")
+    is_resumed = (folder.path / "cases").is_dir()
     folder.claim({"kind": "fractions"} | {key: fingerprint(value) for key, value in settings.items()})
+    if is_resumed:
+        adopt_earlier_results(folder.path, FILES)
     check_replaceable(folder.path, FILES)
     try:
         (folder.path / "cases").mkdir(exist_ok=True)
