@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpmm.errors import InputError
-from gpmm.io.files.atomic import Outputs, writing
+from gpmm.io.files.atomic import Outputs
 from gpmm.io.files.paths import PathLike, cause_of, expanded
 from gpmm.io.files.text import write_json
 
@@ -31,8 +31,7 @@ def adopt_earlier_results(folder: Path, names: Iterable[str]) -> None:
             shutil.copyfile(folder / name, folder / EARLIER / name)
     except OSError as error:
         raise InputError(f"The results in {folder} cannot be copied: {cause_of(error)}. Choose another.") from error
-    with writing(folder / RECORD, ()) as file:
-        write_json({name: _digest(folder / name) for name in present}, file)
+    write_json({name: _digest(folder / name) for name in present}, folder / RECORD)
 
 
 def check_replaceable(folder: Path, names: Iterable[str] | None = None) -> None:
