@@ -70,6 +70,11 @@ class Diagnostic:
         listing = ", ".join(f"{label} ({miss:.1f} mm)" for label, miss in misses)
         return MESSAGES[self.code].format(listing=listing, **self.values)
 
+    @property
+    def cause(self) -> str:
+        """The first sentence of the message, to which a program can add a hint of its own."""
+        return self.message.partition(". ")[0].removesuffix(".") + "."
+
     def summary(self) -> dict[str, Any]:
         """The code and the values, ready for JSON.
 

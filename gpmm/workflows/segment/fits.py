@@ -35,9 +35,9 @@ from gpmm.workflows.segment.registering import (
     Options,
     coarse_uncertainty,
     register_quietly,
-    reworded,
     settings_of,
     staged,
+    worded,
 )
 from gpmm.workflows.segment.result import AtlasOutcome
 
@@ -92,7 +92,7 @@ class AtlasFit:
             transform,
             result.settings.similarity == "multimodal",
             result.settings.detail,
-            tuple(map(reworded, result.doubts)),
+            tuple(map(worded, result.diagnostics)),
             uncertainty,
             {key: to_scan(points) for key, points in outlines_of(entry, atlas).items()},
             landmarks,

@@ -14,7 +14,7 @@ from gpmm.errors import GPMMWarning, RegistrationError
 from gpmm.geometry.grid import Grid
 from gpmm.mapping.lattices import thinning
 from gpmm.progress import Progress, silent
-from gpmm.registration.diagnostics import HINT
+from gpmm.registration.diagnostics import Diagnostic
 from gpmm.registration.register import register
 from gpmm.registration.result import Registration
 from gpmm.registration.settings import Settings
@@ -23,9 +23,11 @@ Options = Mapping[str, Any]
 """Arguments for `register`."""
 
 UNCERTAINTY_SAMPLES = 200_000
+_CHECK_OR_CROP = "Check that both show the same anatomy, or crop the scan to it."
 _HINTS = {
-    HINT: "Check that both show the same anatomy, or crop the scan to it.",
-    "A landmark would settle it.": "Cropping the scan would settle it.",
+    "no-match": _CHECK_OR_CROP,
+    "poor-match": _CHECK_OR_CROP,
+    "ambiguous-pose": "Cropping the scan would settle it.",
 }
 """A registration asks for landmarks, which a scan that is to be segmented cannot be given."""
 
@@ -45,7 +47,8 @@ def register_quietly(
         try:
             result = register(fixed, moving, **options, progress=progress)
         except RegistrationError as error:
-            raise RegistrationError(reworded(str(error)), error.diagnostics) from None
+            message = next((worded(finding) for finding in error.diagnostics if finding.failed), str(error))
+            raise RegistrationError(message, error.diagnostics) from None
     for warning in caught:
         if str(warning.message) not in result.doubts:
             warnings.warn(warning.message, stacklevel=2)
@@ -70,7 +73,8 @@ def staged(progress: Progress, stage: str) -> Progress:
     return lambda fraction, _stage: progress(fraction, stage)
 
 
-def reworded(message: str) -> str:
-    for hint, instead in _HINTS.items():
-        message = message.replace(hint, instead)
-    return message
+def worded(finding: Diagnostic) -> str:
+    """Its message, with a hint that suits segmenting."""
+    if finding.code not in _HINTS:
+        return finding.message
+    return f"{finding.cause} {_HINTS[finding.code]}"
