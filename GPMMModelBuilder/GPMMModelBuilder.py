@@ -1,5 +1,7 @@
 """The GPMM Model Builder module. Its panel is made of the sections in GPMMModelBuilderLib."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
 
@@ -20,7 +22,7 @@ if (_CHECKOUT / "gpmm").is_dir() and str(_CHECKOUT) not in sys.path:
 
 
 class GPMMModelBuilder(ScriptedLoadableModule):
-    def __init__(self, parent):
+    def __init__(self, parent: slicer.qSlicerScriptedLoadableModule) -> None:
         super().__init__(parent)
         parent.title = _("GPMM Model Builder")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Registration")]
@@ -35,7 +37,7 @@ class GPMMModelBuilder(ScriptedLoadableModule):
 
 
 class GPMMModelBuilderWidget(ScriptedLoadableModuleWidget):
-    def setup(self):
+    def setup(self) -> None:
         from gpmm.scene.gui.panel import Panel
 
         super().setup()
@@ -49,13 +51,13 @@ class GPMMModelBuilderWidget(ScriptedLoadableModuleWidget):
         }
         self.panel = Panel(self, self.logic, "GPMMModelBuilderLib", tabs)
 
-    def enter(self):
+    def enter(self) -> None:
         self.panel.enter()
 
-    def exit(self):
+    def exit(self) -> None:
         self.panel.exit()
 
-    def cleanup(self):
+    def cleanup(self) -> None:
         self.panel.cleanup()
 
 
@@ -64,14 +66,14 @@ class GPMMModelBuilderLogic(ScriptedLoadableModuleLogic):
 
 
 class GPMMModelBuilderTest(ScriptedLoadableModuleTest):
-    def setUp(self):
+    def setUp(self) -> None:
         slicer.mrmlScene.Clear()
 
-    def runTest(self):
+    def runTest(self) -> None:
         self.setUp()
         self.test_demo()
 
-    def test_demo(self):
+    def test_demo(self) -> None:
         """Build a model of the demo through the panel, and see that its landmarks hold the anatomy in place."""
         from gpmm import scene
 

@@ -1,7 +1,10 @@
 """The GPMM Registration module. Its panel is made of the sections in GPMMRegistrationLib."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import slicer
 from slicer.i18n import tr as _
@@ -13,6 +16,9 @@ from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModuleWidget,
 )
 
+if TYPE_CHECKING:
+    from gpmm.scene.calls.demo import DemoNodes
+
 # In a checkout, gpmm lies beside this module's folder. It is imported on first use, to keep Slicer's start quick.
 _CHECKOUT = Path(__file__).resolve().parents[1]
 if (_CHECKOUT / "gpmm").is_dir() and str(_CHECKOUT) not in sys.path:
@@ -20,7 +26,7 @@ if (_CHECKOUT / "gpmm").is_dir() and str(_CHECKOUT) not in sys.path:
 
 
 class GPMMRegistration(ScriptedLoadableModule):
-    def __init__(self, parent):
+    def __init__(self, parent: slicer.qSlicerScriptedLoadableModule) -> None:
         super().__init__(parent)
         parent.title = _("GPMM Registration")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Registration")]
@@ -37,7 +43,7 @@ class GPMMRegistration(ScriptedLoadableModule):
         else:  # The module was dragged onto a running Slicer.
             self.onStartupCompleted()
 
-    def onStartupCompleted(self):
+    def onStartupCompleted(self) -> None:
         from gpmm.scene.views.layouts import add_comparison_layout
 
         add_comparison_layout(slicer.mrmlScene)
@@ -55,7 +61,7 @@ class GPMMRegistration(ScriptedLoadableModule):
 
 
 class GPMMRegistrationWidget(ScriptedLoadableModuleWidget):
-    def setup(self):
+    def setup(self) -> None:
         from gpmm.scene.gui.panel import Panel
 
         super().setup()
@@ -70,20 +76,20 @@ class GPMMRegistrationWidget(ScriptedLoadableModuleWidget):
         }
         self.panel = Panel(self, self.logic, "GPMMRegistrationLib", tabs)
 
-    def enter(self):
+    def enter(self) -> None:
         self.panel.enter()
 
-    def exit(self):
+    def exit(self) -> None:
         self.panel.exit()
 
-    def cleanup(self):
+    def cleanup(self) -> None:
         self.panel.cleanup()
 
 
 class GPMMRegistrationLogic(ScriptedLoadableModuleLogic):
     """Holds the parameter node. The work is done by the calls of `gpmm.scene`."""
 
-    def loadDemo(self, voxel=1.0):
+    def loadDemo(self, voxel: float = 1.0) -> tuple[DemoNodes, DemoNodes]:
         """Generate the two forearms, show them, and choose them as the inputs."""
         from gpmm.scene import load_demo
         from gpmm.scene.views import layouts
@@ -97,14 +103,14 @@ class GPMMRegistrationLogic(ScriptedLoadableModuleLogic):
 
 
 class GPMMRegistrationTest(ScriptedLoadableModuleTest):
-    def setUp(self):
+    def setUp(self) -> None:
         slicer.mrmlScene.Clear()
 
-    def runTest(self):
+    def runTest(self) -> None:
         self.setUp()
         self.test_demo()
 
-    def test_demo(self):
+    def test_demo(self) -> None:
         """Register the demo through the panel, and measure the transform node at the demo's landmarks."""
         import numpy as np
 

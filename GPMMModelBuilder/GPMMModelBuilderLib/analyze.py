@@ -100,7 +100,8 @@ class AnalyzeSection(Section):
     def sliders(self) -> Sequence[Slider]:
         if self.result is None or self.result.shape is None or not slicer.mrmlScene.IsNodePresent(self.result.shape):
             return []
-        return self.result.analysis.sliders.sliders
+        sliders = self.result.analysis.sliders
+        return [] if sliders is None else sliders.sliders
 
     def browse(self, field: qt.QLineEdit, dialog: Callable[..., str]) -> None:
         field.text = dialog(slicer.util.mainWindow(), _("Analyze")) or field.text
@@ -154,11 +155,11 @@ class AnalyzeSection(Section):
             layouts.show_figures(slicer.mrmlScene, **self.listed[row])
 
     def slide(self) -> None:
-        if not self.form.is_muted and self.sliders():
+        if not self.form.is_muted and self.result is not None and self.sliders():
             self.result.show(*(getattr(self.ui, name).value for name in _SLIDERS))
 
     def save(self) -> None:
-        if not (parent := self.ask_for_folder(_("Save the analysis in"))):
+        if self.result is None or not (parent := self.ask_for_folder(_("Save the analysis in"))):
             return
         # A new folder, since the dialog has not asked about replacing any file.
         method = self.result.analysis.results["method"]

@@ -21,8 +21,8 @@ class ExploreSection(Section):
     def setup(self) -> None:
         self.on_click("placeButton", self.place)
         self.on_click("exploreButton", self.explore, "model")
-        self.on_click("sampleButton", self.sample, self.showing)
-        self.on_click("meanButton", self.centre, self.showing)
+        self.on_click("sampleButton", self.sample, self.is_showing)
+        self.on_click("meanButton", self.centre, self.is_showing)
         for name in _SLIDERS:
             getattr(self.ui, name).connect("valueChanged(double)", lambda _value: self.slide())
         self.ui.varianceMap.connect("toggled(bool)", lambda _checked: self.show_slices())
@@ -35,10 +35,14 @@ class ExploreSection(Section):
         self.shown_version: tuple[slicer.vtkMRMLTextNode, str] | None = None
         self.seed = 0
 
-    def showing(self) -> bool:
-        """Whether what is on show still belongs to the chosen model."""
-        present = self.shown is not None and slicer.mrmlScene.IsNodePresent(self.shown.transform)
-        return bool(present) and self.shown_version == self.version()
+    def current(self) -> Exploration | None:
+        """What is on show, if it still belongs to the chosen model."""
+        if self.shown is None or not slicer.mrmlScene.IsNodePresent(self.shown.transform):
+            return None
+        return self.shown if self.shown_version == self.version() else None
+
+    def is_showing(self) -> bool:
+        return self.current() is not None
 
     def version(self) -> tuple[slicer.vtkMRMLTextNode, str] | None:
         """The chosen model's node, and its checksum."""
@@ -46,10 +50,11 @@ class ExploreSection(Section):
         return None if model is None else (model, model.GetAttribute(MODEL))
 
     def refresh(self) -> None:
-        modes = len(self.shown.preview.modes) if self.showing() else 0
+        shown = self.current()
+        modes = 0 if shown is None else len(shown.preview.modes)
         for k, name in enumerate(_SLIDERS):
             getattr(self.ui, name).enabled = k < modes
-        self.set_visible("amplitudeList", self.showing() and self.shown.amplitudes)
+        self.set_visible("amplitudeList", shown is not None and shown.amplitudes)
         if not modes:
             self.warn(False)
 
@@ -101,15 +106,17 @@ class ExploreSection(Section):
             self.form[name] = 0.0
 
     def slide(self) -> None:
-        if not self.form.is_muted and self.showing():
-            self.warn(self.shown.show_modes([getattr(self.ui, name).value for name in _SLIDERS]))
+        shown = self.current()
+        if not self.form.is_muted and shown is not None:
+            self.warn(shown.show_modes([getattr(self.ui, name).value for name in _SLIDERS]))
 
     def show_slices(self) -> None:
-        if self.form.is_muted or not self.showing():
+        shown = self.current()
+        if self.form.is_muted or shown is None:
             return
-        level = [None, *self.shown.amplitudes][max(self.ui.amplitudeList.currentRow, 0)]
-        sd = self.shown.show_map(level)
-        volumes = [self.shown.volume] if self.shown.volume else []
+        level = [None, *shown.amplitudes][max(self.ui.amplitudeList.currentRow, 0)]
+        sd = shown.show_map(level)
+        volumes = [shown.volume] if shown.volume else []
         if self.ui.varianceMap.checked:
             volumes.append(sd)
         layouts.show_main(slicer.mrmlScene, *volumes or [None])

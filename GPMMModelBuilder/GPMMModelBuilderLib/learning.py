@@ -77,7 +77,7 @@ class LearningSection(Section):
     def done(self, result: LearnedNodes) -> str:
         self.form["model"] = result.model
         layouts.show_figures(slicer.mrmlScene, plot=result.plots["compactness"])
-        text = _("Learned {modes} modes from {examples} examples.")
+        text = _("Learned from {examples} examples. Modes: {modes}.")
         return text.format(modes=len(result.summary["variances"]), examples=result.summary["examples"])
 
     def load(self) -> None:

@@ -90,7 +90,8 @@ class ViewSection(Section):
         if self.latest(role) is not None:
             return action()
         outputs = [name for name in OUTPUTS if name == role or self.latest(name) is not None]
-        return self.add_outputs(outputs, lambda _result: self.after_layout(lambda: self.panel.attempt(action)))
+        self.add_outputs(outputs, lambda _result: self.after_layout(lambda: self.panel.attempt(action)))
+        return None
 
     # What is shown
 
@@ -116,7 +117,8 @@ class ViewSection(Section):
         if fixed is None or moving is None:
             return _("Choose both volumes.")
         if role in ("moving", "both"):
-            return self.show_node(moving)
+            self.show_node(moving)
+            return None
         if self.latest("transform") is None:
             return _("There is no result yet. Press Register.")
         if role == "volumes" and self.latest(role) is None:

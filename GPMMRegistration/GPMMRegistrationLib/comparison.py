@@ -50,8 +50,8 @@ class ComparisonSection(Section):
         self.offer(program is None)
         if program is None:
             return
-        options = self.panel.options()
-        options |= {"elastix_settings": self.form["elastixSettings"], "elastix_start": self.form["elastixStart"]}
+        elastix = {"elastix_settings": self.form["elastixSettings"], "elastix_start": self.form["elastixStart"]}
+        options = {**self.panel.options(), **elastix}
 
         def done(result: RegistrationNodes) -> str:
             self.panel.section(VolumesSection).last_result = result

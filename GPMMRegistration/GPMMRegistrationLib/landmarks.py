@@ -17,6 +17,7 @@ from gpmm.scene.jobs.data import Keywords
 from gpmm.scene.views import layouts
 from GPMMRegistrationLib.check import ViewSection
 
+_SIDES: tuple[layouts.ViewRow, ...] = ("fixed", "moving")
 _LISTS = ("fixedLandmarks", "movingLandmarks")
 _MOVED = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
 _POINT_EVENTS = (slicer.vtkMRMLMarkupsNode.PointModifiedEvent, slicer.vtkMRMLMarkupsNode.PointRemovedEvent, _MOVED)
@@ -140,7 +141,7 @@ class LandmarksSection(Section):
 
     def update(self, live: scene.LiveLandmarks) -> str:
         lists = [self.form[name] for name in _LISTS]
-        for side, markups in zip(("fixed", "moving"), lists):
+        for side, markups in zip(_SIDES, lists):
             if markups is not None and markups not in self.revealed:
                 self.revealed.append(self.point_list(side))
         self.points.follow(lists, _POINT_EVENTS)

@@ -37,7 +37,7 @@ class SequenceSection(Section):
         )
 
     def fit_options(self) -> Keywords:
-        given = self.panel.section(FitSection).options() | self.panel.section(MasksSection).options()
+        given = {**self.panel.section(FitSection).options(), **self.panel.section(MasksSection).options()}
         options = {name: given[name] for name in ("model", "settings", "fixed_mask", "fixed_exclude")}
         options |= {"subjects": "same", "mirror": False}
         if given["settings"].alignment == "auto":

@@ -80,7 +80,7 @@ class FitSection(Section):
         labels = self.choices()
         lines = []
         for name, widget in _WIDGETS.items():
-            if word := labels[widget].get(automatic.get(name)):
+            if word := labels[widget].get(str(automatic.get(name))):
                 lines.append(f"{getattr(self.ui, f'{widget}Label').text} {word}")
         if "detail" in automatic:
             lines.append(f"{self.ui.detailLabel.text} {automatic['detail']:.3g} mm")

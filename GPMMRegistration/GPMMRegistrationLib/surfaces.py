@@ -45,7 +45,8 @@ class SurfacesSection(Section):
         return self.form.node.GetNodeReference(_FITTED)
 
     def has(self, array: str) -> bool:
-        return bool(self.fitted().GetPolyData().GetPointData().HasArray(array))
+        fitted = self.fitted()
+        return fitted is not None and bool(fitted.GetPolyData().GetPointData().HasArray(array))
 
     def colour(self, array: str) -> None:
         colour_fit(self.fitted(), array)

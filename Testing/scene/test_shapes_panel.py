@@ -19,7 +19,7 @@ def model_node(name, surface):
 def test_a_model_is_learned_exported_imported_and_splits_off_a_pathology(app, tmp_path):
     builder, user, mean = User("GPMMModelBuilder"), User("GPMMRegistration"), bone(count=300)
     builder.choose(learnExamples=[model_node(f"b{k}", bone(k, 300)) for k in range(6)], learnModes=4)
-    assert builder.press("learnButton") == "Learned 4 modes from 6 examples."
+    assert builder.press("learnButton") == "Learned from 6 examples. Modes: 4."
     builder.press("generalisationButton")
     assert slicer.mrmlScene.GetFirstNodeByName("Learned from 6 generalisation").GetNumberOfPlotSeriesNodes() == 1
     learned = scene.read_node(builder["model"].currentNode())
@@ -55,4 +55,4 @@ def test_a_folder_is_registered_and_learned_from(app, tmp_path):
     app.paths += [tmp_path, tmp_path / "out", tmp_path / "out"]
     assert user.press("cohortFolderButton").startswith("2 cases are fine, 0 doubtful and 0 failed.")
     assert slicer.mrmlScene.GetFirstNodeByName("reference cohort").GetCellText(1, 0) == "a2"
-    assert builder.press("learnFolderButton") == "Learned 1 modes from 2 examples."
+    assert builder.press("learnFolderButton") == "Learned from 2 examples. Modes: 1."
