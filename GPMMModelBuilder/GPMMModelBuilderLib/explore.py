@@ -21,8 +21,8 @@ class ExploreSection(Section):
     def setup(self) -> None:
         self.on_click("placeButton", self.place)
         self.on_click("exploreButton", self.explore, "model")
-        self.on_click("sampleButton", self.sample, self.is_showing)
-        self.on_click("meanButton", self.centre, self.is_showing)
+        self.on_click("sampleButton", self.sample, self.current)
+        self.on_click("meanButton", self.centre, self.current)
         for name in _SLIDERS:
             getattr(self.ui, name).connect("valueChanged(double)", lambda _value: self.slide())
         self.ui.varianceMap.connect("toggled(bool)", lambda _checked: self.show_slices())
@@ -40,9 +40,6 @@ class ExploreSection(Section):
         if self.shown is None or not slicer.mrmlScene.IsNodePresent(self.shown.transform):
             return None
         return self.shown if self.shown_version == self.version() else None
-
-    def is_showing(self) -> bool:
-        return self.current() is not None
 
     def version(self) -> tuple[slicer.vtkMRMLTextNode, str] | None:
         """The chosen model's node, and its checksum."""

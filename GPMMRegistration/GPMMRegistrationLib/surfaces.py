@@ -33,7 +33,7 @@ class SurfacesSection(Section):
         self.on_click("fitSurfaceButton", self.fit, "targetSurface", self.reference)
         self.on_click("fitSegmentationButton", self.fill, self.fitted, "fitGrid")
         for array in ("Distance", "Uncertainty", "Pathology"):
-            self.on_click(f"show{array}Button", partial(self.colour, array), self.fitted, partial(self.has, array))
+            self.on_click(f"show{array}Button", partial(self.colour, array), partial(self.has, array))
 
     def refresh(self) -> None:
         self.offer_segments("referenceSurface", "targetSurface", "pathologyRegion")
