@@ -60,8 +60,9 @@ def _calibrate(image: sitk.Image, path: Path) -> None:
             tags = ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])  # BigTIFF's header is longer.
             stream.seek(tags.next)
             tags.load(stream)
+            resolutions = [float(tags.get(tag, 1)) for tag in _RESOLUTIONS]  # Pillow may read a value only now.
         units = [millimetres(fields.get(key, "")) or unit for key in ("unit", "yunit", "zunit")]
-        steps[:2] = [length / float(tags.get(tag, 1)) for length, tag in zip(units, _RESOLUTIONS)]
+        steps[:2] = [length / resolution for length, resolution in zip(units, resolutions)]
         steps[2] = units[2] * abs(float(fields.get("spacing", 1)))  # ImageJ leaves out a spacing of 1.
     for axis, name in enumerate(("PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ")):
         if name in fields and (unit := millimetres(fields.get(f"{name}Unit", "um"))):
